@@ -1,10 +1,10 @@
 """The public API for writing controllers. Modules that are not listed here are private."""
 
-from slicekit.controller.engine.constraints import Column, Rule, Schema
-from slicekit.controller.engine.controller import Controller
-from slicekit.controller.engine.owner import NotReady, Owner, Template
-from slicekit.controller.engine.resources import custom_resource
-from slicekit.controller.engine.sources import Members, Polled, Selection
+from slicekit.controller.api.controller import Controller
+from slicekit.controller.api.owner import NotReady, Owner, Template
+from slicekit.controller.api.sources import Members, Polled, Selection
+from slicekit.controller.crd.constraints import Column, Rule, Schema
+from slicekit.controller.crd.resources import custom_resource
 from slicekit.controller.kinds import NODE, POD, SERVICE, Kind, Object
 from slicekit.controller.planning.configmaps import ConfigMaps
 from slicekit.controller.planning.endpointslices import EndpointSlices, endpoint

@@ -100,7 +100,3 @@ NAMESPACE = Kind("v1", "Namespace", namespaced=False)
 CONFIG_MAP = Kind("v1", "ConfigMap")
 ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice")
 CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", namespaced=False)
-BACKENDS = (
-    Kind("slicekit.dev/v1alpha1", "PodBackend"),
-    Kind("slicekit.dev/v1alpha1", "ExternalBackend"),
-)

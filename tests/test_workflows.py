@@ -1,7 +1,7 @@
 import re
 import subprocess
 
-from slicekit.controller.testing.programs import fetch
+from slicekit.controller.localcluster.programs import fetch
 
 
 def test_actionlint_accepts_the_workflows(pytestconfig):

@@ -8,7 +8,7 @@ from functools import partial
 import attrs
 
 from slicekit.controller.admin.inventory import Inventory, OwnerName
-from slicekit.controller.engine.candidacy import IDENTITY_LABEL, Scope
+from slicekit.controller.builtin.backends import BACKENDS
 from slicekit.controller.engine.ownership import (
     COPIED_ANNOTATION,
     OWNER_ANNOTATION,
@@ -17,7 +17,6 @@ from slicekit.controller.engine.ownership import (
 from slicekit.controller.engine.writer import Writer
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import (
-    BACKENDS,
     ENDPOINT_SLICE,
     Kind,
     Object,
@@ -30,6 +29,7 @@ from slicekit.controller.kube.client import MERGE_PATCH, Client
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.kube.lease import LEASE, duration_of, holder_of, read_lease
 from slicekit.controller.planning.shapes import Shape
+from slicekit.controller.runtime.candidacy import IDENTITY_LABEL, Scope
 from slicekit.labels.identity import BUILT_IN_MANAGERS, Identity, is_owner_key, manager_label
 
 _OWNER_KINDS = dict(zip(BUILT_IN_MANAGERS, ("Service", "Endpoints"), strict=True))

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import attrs
 
-from slicekit.controller.engine.controller import Controller
+from slicekit.controller.api.controller import Controller
 from slicekit.controller.engine.ownership import OWNER_ANNOTATION, controller_reference
 from slicekit.controller.kinds import SERVICE, Kind, Object, field_at, key_of, object_key
 from slicekit.controller.kube.client import Client
+from slicekit.controller.kube.discovery import Discovery
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.codecs import codec_for
 from slicekit.controller.planning.configmaps import ConfigMaps
@@ -54,7 +55,7 @@ class Inventory:
         self.denied: list[str] = []
         self._client = client
         self._namespaces = tuple(dict.fromkeys(namespaces))
-        self._documents: dict[str, Object] = {}
+        self._discovery = Discovery(client)
         self._owners: dict[Kind, dict[str, OwnerState] | None] = {}
 
     async def objects(self, kind: Kind, selector: str = "") -> AsyncIterator[Object]:
@@ -75,8 +76,8 @@ class Inventory:
             found = {}
             # Asked first, because a list is denied even before its CRD exists. What cannot be
             # watched, such as a Binding, is not stored and owns nothing.
-            served = await self._resources(kind.api_version)
-            if any(each["name"] == kind.plural and "watch" in each["verbs"] for each in served):
+            resource = await self._discovery.find(kind.api_version, kind.plural)
+            if resource and "watch" in resource.verbs:
                 found = {key_of(obj): OwnerState.of(obj) async for obj in self.objects(kind)}
             self._owners[kind] = found if len(self.denied) == denials else None
         return self._owners[kind]
@@ -99,25 +100,7 @@ class Inventory:
 
     async def _kind(self, group: str, name: str) -> Kind:
         """`name` is a kind's or its plural. One that is not served comes back as it was given."""
-        groups = (await self._document("/apis")).get("groups") or ()
-        versions = [v["groupVersion"] for g in groups if g["name"] == group for v in g["versions"]]
-        for version in versions if group else ["v1"]:
-            for each in await self._resources(version):
-                if name in (each["kind"], each["name"]) and "/" not in each["name"]:
-                    return Kind(
-                        version, each["kind"], plural=each["name"], namespaced=each["namespaced"]
-                    )
+        for version in await self._discovery.api_versions(group):
+            if resource := await self._discovery.find(version, name):
+                return resource.kind
         return Kind(f"{group}/unserved", name)
-
-    async def _resources(self, api_version: str) -> list[Object]:
-        return list((await self._document(Kind(api_version, "").root)).get("resources") or ())
-
-    async def _document(self, path: str) -> Object:
-        if path not in self._documents:
-            try:
-                self._documents[path] = await self._client.get(path)
-            except ApiError as error:
-                if error.status != 404:
-                    raise
-                self._documents[path] = {}
-        return self._documents[path]

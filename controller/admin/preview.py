@@ -7,12 +7,10 @@ from itertools import chain, count
 import attrs
 import orjson
 
+from slicekit.controller.api.controller import Controller
+from slicekit.controller.api.reading import Problem
 from slicekit.controller.engine.context import Context
-from slicekit.controller.engine.controller import Controller
-from slicekit.controller.engine.manager import Manager
 from slicekit.controller.engine.publication import PAUSED, Publication
-from slicekit.controller.engine.reading import Problem
-from slicekit.controller.engine.runner import Runner
 from slicekit.controller.engine.sender import Sender
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.errors import SlicekitError, first_leaf
@@ -21,6 +19,8 @@ from slicekit.controller.kube.client import Client
 from slicekit.controller.planning.items import Entries, Group
 from slicekit.controller.planning.planner import Write
 from slicekit.controller.planning.shapes import Codec
+from slicekit.controller.runtime.manager import Manager
+from slicekit.controller.runtime.runner import Runner
 
 
 @attrs.frozen

@@ -12,11 +12,11 @@ from slicekit.controller.admin.inventory import (
     OwnerState,
     child_codecs,
 )
-from slicekit.controller.engine.controller import Controller
+from slicekit.controller.api.controller import Controller
+from slicekit.controller.builtin.backends import BACKENDS
+from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.engine.ownership import controller_reference
-from slicekit.controller.engine.resources import kind_of
 from slicekit.controller.kinds import (
-    BACKENDS,
     ENDPOINT_SLICE,
     Object,
     key_of,

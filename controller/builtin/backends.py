@@ -4,11 +4,12 @@ from typing import Annotated, Any
 
 import attrs
 
-from slicekit.controller import SERVICE, Column, NotReady, Object, Owner, Schema, Template
+from slicekit.controller import SERVICE, Column, Kind, NotReady, Object, Owner, Schema, Template
 from slicekit.controller.builtin.service_spec import headless_label
 from slicekit.labels.identity import DEFAULT_IDENTITY
 
 API_VERSION = "slicekit.dev/v1alpha1"
+BACKENDS = (Kind(API_VERSION, "PodBackend"), Kind(API_VERSION, "ExternalBackend"))
 SERVICES = SERVICE.only("spec")
 
 _PROXY_LABEL = "service.kubernetes.io/service-proxy-name"

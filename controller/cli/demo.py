@@ -14,10 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from slicekit.controller import Object
-from slicekit.controller.testing import ControlPlane
-from slicekit.controller.testing.processes import Nursery
-from slicekit.controller.testing.programs import server_folder
-from slicekit.controller.testing.stage import (
+from slicekit.controller.demo.stage import (
     IDENTITIES,
     KUBERNETES,
     LIMITS,
@@ -26,6 +23,9 @@ from slicekit.controller.testing.stage import (
     WAVE,
     Stage,
 )
+from slicekit.controller.localcluster.plane import ControlPlane
+from slicekit.controller.localcluster.processes import Nursery
+from slicekit.controller.localcluster.programs import server_folder
 from slicekit.labels import Identity
 
 _ENDPOINTS_PER_CELL = 12.5

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Sequence
 
+from slicekit.controller.builtin.backends import BACKENDS
 from slicekit.controller.kinds import (
-    BACKENDS,
     CONFIG_MAP,
     CRD,
     ENDPOINT_SLICE,

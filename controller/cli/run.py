@@ -7,11 +7,11 @@ import uvloop
 
 from slicekit.controller.cli import options, selection
 from slicekit.controller.cli.logs import start_logging
-from slicekit.controller.engine.candidacy import Timing
-from slicekit.controller.engine.process import Process
 from slicekit.controller.engine.settings import Settings
-from slicekit.controller.engine.tuning import tune_process
 from slicekit.controller.kube.client import Target
+from slicekit.controller.runtime.candidacy import Timing
+from slicekit.controller.runtime.process import Process
+from slicekit.controller.runtime.tuning import tune_process
 
 
 def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:

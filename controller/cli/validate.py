@@ -139,7 +139,7 @@ def _judge(entries: list[_Entry], versions: Sequence[str], allow_missing_crds: b
     """Fills in the findings of `entries`, and returns the exact versions that gave them."""
     # Imported here because a control plane needs POSIX, and `slicekit --help` does not.
     from slicekit.controller.cli.validate_server import ask
-    from slicekit.controller.testing.programs import server_folder
+    from slicekit.controller.localcluster.programs import server_folder
 
     wanted: Sequence[str | None] = versions or [None]
     for version in wanted:

@@ -13,7 +13,7 @@ import attrs
 
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import CRD, NAMESPACE, Kind, Object
-from slicekit.controller.testing.plane import ControlPlane
+from slicekit.controller.localcluster.plane import ControlPlane
 from slicekit.labels.lint.findings import quoted
 from slicekit.labels.lint.rules import Severity
 

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 import orjson
 
-from slicekit.controller.engine.pacing import batches
+from slicekit.controller.cache.pacing import batches
 from slicekit.controller.planning.items import Item
 
 _parts = attrgetter("value", "key", "group")

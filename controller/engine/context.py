@@ -6,15 +6,15 @@ from typing import Any
 
 import attrs
 
+from slicekit.controller.api.controller import Controller
+from slicekit.controller.api.owner import NotReady
+from slicekit.controller.cache.store import Store
+from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.engine.children import Children
-from slicekit.controller.engine.controller import Controller
 from slicekit.controller.engine.events import Events
 from slicekit.controller.engine.members import Membership
-from slicekit.controller.engine.owner import NotReady
 from slicekit.controller.engine.ownership import Marks
-from slicekit.controller.engine.resources import kind_of
 from slicekit.controller.engine.settings import Settings
-from slicekit.controller.engine.store import Store
 from slicekit.controller.engine.writer import Writer
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.kube.client import Client

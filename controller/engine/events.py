@@ -5,7 +5,7 @@ import time
 from collections import OrderedDict
 from datetime import UTC, datetime
 
-from slicekit.controller.engine.reading import Problem
+from slicekit.controller.api.reading import Problem
 from slicekit.controller.engine.writer import Writer
 from slicekit.controller.kinds import Kind, Object, key_of
 from slicekit.controller.kube.errors import ApiError

@@ -4,12 +4,12 @@ from bisect import insort
 from collections.abc import Callable
 from typing import Any
 
-from slicekit.controller.engine.matching import LabelIndex, SelectorIndex
-from slicekit.controller.engine.owner import NotReady, Owner
-from slicekit.controller.engine.pacing import Pacer
-from slicekit.controller.engine.reading import Reader
-from slicekit.controller.engine.sources import Members, Selection
-from slicekit.controller.engine.store import Store
+from slicekit.controller.api.owner import NotReady, Owner
+from slicekit.controller.api.reading import Reader
+from slicekit.controller.api.sources import Members, Selection
+from slicekit.controller.cache.matching import LabelIndex, SelectorIndex
+from slicekit.controller.cache.pacing import Pacer
+from slicekit.controller.cache.store import Store
 from slicekit.controller.engine.wants import Wants, failure
 from slicekit.controller.kinds import Object, split_key
 from slicekit.controller.planning.items import Item, Slot

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import attrs
 
-from slicekit.controller.engine.owner import NotReady, Owner, Template
+from slicekit.controller.api.owner import NotReady, Owner, Template
 from slicekit.controller.kinds import Kind, Object, object_key
 from slicekit.controller.planning.shapes import Codec
 from slicekit.labels import Identity, key_problem, value_problem

@@ -7,11 +7,11 @@ from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from slicekit.controller.api.owner import NotReady, Owner
+from slicekit.controller.api.reading import Problems, Reader
+from slicekit.controller.api.sources import Polled
+from slicekit.controller.cache.pacing import Pacer, batches
 from slicekit.controller.engine.answers import fingerprint
-from slicekit.controller.engine.owner import NotReady, Owner
-from slicekit.controller.engine.pacing import Pacer, batches
-from slicekit.controller.engine.reading import Problems, Reader
-from slicekit.controller.engine.sources import Polled
 from slicekit.controller.engine.wants import Wants, failure
 from slicekit.controller.kube.backoff import Backoff
 from slicekit.controller.planning.items import Item, Slot

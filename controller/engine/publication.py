@@ -4,17 +4,17 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from slicekit.controller.api.owner import NotReady, Owner, Template
+from slicekit.controller.api.reading import Problem, Problems, Reader
+from slicekit.controller.api.sources import Members, Polled, Selection
+from slicekit.controller.cache.store import Store
+from slicekit.controller.crd.resources import parse_spec
 from slicekit.controller.engine import metrics
 from slicekit.controller.engine.context import Context
 from slicekit.controller.engine.members import MemberFeed
-from slicekit.controller.engine.owner import NotReady, Owner, Template
 from slicekit.controller.engine.ownership import Stamp, Standing, controller_reference
 from slicekit.controller.engine.polling import PollFeed
-from slicekit.controller.engine.reading import Problem, Problems, Reader
-from slicekit.controller.engine.resources import parse_spec
 from slicekit.controller.engine.sender import Sender
-from slicekit.controller.engine.sources import Members, Polled, Selection
-from slicekit.controller.engine.store import Store
 from slicekit.controller.engine.wants import Wants, failure
 from slicekit.controller.kinds import Kind, Object, split_key
 from slicekit.controller.planning.items import Item

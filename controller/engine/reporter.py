@@ -5,10 +5,10 @@ import heapq
 import logging
 from itertools import chain
 
+from slicekit.controller.api.reading import Problem
 from slicekit.controller.engine.context import Context
 from slicekit.controller.engine.events import timestamp
 from slicekit.controller.engine.publication import PAUSED, Publication
-from slicekit.controller.engine.reading import Problem
 from slicekit.controller.kinds import Object, split_key
 from slicekit.controller.kube.client import MERGE_PATCH
 from slicekit.controller.kube.errors import ApiError

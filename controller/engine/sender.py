@@ -7,11 +7,11 @@ from itertools import count
 
 import orjson
 
+from slicekit.controller.api.reading import Problem
 from slicekit.controller.engine import metrics
 from slicekit.controller.engine.blame import blame
 from slicekit.controller.engine.context import Context, watched_owner_kind
 from slicekit.controller.engine.ownership import Stamp
-from slicekit.controller.engine.reading import Problem
 from slicekit.controller.engine.rivalry import Rivalry
 from slicekit.controller.engine.wants import Wants
 from slicekit.controller.engine.writer import Written

@@ -4,20 +4,20 @@ import asyncio
 import logging
 from functools import partial
 
+from slicekit.controller.api.controller import Controller
+from slicekit.controller.api.sources import Members
+from slicekit.controller.cache.store import Store
+from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.engine import metrics
 from slicekit.controller.engine.children import Children
 from slicekit.controller.engine.context import Context, watched_owner_kind
-from slicekit.controller.engine.controller import Controller
 from slicekit.controller.engine.events import Events
 from slicekit.controller.engine.members import Membership
 from slicekit.controller.engine.ownership import Marks, controller_reference
 from slicekit.controller.engine.publication import Publication
 from slicekit.controller.engine.queue import Queue
 from slicekit.controller.engine.reporter import Reporter
-from slicekit.controller.engine.resources import kind_of
 from slicekit.controller.engine.settings import Settings
-from slicekit.controller.engine.sources import Members
-from slicekit.controller.engine.store import Store
 from slicekit.controller.engine.waiting import wait_until_served
 from slicekit.controller.engine.writer import Writer
 from slicekit.controller.kinds import Kind, Object

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Iterable
 
+from slicekit.controller.api.owner import NotReady
+from slicekit.controller.api.reading import Problem, Problems, Reader
 from slicekit.controller.engine import metrics
-from slicekit.controller.engine.owner import NotReady
-from slicekit.controller.engine.reading import Problem, Problems, Reader
 from slicekit.controller.planning.items import BadItem, Group, Item, Slot
 from slicekit.controller.planning.planner import Planner
 from slicekit.controller.planning.shapes import Codec

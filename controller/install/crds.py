@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from slicekit.controller.engine.controller import Controller
-from slicekit.controller.engine.resources import crd_of, kind_of
+from slicekit.controller.api.controller import Controller
+from slicekit.controller.crd.resources import crd_of, kind_of
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import Object
 

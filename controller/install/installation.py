@@ -4,9 +4,9 @@ from importlib.metadata import version
 
 import attrs
 
-from slicekit.controller.engine.candidacy import IDENTITY_LABEL
-from slicekit.controller.engine.controller import Controller
+from slicekit.controller.api.controller import Controller
 from slicekit.controller.kinds import Object
+from slicekit.controller.runtime.candidacy import IDENTITY_LABEL
 
 DEFAULT_NAMESPACE = "slicekit"
 # No image is published. A reserved host keeps the default from ever pulling a stranger's.

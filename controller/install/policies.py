@@ -6,7 +6,7 @@ import orjson
 
 from slicekit.controller.builtin.external_spec import ExternalBackend
 from slicekit.controller.builtin.pod_backends import PodBackend
-from slicekit.controller.engine.resources import kind_of
+from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.install.installation import Installation, labels_for
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.planning.shapes import Shape

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from slicekit.controller.engine.controller import Controller, watched_kinds
+from slicekit.controller.api.controller import Controller, watched_kinds
+from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.engine.events import EVENT
-from slicekit.controller.engine.resources import kind_of
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.kube.lease import LEASE
 

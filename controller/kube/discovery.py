@@ -1,30 +1,75 @@
-"""Whether a kind is served, asked in a way that needs no rights on CRDs."""
+"""What a server serves, asked in a way that needs no rights on CRDs."""
+
+from typing import NamedTuple
 
 from slicekit.controller.errors import SlicekitError
-from slicekit.controller.kinds import Kind
+from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.kube.client import Client
 from slicekit.controller.kube.errors import ApiError
 
 
+class Resource(NamedTuple):
+    """A kind as the server knows it."""
+
+    kind: Kind
+    verbs: frozenset[str]
+
+
+class Discovery:
+    """Fetches each discovery document once. Make a new one to see a later state."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._documents: dict[str, Object] = {}
+
+    async def api_versions(self, group: str) -> list[str]:
+        """The served versions of a group, such as `apps/v1`, with the preferred one first."""
+        if not group:
+            return ["v1"]
+        groups = (await self._document("/apis")).get("groups") or ()
+        return [v["groupVersion"] for g in groups if g["name"] == group for v in g["versions"]]
+
+    async def resources(self, api_version: str) -> list[Resource]:
+        """The kinds of one group and version, without subresources."""
+        document = await self._document(Kind(api_version, "").root)
+        return [
+            Resource(
+                Kind(api_version, each["kind"], plural=each["name"], namespaced=each["namespaced"]),
+                frozenset(each["verbs"]),
+            )
+            for each in document.get("resources") or ()
+            if "/" not in each["name"]
+        ]
+
+    async def find(self, api_version: str, name: str) -> Resource | None:
+        """`name` is a kind's name or its plural."""
+        resources = await self.resources(api_version)
+        return next((r for r in resources if name in (r.kind.name, r.kind.plural)), None)
+
+    async def _document(self, path: str) -> Object:
+        if path not in self._documents:
+            try:
+                self._documents[path] = await self._client.get(path)
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                self._documents[path] = {}
+        return self._documents[path]
+
+
 async def is_served(client: Client, kind: Kind) -> bool:
     """False also while the kind's CRD is being deleted. Raises if `kind` is declared wrongly."""
-    try:
-        resources = (await client.get(kind.root)).get("resources") or ()
-    except ApiError as error:
-        if error.status == 404:
-            return False
-        raise
-    # A sibling kind can serve the group and version, so the answer itself proves nothing.
-    for resource in resources:
-        if resource["kind"] == kind.name and "/" not in resource["name"]:
-            if (resource["name"], resource["namespaced"]) != (kind.plural, kind.namespaced):
-                raise SlicekitError(
-                    f"the server knows {kind.name} otherwise than it is declared; give it "
-                    f"plural={resource['name']!r}, namespaced={resource['namespaced']}"
-                )
-            # A CRD that is being deleted loses the verbs that make and change objects.
-            return "create" in resource["verbs"] or "deletecollection" not in resource["verbs"]
-    return False
+    resource = await Discovery(client).find(kind.api_version, kind.name)
+    if resource is None:
+        return False
+    served = resource.kind
+    if (served.plural, served.namespaced) != (kind.plural, kind.namespaced):
+        raise SlicekitError(
+            f"the server knows {kind.name} otherwise than it is declared; give it "
+            f"plural={served.plural!r}, namespaced={served.namespaced}"
+        )
+    # A CRD that is being deleted loses the verbs that make and change objects.
+    return "create" in resource.verbs or "deletecollection" not in resource.verbs
 
 
 def may_be_custom(kind: Kind) -> bool:

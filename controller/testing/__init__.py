@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING
 
 from slicekit.controller.errors import SlicekitError
-from slicekit.controller.testing.admin import Admin, Refused
-from slicekit.controller.testing.manifests import node, pod, pod_status, service
-from slicekit.controller.testing.plane import ControlPlane
+from slicekit.controller.localcluster.admin import Admin, Refused
+from slicekit.controller.localcluster.manifests import node, pod, pod_status, service
+from slicekit.controller.localcluster.plane import ControlPlane
 
 __all__ = [
     "Admin",

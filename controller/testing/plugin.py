@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pytest
 
 from slicekit.controller.errors import SlicekitError
-from slicekit.controller.testing.plane import ControlPlane
+from slicekit.controller.localcluster.plane import ControlPlane
 
 
 @pytest.fixture(scope="session")

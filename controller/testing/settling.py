@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
-from slicekit.controller.engine.controller import Controller
-from slicekit.controller.engine.manager import Manager
-from slicekit.controller.engine.resources import crd_of
+from slicekit.controller.api.controller import Controller
+from slicekit.controller.crd.resources import crd_of
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.engine.writer import Written
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import Object
 from slicekit.controller.kube.client import Target, connect
-from slicekit.controller.testing.plane import ControlPlane
+from slicekit.controller.localcluster.plane import ControlPlane
+from slicekit.controller.runtime.manager import Manager
 
 _QUIET_SECONDS = 0.2  # For a write of one controller to reach the watches of the others.
 

@@ -14,9 +14,9 @@ from typing import Any
 import orjson
 
 from slicekit.controller import Controller, Kind, Object
-from slicekit.controller.engine.manager import Manager
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.kube.client import Client
+from slicekit.controller.runtime.manager import Manager
 
 NAMESPACE = "shop"
 _EXPIRED = b'{"code":410,"message":"too old resource version"}'

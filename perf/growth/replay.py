@@ -17,8 +17,8 @@ from perf.growth.recording import Recording
 from perf.growth.samples import Samples
 from slicekit.controller import NODE, POD, SERVICE
 from slicekit.controller.builtin.services import services
-from slicekit.controller.engine.tuning import tune_process
 from slicekit.controller.kinds import ENDPOINT_SLICE
+from slicekit.controller.runtime.tuning import tune_process
 
 _PODS_PER_NODE = 30  # Kubernetes' stated limits are 150,000 Pods and 5,000 Nodes.
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slicekit.controller.engine.matching import SelectorIndex
+from slicekit.controller.cache.matching import SelectorIndex
 from slicekit.labels import Selector
 
 

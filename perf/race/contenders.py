@@ -13,8 +13,8 @@ import psutil
 from perf.race.cluster import Cluster
 from perf.race.observer import Observer
 from slicekit.controller.errors import SlicekitError
-from slicekit.controller.testing.processes import Nursery
-from slicekit.controller.testing.programs import server_folder
+from slicekit.controller.localcluster.processes import Nursery
+from slicekit.controller.localcluster.programs import server_folder
 
 _BIN = Path(sys.executable).parent
 _PATIENCE = 300

@@ -11,8 +11,8 @@ from leftovers import expect_nothing_left, processes_in
 from waiting import eventually
 
 from slicekit.controller.errors import SlicekitError
+from slicekit.controller.localcluster.programs import SERVERS, server_folder
 from slicekit.controller.testing import ControlPlane
-from slicekit.controller.testing.programs import SERVERS, server_folder
 
 HOLDER = """
 from slicekit.controller.testing import ControlPlane

@@ -12,7 +12,7 @@ from manual import manual_blocks
 from slicekit.controller import Selector, custom_resource
 from slicekit.controller.builtin.external_spec import ExternalBackend
 from slicekit.controller.builtin.pod_backends import PodBackend
-from slicekit.controller.engine.resources import crd_of, parse_spec
+from slicekit.controller.crd.resources import crd_of, parse_spec
 from slicekit.controller.testing import ControlPlane, Refused
 
 

@@ -12,7 +12,7 @@ from manual import DOCS
 from slices import endpoints_in, slices_of
 from waiting import eventually, eventually_equal
 
-from slicekit.controller.engine.resources import crd_of
+from slicekit.controller.crd.resources import crd_of
 from slicekit.controller.testing import Refused, node, settle
 
 EXAMPLES = DOCS / "examples"

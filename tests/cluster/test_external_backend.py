@@ -8,7 +8,7 @@ from slices import recording
 from waiting import eventually, eventually_equal
 
 from slicekit.controller.builtin.external_spec import ExternalBackend
-from slicekit.controller.engine.resources import crd_of
+from slicekit.controller.crd.resources import crd_of
 
 A, B, C, SIX = "192.0.2.1", "192.0.2.2", "192.0.2.3", "2001:db8::1"
 OUTSIDE = "198.51.100.1"

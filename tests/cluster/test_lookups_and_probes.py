@@ -13,7 +13,7 @@ from slicekit.controller.builtin import probing, resolution
 from slicekit.controller.builtin.external_spec import Probe
 from slicekit.controller.builtin.nameserver import Nameserver
 from slicekit.controller.builtin.resolution import Names, Question, Resolver
-from slicekit.controller.testing.processes import free_ports
+from slicekit.controller.localcluster.processes import free_ports
 
 A, B, SIX = "192.0.2.1", "192.0.2.2", "2001:db8::1"
 LOOPBACK = ip_address("127.0.0.1")

@@ -8,8 +8,8 @@ from manual import manual_blocks, script_of
 from operating import create_slice
 from slices import MANAGED_BY, addresses_in, slices_of
 
+from slicekit.controller.demo.stage import SERVICE
 from slicekit.controller.testing import ControlPlane, node, pod, service, settle
-from slicekit.controller.testing.stage import SERVICE
 
 
 @pytest.fixture(scope="module")

@@ -20,14 +20,14 @@ from waiting import eventually, eventually_equal
 
 from slicekit.controller.builtin.services import services
 from slicekit.controller.cli import main
-from slicekit.controller.engine import manager as manager_module
-from slicekit.controller.engine.manager import Manager
 from slicekit.controller.engine.publication import Publication
-from slicekit.controller.engine.server import serving
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.kube.client import Target, connect
+from slicekit.controller.localcluster.processes import free_ports
+from slicekit.controller.runtime import manager as manager_module
+from slicekit.controller.runtime.manager import Manager
+from slicekit.controller.runtime.server import serving
 from slicekit.controller.testing import pod, service
-from slicekit.controller.testing.processes import free_ports
 
 PAGE = Path(__file__).parents[2] / "docs/operating.md"
 

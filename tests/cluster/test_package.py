@@ -19,7 +19,7 @@ import pytest
 from leftovers import expect_nothing_left, processes_in
 from packaging.requirements import Requirement
 
-from slicekit.controller.testing.programs import server_folder
+from slicekit.controller.localcluster.programs import server_folder
 
 ROOT = Path(__file__).parents[2]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]

@@ -10,7 +10,7 @@ from waiting import eventually
 
 from slicekit.controller.builtin.multus import NETWORK_STATUS
 from slicekit.controller.builtin.pod_backends import PodBackend
-from slicekit.controller.engine.resources import crd_of
+from slicekit.controller.crd.resources import crd_of
 from slicekit.controller.testing import node, pod, pod_status
 
 NODE = "pod-backend-node"

@@ -8,8 +8,8 @@ from manual import manual_blocks
 from slices import MANAGED_BY, SERVICE_NAME
 from waiting import eventually
 
+from slicekit.controller.localcluster.admin import Admin
 from slicekit.controller.testing import ControlPlane, Refused, service
-from slicekit.controller.testing.admin import Admin
 
 IDENTITY = "default.slicekit.dev"
 FORGERY = f"403.*only the controller {IDENTITY} may write"

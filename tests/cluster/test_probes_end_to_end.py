@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from slicekit.controller.testing.programs import server_folder
+from slicekit.controller.localcluster.programs import server_folder
 
 UNSHARE = ["unshare", "--map-root-user", "--net"]
 

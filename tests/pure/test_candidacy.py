@@ -2,8 +2,8 @@ import random
 import re
 
 from slicekit.controller import POD, SERVICE, ConfigMaps, Controller, Polled
-from slicekit.controller.engine.candidacy import Candidacy, Scope, Timing, candidacies
 from slicekit.controller.kube.lease import holder_of, released
+from slicekit.controller.runtime.candidacy import Candidacy, Scope, Timing, candidacies
 
 IDENTITY = "edge.example.com"
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from slicekit.controller.engine.matching import LabelIndex, SelectorIndex
+from slicekit.controller.cache.matching import LabelIndex, SelectorIndex
 from slicekit.labels import Selector
 
 KEYS, VALUES, NAMESPACES = "abc", ["x", "y", ""], ["one", "two"]

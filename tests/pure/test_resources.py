@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from slicekit.controller import Column, Rule, Schema, Selector, custom_resource
-from slicekit.controller.engine.resources import crd_of, kind_of, parse_spec
+from slicekit.controller.crd.resources import crd_of, kind_of, parse_spec
 
 
 class Colour(enum.Enum):

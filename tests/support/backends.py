@@ -3,7 +3,7 @@
 from slices import endpoints_in, slices_of
 from waiting import eventually, eventually_equal
 
-from slicekit.controller.engine.resources import crd_of
+from slicekit.controller.crd.resources import crd_of
 from slicekit.controller.testing import service
 
 CONDITIONS = {

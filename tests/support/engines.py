@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from waiting import eventually
 
 from slicekit.controller import ConfigMaps, Controller, Item, Polled, custom_resource
-from slicekit.controller.engine.resources import crd_of
+from slicekit.controller.crd.resources import crd_of
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.kube.client import Target
 from slicekit.controller.testing.settling import in_background

@@ -12,9 +12,9 @@ import yaml
 from lupa.lua51 import LuaRuntime
 from running import Running
 
+from slicekit.controller.localcluster.processes import Nursery, free_ports
+from slicekit.controller.localcluster.programs import DEFAULT_VERSION, fetch
 from slicekit.controller.testing import ControlPlane
-from slicekit.controller.testing.processes import Nursery, free_ports
-from slicekit.controller.testing.programs import DEFAULT_VERSION, fetch
 
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "manifests/helm/slicekit"

@@ -7,7 +7,7 @@ from waiting import eventually
 
 from slicekit.controller.builtin.external_spec import ExternalBackend
 from slicekit.controller.builtin.pod_backends import PodBackend
-from slicekit.controller.engine.resources import crd_of
+from slicekit.controller.crd.resources import crd_of
 from slicekit.controller.testing import pod, service
 
 READ = ["get", "list", "watch"]

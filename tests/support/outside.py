@@ -12,7 +12,7 @@ import dns.rcode
 import dns.rdatatype
 import dns.rrset
 
-from slicekit.controller.testing.processes import free_ports
+from slicekit.controller.localcluster.processes import free_ports
 
 SERVFAIL, NXDOMAIN, SILENCE = dns.rcode.SERVFAIL, dns.rcode.NXDOMAIN, None
 

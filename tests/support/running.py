@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 
 from waiting import eventually
 
-from slicekit.controller.testing.processes import Nursery, free_ports
+from slicekit.controller.localcluster.processes import Nursery, free_ports
 
 SLICEKIT = [sys.executable, "-m", "slicekit.controller.cli"]
 

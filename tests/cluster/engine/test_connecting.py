@@ -13,8 +13,8 @@ from running import running, slicekit
 from slices import slices_of
 from waiting import eventually
 
+from slicekit.controller.localcluster.processes import free_ports
 from slicekit.controller.testing import service
-from slicekit.controller.testing.processes import free_ports
 
 SECRET = "s3cr3t-t0ken"
 

@@ -8,7 +8,7 @@ from running import running, slicekit
 from slices import slices_of
 from waiting import eventually, eventually_equal
 
-from slicekit.controller.engine.resources import crd_of
+from slicekit.controller.crd.resources import crd_of
 from slicekit.controller.testing import service
 
 SOURCE = """

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 
 import attrs
 
-from slicekit.controller.engine.conformance import misfits
-from slicekit.controller.engine.constraints import Column, Rule, Schema, constrain
-from slicekit.controller.engine.conversion import json_name, to_json
-from slicekit.controller.engine.docstrings import description, field_docstrings
-from slicekit.controller.engine.selector_schema import SELECTOR_SCHEMA
+from slicekit.controller.crd.conformance import misfits
+from slicekit.controller.crd.constraints import Column, Rule, Schema, constrain
+from slicekit.controller.crd.conversion import json_name, to_json
+from slicekit.controller.crd.docstrings import description, field_docstrings
+from slicekit.controller.crd.selector_schema import SELECTOR_SCHEMA
 from slicekit.controller.kinds import Object
 from slicekit.labels import Selector
 

@@ -7,15 +7,15 @@ import time
 from collections.abc import Sequence
 from itertools import combinations
 
+from slicekit.controller.api.controller import Controller
+from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.engine import metrics
-from slicekit.controller.engine.controller import Controller
-from slicekit.controller.engine.resources import kind_of
-from slicekit.controller.engine.runner import Runner
 from slicekit.controller.engine.session import Session
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.engine.writer import Writer
 from slicekit.controller.errors import SlicekitError, first_leaf
 from slicekit.controller.kube.client import Client
+from slicekit.controller.runtime.runner import Runner
 
 log = logging.getLogger("slicekit")
 

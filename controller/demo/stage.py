@@ -12,9 +12,9 @@ from itertools import count
 
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import Object
-from slicekit.controller.testing.manifests import node, pod, pod_status, service
-from slicekit.controller.testing.plane import ControlPlane
-from slicekit.controller.testing.processes import Nursery
+from slicekit.controller.localcluster.manifests import node, pod, pod_status, service
+from slicekit.controller.localcluster.plane import ControlPlane
+from slicekit.controller.localcluster.processes import Nursery
 from slicekit.labels.identity import (
     BUILT_IN_MANAGERS,
     ENDPOINTSLICE_PREFIX,

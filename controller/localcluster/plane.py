@@ -13,9 +13,9 @@ from typing import Any, Self
 
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import Object
-from slicekit.controller.testing.admin import Admin, Refused
-from slicekit.controller.testing.processes import Nursery, free_ports, kill
-from slicekit.controller.testing.programs import server_folder
+from slicekit.controller.localcluster.admin import Admin, Refused
+from slicekit.controller.localcluster.processes import Nursery, free_ports, kill
+from slicekit.controller.localcluster.programs import server_folder
 
 START_TIMEOUT = 180
 SLICE_CONTROLLERS = (

@@ -5,7 +5,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import attrs
 
-from slicekit.controller.engine.reading import current_reader
+from slicekit.controller.api.reading import current_reader
 from slicekit.controller.kinds import Kind, Object, object_key
 from slicekit.controller.planning.items import Item
 

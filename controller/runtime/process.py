@@ -8,14 +8,14 @@ from contextlib import AsyncExitStack
 
 import attrs
 
-from slicekit.controller.engine.candidacy import Timing
-from slicekit.controller.engine.controller import Controller
-from slicekit.controller.engine.election import Election
-from slicekit.controller.engine.manager import Manager
-from slicekit.controller.engine.server import serving
+from slicekit.controller.api.controller import Controller
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.errors import first_leaf
 from slicekit.controller.kube.client import Target, connect
+from slicekit.controller.runtime.candidacy import Timing
+from slicekit.controller.runtime.election import Election
+from slicekit.controller.runtime.manager import Manager
+from slicekit.controller.runtime.server import serving
 
 log = logging.getLogger("slicekit")
 

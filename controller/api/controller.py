@@ -5,9 +5,9 @@ from typing import Any
 
 import attrs
 
-from slicekit.controller.engine.owner import Owner, Template
-from slicekit.controller.engine.resources import kind_of
-from slicekit.controller.engine.sources import Members, Polled, check_kind, check_not_async
+from slicekit.controller.api.owner import Owner, Template
+from slicekit.controller.api.sources import Members, Polled, check_kind, check_not_async
+from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.kinds import Kind
 from slicekit.controller.planning.shapes import Shape
 from slicekit.labels import Identity

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import attrs
 
-from slicekit.controller.engine.controller import Controller
-from slicekit.controller.engine.resources import kind_of
+from slicekit.controller.api.controller import Controller
+from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.kinds import Object
 from slicekit.controller.kube.lease import LEASE, duration_of, held, holder_of
 from slicekit.labels.identity import digest

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 
 import orjson
 
+from slicekit.controller.api.reading import Readership
+from slicekit.controller.cache.pacing import Pacer
 from slicekit.controller.encoding import Compressor, canonical
-from slicekit.controller.engine.pacing import Pacer
-from slicekit.controller.engine.reading import Readership
 from slicekit.controller.kinds import Object, split_key
 from slicekit.controller.kube.fields import Encoded
 

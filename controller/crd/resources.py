@@ -10,11 +10,11 @@ from typing import Any, TypeVar, dataclass_transform
 import attrs
 import orjson
 
-from slicekit.controller.engine.conformance import misfits
-from slicekit.controller.engine.constraints import Rule, constrain
-from slicekit.controller.engine.conversion import from_json
-from slicekit.controller.engine.docstrings import description
-from slicekit.controller.engine.schemas import Place, schema_of
+from slicekit.controller.crd.conformance import misfits
+from slicekit.controller.crd.constraints import Rule, constrain
+from slicekit.controller.crd.conversion import from_json
+from slicekit.controller.crd.docstrings import description
+from slicekit.controller.crd.schemas import Place, schema_of
 from slicekit.controller.kinds import Kind, Object
 from slicekit.labels.syntax import is_reserved, subdomain_problem
 

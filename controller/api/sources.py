@@ -6,7 +6,7 @@ from typing import Any
 
 import attrs
 
-from slicekit.controller.engine.owner import Owner
+from slicekit.controller.api.owner import Owner
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.planning.items import Item
 from slicekit.labels import Selector

@@ -5,8 +5,8 @@ import logging
 import time
 from collections.abc import Callable
 
+from slicekit.controller.api.controller import Controller, watched_kinds
 from slicekit.controller.engine import metrics
-from slicekit.controller.engine.controller import Controller, watched_kinds
 from slicekit.controller.engine.session import Session
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.engine.waiting import wait_until_served

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, disable_created_metrics, generate_latest
 
-from slicekit.controller.engine.manager import Manager
 from slicekit.controller.errors import SlicekitError
+from slicekit.controller.runtime.manager import Manager
 
 
 @asynccontextmanager

@@ -7,13 +7,13 @@ import time
 from contextlib import suppress
 
 from slicekit.controller.engine import metrics
-from slicekit.controller.engine.candidacy import Candidacy, Scope, Timing, candidacies
-from slicekit.controller.engine.manager import Manager
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import Object, object_key
 from slicekit.controller.kube.client import Client
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.kube.lease import holder_of, read_lease, released, write_lease
+from slicekit.controller.runtime.candidacy import Candidacy, Scope, Timing, candidacies
+from slicekit.controller.runtime.manager import Manager
 
 log = logging.getLogger("slicekit")
 

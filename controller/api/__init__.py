@@ -1,0 +1,1 @@
+"""The public declarations: controllers, owners and sources. No I/O."""

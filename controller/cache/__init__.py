@@ -1,0 +1,1 @@
+"""Copies of watched objects, which the controllers of a process share."""

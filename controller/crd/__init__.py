@@ -1,0 +1,1 @@
+"""From a class to a CustomResourceDefinition, and from JSON back to the class. No I/O."""

@@ -1,0 +1,1 @@
+"""What `slicekit demo` sets up and shows."""

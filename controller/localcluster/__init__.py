@@ -1,0 +1,1 @@
+"""Fetching and running a real control plane on this machine."""

@@ -1,0 +1,1 @@
+"""A process: leader election, health, and starting and stopping controllers."""
