@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import re
+import reprlib
 from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any, TypeVar, dataclass_transform
@@ -12,9 +13,10 @@ import orjson
 
 from slicekit.controller.crd.conformance import misfits
 from slicekit.controller.crd.constraints import Rule, constrain
-from slicekit.controller.crd.conversion import from_json
+from slicekit.controller.crd.conversion import from_json, to_json
 from slicekit.controller.crd.docstrings import description
 from slicekit.controller.crd.schemas import Place, schema_of
+from slicekit.controller.crd.status import STANDARD_COLUMNS, merge_patch, own_fields, status_schema
 from slicekit.controller.kinds import Kind, Object
 from slicekit.labels.syntax import is_reserved, subdomain_problem
 
@@ -24,54 +26,17 @@ _DECLARATION = "__slicekit_resource__"
 _NAME = re.compile("[a-z]([-a-z0-9]{0,61}[a-z0-9])?")
 _MAX_MISFITS = 5
 
-_CONDITION = {
-    "type": "object",
-    "required": ["type", "status"],
-    "properties": {
-        "type": {"type": "string"},
-        "status": {"type": "string", "enum": ["True", "False", "Unknown"]},
-        "reason": {"type": "string"},
-        "message": {"type": "string"},
-        "lastTransitionTime": {"type": "string", "format": "date-time"},
-        "observedGeneration": {"type": "integer", "format": "int64"},
-    },
-}
-_STATUS = {
-    "type": "object",
-    "description": "What the controller has published.",
-    "properties": {
-        "observedGeneration": {
-            "type": "integer",
-            "format": "int64",
-            "description": "The generation that this status is about.",
-        },
-        "items": {"type": "integer", "description": "How many items the children hold."},
-        "slices": {"type": "integer", "description": "How many children there are."},
-        "conditions": {
-            "type": "array",
-            "description": "Ready is True when every item is published, and otherwise says why.",
-            "items": _CONDITION,
-            "x-kubernetes-list-type": "map",
-            "x-kubernetes-list-map-keys": ["type"],
-        },
-    },
-}
-_READY = '.status.conditions[?(@.type=="Ready")]'
-_COLUMNS = [
-    {"name": "Ready", "type": "string", "jsonPath": f"{_READY}.status"},
-    {"name": "Reason", "type": "string", "jsonPath": f"{_READY}.reason"},
-    {"name": "Items", "type": "integer", "jsonPath": ".status.items"},
-    {"name": "Slices", "type": "integer", "jsonPath": ".status.slices"},
-    {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
-]
 
-
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class _Declaration:
     cls: type
     kind: Kind
     short_names: Sequence[str]
     spec_schema: Object
+    status_class: type | None
+    status_fields: Object
+    """The schema of each field of `status_class`, by its JSON name."""
+    waiting_message: str | None
     columns: list[Object]
 
 
@@ -83,10 +48,15 @@ def custom_resource(
     short_names: Sequence[str] = (),
     namespaced: bool = True,
     rules: Sequence[Rule] = (),
+    status: type | None = None,
+    waiting_message: str | None = None,
 ) -> Callable[[Class], Class]:
     """Makes a class the `spec` of a custom kind of the same name, with `rules` across its fields.
 
     A plain class becomes a frozen attrs class. Raises ValueError for what a CRD cannot express.
+
+    `status` is an attrs class whose fields join the standard ones in the kind's status. With a
+    `waiting_message`, an object has Ready=Unknown and that message until a controller serves it.
     """
     if not isinstance(api_version, str):
         raise ValueError('give a group and version, as in @custom_resource("example.com/v1")')
@@ -94,6 +64,8 @@ def custom_resource(
         raise ValueError(f"short_names takes a list, such as [{short_names!r}]")
     if isinstance(rules, Rule) or not all(isinstance(rule, Rule) for rule in rules):
         raise ValueError("rules takes a list of Rule(expression, message)")
+    if not isinstance(waiting_message, str | None):
+        raise ValueError("waiting_message takes the text to show")
 
     def declare(cls: Class) -> Class:
         if "__attrs_attrs__" not in vars(cls):
@@ -106,7 +78,18 @@ def custom_resource(
         schema = schema_of(cls, place)
         for rule in rules:
             schema = constrain(schema, rule)
-        setattr(cls, _DECLARATION, _Declaration(cls, kind, short_names, schema, place.columns))
+        in_status = Place(f"{kind.name}.status", ".status", place.columns, is_status=True)
+        declared = _Declaration(
+            cls=cls,
+            kind=kind,
+            short_names=short_names,
+            spec_schema=schema,
+            status_class=status,
+            status_fields=own_fields(status, in_status),
+            waiting_message=waiting_message,
+            columns=place.columns,
+        )
+        setattr(cls, _DECLARATION, declared)
         return cls
 
     return declare
@@ -119,9 +102,38 @@ def kind_of(owner: Kind | type) -> Kind:
 def parse_spec(cls: type, obj: Object) -> Any:
     """Raises ValueError, saying which fields do not fit."""
     spec = obj.get("spec", {})
-    if found := list(islice(misfits(spec, _declaration(cls).spec_schema, "spec"), _MAX_MISFITS)):
-        raise ValueError("; ".join(found))
+    _check_fit(spec, _declaration(cls).spec_schema, "spec")
     return from_json(spec, cls, "spec")
+
+
+def status_json(owner: Kind | type, instance: object) -> Object:
+    """Every field of the owner's status class under its JSON name, with None for an unset one.
+
+    Raises TypeError for an instance of another class. Raises ValueError for a value that does not
+    fit its field, because the server would refuse the whole status for it.
+    """
+    declared = None if isinstance(owner, Kind) else _declaration(owner)
+    name = kind_of(owner).name
+    if declared is None or declared.status_class is None:
+        raise TypeError(f"{name} has no status class; declare one with custom_resource(status=...)")
+    if not isinstance(instance, declared.status_class):
+        raise TypeError(
+            f"the status of {name} is an instance of {declared.status_class.__name__}, "
+            f"not {reprlib.repr(instance)}"
+        )
+    values = {key: value for key, value in to_json(instance).items() if value is not None}
+    _check_fit(values, {"type": "object", "properties": declared.status_fields}, "status")
+    # The copy is what the server will hold, whatever later happens to the instance's lists.
+    copy = orjson.loads(orjson.dumps(values))
+    return {key: copy.get(key) for key in declared.status_fields}
+
+
+def status_patch(fields: Object, stored: Object) -> Object:
+    """The merge patch that gives the `stored` status these `fields`. Empty if it has them.
+
+    `fields` alone would leave behind the keys that a dict or a nested class no longer has.
+    """
+    return merge_patch({key: stored.get(key) for key in fields}, fields)
 
 
 def crd_of(cls: type) -> Object:
@@ -136,8 +148,8 @@ def crd_of(cls: type) -> Object:
         "served": True,
         "storage": True,
         "subresources": {"status": {}},
-        "additionalPrinterColumns": [*declared.columns, *_COLUMNS],
-        "schema": {"openAPIV3Schema": _root_schema(cls, declared.spec_schema)},
+        "additionalPrinterColumns": [*declared.columns, *STANDARD_COLUMNS],
+        "schema": {"openAPIV3Schema": _root_schema(declared)},
     }
     crd = {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -154,11 +166,18 @@ def crd_of(cls: type) -> Object:
     return dict(orjson.loads(orjson.dumps(crd)))
 
 
-def _root_schema(cls: type, spec: Object) -> Object:
-    root = {"type": "object", **description(cls.__doc__)}
+def _check_fit(value: object, schema: Object, path: str) -> None:
+    if found := list(islice(misfits(value, schema, path), _MAX_MISFITS)):
+        raise ValueError("; ".join(found))
+
+
+def _root_schema(declared: _Declaration) -> Object:
+    root = {"type": "object", **description(declared.cls.__doc__)}
+    spec = declared.spec_schema
+    status = status_schema(declared.status_fields, declared.waiting_message)
     if "required" in spec or "x-kubernetes-validations" in spec:
-        return root | {"required": ["spec"], "properties": {"spec": spec, "status": _STATUS}}
-    return root | {"properties": {"spec": spec | {"default": {}}, "status": _STATUS}}
+        return root | {"required": ["spec"], "properties": {"spec": spec, "status": status}}
+    return root | {"properties": {"spec": spec | {"default": {}}, "status": status}}
 
 
 def _declaration(cls: type) -> _Declaration:

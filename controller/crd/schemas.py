@@ -39,13 +39,17 @@ class Place:
     columns: list[Object]
     """Collects the printer columns that are met."""
     classes: tuple[type, ...] = ()
+    is_status: bool = False
+    """A status holds what the controller wrote, so nothing in it is required or has a default."""
 
     def error(self, problem: str) -> ValueError:
         return ValueError(f"{self.name}: {problem}")
 
     def field(self, cls: type, name: str) -> "Place":
         json_path = self.json_path and f"{self.json_path}.{json_name(name)}"
-        return Place(f"{self.name}.{name}", json_path, self.columns, (*self.classes, cls))
+        return attrs.evolve(
+            self, name=f"{self.name}.{name}", json_path=json_path, classes=(*self.classes, cls)
+        )
 
     def element(self) -> "Place":
         return attrs.evolve(self, json_path=None)
@@ -137,7 +141,7 @@ def _object(cls: type, place: Place) -> Object:
         if name in properties:
             raise inner.error(f"another field is also called {name} in JSON")
         properties[name] = _field(field, inner) | description(docstrings.get(field.name))
-        if field.default is attrs.NOTHING:
+        if field.default is attrs.NOTHING and not place.is_status:
             required.append(name)
     schema = {"type": "object", **description(cls.__doc__), "properties": properties}
     return schema | {"required": required} if required else schema
@@ -147,6 +151,8 @@ def _field(field: "attrs.Attribute[Any]", place: Place) -> Object:
     if field.type is None:
         raise place.error("it needs a type hint")
     schema, default = schema_of(field.type, place), field.default
+    if place.is_status:
+        return _not_nullable(schema)
     if isinstance(default, attrs.Factory):  # type: ignore[arg-type]
         factory: Any = default
         default = attrs.NOTHING if factory.takes_self else factory.factory()
@@ -156,7 +162,11 @@ def _field(field: "attrs.Attribute[Any]", place: Place) -> Object:
         raise place.error(misfit)
     if default is None:
         # The server then drops a null, so that has() in a rule means "has a value".
-        return {key: value for key, value in schema.items() if key != "nullable"}
+        return _not_nullable(schema)
     if "enum" in schema and schema.get("nullable"):
         raise place.error("Kubernetes refuses null beside an enum, so None must be the default")
     return schema | {"default": to_json(default)}
+
+
+def _not_nullable(schema: Object) -> Object:
+    return {key: value for key, value in schema.items() if key != "nullable"}

@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 
+import attrs
 import pytest
 import yaml
 from backends import Backends
@@ -12,7 +13,7 @@ from manual import manual_blocks
 from slicekit.controller import Selector, custom_resource
 from slicekit.controller.builtin.external_spec import ExternalBackend
 from slicekit.controller.builtin.pod_backends import PodBackend
-from slicekit.controller.crd.resources import crd_of, parse_spec
+from slicekit.controller.crd.resources import crd_of, parse_spec, status_json, status_patch
 from slicekit.controller.testing import ControlPlane, Refused
 
 
@@ -141,3 +142,29 @@ def test_the_server_and_the_class_agree_on_defaults_and_nulls(plane):
     assert parse_spec(Bag, try_create(plane, bag | {"spec": {"mode": None}})) == Bag(mode=None)
     with pytest.raises(Refused, match="Duplicate value"):
         try_create(plane, bag | {"spec": {"tags": ["a", "a"]}})
+
+
+@attrs.frozen
+class Load:
+    weight: int
+    parcels: dict[str, int] = attrs.Factory(dict)
+    note: str | None = "new"
+
+
+@custom_resource("crds.test/v1", status=Load, waiting_message="nobody drives it")
+class Van:
+    pass
+
+
+def test_a_new_object_says_that_it_waits_and_then_holds_the_status_that_is_written(plane):
+    plane.api.apply(crd_of(Van))
+    metadata = {"name": "first", "namespace": "default"}
+    van = plane.api.create({"apiVersion": "crds.test/v1", "kind": "Van", "metadata": metadata})
+    status = van["status"]
+    ready = {"type": "Ready", "status": "Unknown", "reason": "Waiting"}
+    assert status == {"conditions": [ready | {"message": "nobody drives it"}]}
+    for load in (Load(3, {"a": 1, "b": 2}), Load(1, {"a": 1}, note=None)):
+        fields = status_json(Van, load)
+        patch = {"status": status_patch(fields, status)}
+        status = plane.api.patch(van, patch, subresource="status")["status"]
+        assert {name: status.get(name) for name in fields} == fields

@@ -13,7 +13,13 @@ import pytest
 import yaml
 
 from slicekit.controller import Column, Rule, Schema, Selector, custom_resource
-from slicekit.controller.crd.resources import crd_of, kind_of, parse_spec
+from slicekit.controller.crd.resources import (
+    crd_of,
+    kind_of,
+    parse_spec,
+    status_json,
+    status_patch,
+)
 
 
 class Colour(enum.Enum):
@@ -299,3 +305,68 @@ def test_any_json_gives_an_instance_or_a_value_error():
             assert str(error).startswith("spec.")
             outcomes.add(ValueError)
     assert outcomes == {House, ValueError}
+
+
+@attrs.frozen
+class Survey:
+    room_count: Annotated[int, Schema(minimum=0), Column("Rooms")]
+    """How many were found."""
+    colour: Colour | None = None
+    door: Door | None = None
+    sizes: dict[str, int] = attrs.Factory(dict)
+
+
+Surveyed = declare(Annotated[str, Column("Name")], status=Survey)
+
+
+def test_a_status_class_adds_fields_that_are_never_required_or_filled_in():
+    status = root_of(Surveyed)["properties"]["status"]
+    standard = root_of(House)["properties"]["status"]["properties"]
+    assert list(status["properties"]) == [*standard, "roomCount", "colour", "door", "sizes"]
+    assert status["properties"]["roomCount"]["description"] == "How many were found."
+    own = str([each for name, each in status["properties"].items() if name not in standard])
+    assert not re.search("required|default|nullable", own)
+    assert not {"required", "default"} & status.keys()
+    paths = [each["jsonPath"] for each in version_of(Surveyed)["additionalPrinterColumns"]]
+    assert paths[:3] == [".spec.someField", ".status.roomCount", ".status.door.portNumber"]
+
+
+@pytest.mark.parametrize("name", ["observed_generation", "items", "slices", "conditions"])
+def test_a_status_field_cannot_take_a_standard_name(name):
+    clashing = attrs.make_class("Clash", {name: attrs.field(type=int)})
+    with pytest.raises(ValueError, match=r"Thing\.status: slicekit writes \w+ itself"):
+        declare(str, status=clashing)
+
+
+@pytest.mark.parametrize("status", [type("Plain", (), {}), Survey(1), dict])
+def test_a_status_is_an_attrs_class(status):
+    with pytest.raises(ValueError, match="status takes a class under @attrs"):
+        declare(str, status=status)
+
+
+def test_a_status_has_every_field_in_json():
+    fields = status_json(Surveyed, Survey(2, Colour.RED))
+    assert fields == {"roomCount": 2, "colour": "red", "door": None, "sizes": {}}
+
+
+@pytest.mark.parametrize(
+    ("owner", "instance", "error", "message"),
+    [
+        (Surveyed, {"roomCount": 1}, TypeError, "is an instance of Survey, not {'roomCount': 1}"),
+        (Surveyed, Survey, TypeError, "is an instance of Survey, not <class"),
+        (House, Survey(1), TypeError, "House has no status class"),
+        (kind_of(House), Survey(1), TypeError, "House has no status class"),
+        (Surveyed, Survey(-1), ValueError, "status.roomCount must be at least 0"),
+        (Surveyed, Survey("1"), ValueError, "status.roomCount must be an integer"),
+    ],
+)
+def test_a_wrong_status_is_refused_before_it_is_sent(owner, instance, error, message):
+    with pytest.raises(error, match=re.escape(message)):
+        status_json(owner, instance)
+
+
+def test_a_status_patch_removes_what_is_gone_at_any_depth_and_nothing_of_others():
+    stored = {"items": 3, "roomCount": 1, "colour": "red", "sizes": {"hall": 1, "attic": 2}}
+    fields = status_json(Surveyed, Survey(1, sizes={"hall": 1}))
+    assert status_patch(fields, stored) == {"colour": None, "sizes": {"attic": None}}
+    assert status_patch(fields, {"items": 3, "roomCount": 1, "sizes": {"hall": 1}}) == {}
