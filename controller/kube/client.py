@@ -17,14 +17,18 @@ from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.kube.credentials import Credentials, load_credentials
 from slicekit.controller.kube.errors import ApiError
+from slicekit.controller.kube.sockets import keepalive_socket
+from slicekit.controller.kube.warning_headers import WarningLog, warnings_in
 
 log = logging.getLogger("slicekit")
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 PAGE_SIZE = 500
+TIMEOUT = 65
+"""The server gives up on a request after 60 seconds, and its own answer says more than ours."""
 _CONNECT_TIMEOUT = 5
-_LIST_TIMEOUT = 65  # The server gives up after 60.
+_MAX_RETRIES = 10
 _VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 
 
@@ -52,14 +56,19 @@ class Target:
 
 
 @asynccontextmanager
-async def connect(target: Target) -> AsyncIterator["Client"]:
+async def connect(target: Target, *, retry_reads: bool = True) -> AsyncIterator["Client"]:
+    """With `retry_reads`, a read that the server throttles is made again when the server says."""
     credentials = await load_credentials(target.kubeconfig, target.context)
     # No limit on connections: callers bound their own, and a watch or Lease never waits for one.
-    connector = aiohttp.TCPConnector(limit=0)
+    connector = aiohttp.TCPConnector(limit=0, socket_factory=keepalive_socket)
     async with aiohttp.ClientSession(
-        connector=connector, cookie_jar=aiohttp.DummyCookieJar(), headers={"User-Agent": "slicekit"}
+        connector=connector,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"User-Agent": "slicekit"},
+        max_field_size=2**16,  # Warnings come as headers, long and many.
+        max_headers=2**12,
     ) as session:
-        client = Client(session, target, credentials)
+        client = Client(session, target, credentials, retry_reads)
         try:
             yield client
         finally:
@@ -67,14 +76,20 @@ async def connect(target: Target) -> AsyncIterator["Client"]:
 
 
 class Client:
-    """Makes each request once. Callers know whether a retry is safe, and when."""
+    """Makes each write once. Callers know whether a retry is safe, and when."""
 
     def __init__(
-        self, session: aiohttp.ClientSession, target: Target, credentials: Credentials
+        self,
+        session: aiohttp.ClientSession,
+        target: Target,
+        credentials: Credentials,
+        retry_reads: bool,
     ) -> None:
         self.credentials = credentials
         self._session = session
         self._target = target
+        self._retry_reads = retry_reads
+        self._warning_log = WarningLog()
         self._loaded_at = time.monotonic()
         self._reloading: asyncio.Task[None] | None = None
 
@@ -91,19 +106,37 @@ class Client:
         *,
         params: Mapping[str, str] | None = None,
         content_type: str = JSON,
-        timeout: float = 10,
+        timeout: float = TIMEOUT,
         compress: bool = False,
+        warnings: list[str] | None = None,
     ) -> bytes:
-        """The body of the reply. Raises ApiError for anything but success."""
+        """The body of the reply. Raises ApiError for anything but success.
+
+        A `body` of bytes is sent as it is. The server's warnings, on a refusal too, are appended
+        to `warnings` if that is given, and are otherwise logged. `timeout` includes any retries.
+        """
         action = f"{_VERBS[method]} {path}"
         headers = {"Accept-Encoding": "gzip" if compress else "identity"}
         data = None
         if body is not None:
             headers["Content-Type"] = content_type
-            data = orjson.dumps(body)
-        limit = aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_TIMEOUT)
-        async with self._open(action, method, path, params, headers, data, limit) as reply:
-            return await reply.read()
+            data = body if isinstance(body, bytes) else orjson.dumps(body)
+        retries = _MAX_RETRIES if self._retry_reads and method == "GET" else 0
+        deadline = time.monotonic() + timeout
+        while True:
+            limit = aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_TIMEOUT)
+            try:
+                async with self._open(
+                    action, method, path, params, headers, data, limit, warnings
+                ) as reply:
+                    return await reply.read()
+            except ApiError as error:
+                pause = error.retry_after or 1
+                timeout = deadline - time.monotonic() - pause
+                if error.status != 429 or not retries or timeout <= 0:
+                    raise
+            retries -= 1
+            await asyncio.sleep(pause)
 
     async def get(self, path: str) -> Object:
         found: Object = orjson.loads(await self.request("GET", path))
@@ -115,9 +148,7 @@ class Client:
         """One consistent list. A 410 on the way means that it must be started again."""
         params = {"limit": str(size), "labelSelector": selector}
         while True:
-            reply = await self.request(
-                "GET", kind.path(namespace), params=params, timeout=_LIST_TIMEOUT, compress=True
-            )
+            reply = await self.request("GET", kind.path(namespace), params=params, compress=True)
             page = _decode_page(reply)
             yield page
             if not page.metadata.token:
@@ -159,6 +190,7 @@ class Client:
         headers: dict[str, str],
         data: bytes | None,
         timeout: aiohttp.ClientTimeout,
+        warnings: list[str] | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         credentials = self.credentials
         self._reload_if_older(credentials.lifetime)
@@ -177,6 +209,9 @@ class Client:
                 proxy=credentials.proxy,
                 allow_redirects=False,
             ) as reply:
+                report = self._warning_log.add if warnings is None else warnings.append
+                for warning in warnings_in(reply.headers.getall("Warning", ())):
+                    report(warning)
                 if reply.status == 401:
                     self._reload_if_older(1)
                 if reply.status >= 300:

@@ -22,12 +22,20 @@ class Discovery:
         self._client = client
         self._documents: dict[str, Object] = {}
 
+    async def groups(self) -> list[str]:
+        """The names of the served groups. That of the core group is empty."""
+        return ["", *(each["name"] for each in await self._groups())]
+
     async def api_versions(self, group: str) -> list[str]:
         """The served versions of a group, such as `apps/v1`, with the preferred one first."""
         if not group:
             return ["v1"]
-        groups = (await self._document("/apis")).get("groups") or ()
-        return [v["groupVersion"] for g in groups if g["name"] == group for v in g["versions"]]
+        return [
+            version["groupVersion"]
+            for each in await self._groups()
+            if each["name"] == group
+            for version in each["versions"]
+        ]
 
     async def resources(self, api_version: str) -> list[Resource]:
         """The kinds of one group and version, without subresources."""
@@ -45,6 +53,9 @@ class Discovery:
         """`name` is a kind's name or its plural."""
         resources = await self.resources(api_version)
         return next((r for r in resources if name in (r.kind.name, r.kind.plural)), None)
+
+    async def _groups(self) -> list[Object]:
+        return (await self._document("/apis")).get("groups") or []
 
     async def _document(self, path: str) -> Object:
         if path not in self._documents:

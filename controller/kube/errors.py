@@ -18,10 +18,18 @@ class ApiError(SlicekitError):
         self, action: str, status: int, body: Object, *, retry_after: float = 0, advice: str = ""
     ) -> None:
         details = body.get("details") or {}
+        causes = details.get("causes") or ()
         self.status = status
+        self.body = body
+        """The server's Status, with nothing cut."""
         self.reason: str = body.get("reason", "")
         self.message: str = " ".join(str(body.get("message", "")).split())[:_MAX_QUOTED]
-        self.causes = {cause.get("reason") for cause in details.get("causes") or ()}
+        self.causes = {cause.get("reason") for cause in causes}
+        self.fields: list[tuple[str, str]] = [
+            (cause.get("field", "").removeprefix("<nil>"), cause.get("message", ""))
+            for cause in causes
+        ]
+        """The field path and message of each cause. The path is empty if it names no field."""
         self.retry_after: float = retry_after or details.get("retryAfterSeconds", 0)
         # The 404 for a missing object names it. The one for a missing kind cannot.
         self.kind_is_missing = status == 404 and not details.get("name")

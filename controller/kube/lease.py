@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import orjson
 
 from slicekit.controller.kinds import Kind, Object, key_of, split_key
-from slicekit.controller.kube.client import Client
+from slicekit.controller.kube.client import TIMEOUT, Client
 from slicekit.controller.kube.errors import ApiError
 
 LEASE = Kind("coordination.k8s.io/v1", "Lease")
@@ -34,7 +34,7 @@ def released(lease: Object) -> Object:
     return {**lease, "spec": {**lease["spec"], "holderIdentity": ""}}
 
 
-async def read_lease(client: Client, key: str, timeout: float = 10) -> Object | None:
+async def read_lease(client: Client, key: str, timeout: float = TIMEOUT) -> Object | None:
     try:
         reply = await client.request("GET", LEASE.path(*split_key(key)), timeout=timeout)
     except ApiError as error:
