@@ -1,0 +1,19 @@
+"""The programs that read slices. As a script, it fetches all that the traffic tests run."""
+
+from slicekit.controller.localcluster.programs import DEFAULT_VERSION, fetch, server_folder
+
+_PACKAGES = {
+    "kube-proxy": ("kubernetes-node", DEFAULT_VERSION),
+    "traefik": ("traefik", "3"),
+    "coredns": ("coredns",),
+}
+
+
+def program(name):
+    return fetch(*_PACKAGES[name]) / name
+
+
+if __name__ == "__main__":
+    server_folder()
+    for each in _PACKAGES:
+        program(each)
