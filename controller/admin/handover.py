@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
-from datetime import UTC, datetime
 from functools import partial
 
 import attrs
@@ -21,15 +20,12 @@ from slicekit.controller.kinds import (
     Kind,
     Object,
     key_of,
-    object_key,
     split_key,
 )
 from slicekit.controller.kube.backoff import Backoff
 from slicekit.controller.kube.client import MERGE_PATCH, Client
 from slicekit.controller.kube.errors import ApiError
-from slicekit.controller.kube.lease import LEASE, duration_of, holder_of, read_lease
 from slicekit.controller.planning.shapes import Shape
-from slicekit.controller.runtime.candidacy import IDENTITY_LABEL, Scope
 from slicekit.labels.identity import BUILT_IN_MANAGERS, Identity, is_owner_key, manager_label
 
 _OWNER_KINDS = dict(zip(BUILT_IN_MANAGERS, ("Service", "Endpoints"), strict=True))
@@ -143,44 +139,3 @@ class Handover:
                 if not may_pass or backoff.failures == _TRIES:
                     raise SlicekitError(f"{error}; the same command moves what is left") from error
                 await asyncio.sleep(backoff.next(error.retry_after))
-
-
-async def check_stopped(
-    client: Client, identity: str, namespaces: Sequence[str], lease_namespace: str | None
-) -> None:
-    """Raises SlicekitError if an install of `identity` leads in any of `namespaces`."""
-    for lease in await _leases(client, identity, lease_namespace):
-        is_near = Scope.of(lease).overlaps(Scope(frozenset(namespaces)))
-        if is_near and holder_of(lease) and await _is_renewed(client, lease):
-            raise SlicekitError(
-                f"{identity} is running: {holder_of(lease)} holds the Lease {key_of(lease)}; "
-                "stop all its replicas first"
-            )
-
-
-async def _leases(client: Client, identity: str, namespace: str | None) -> list[Object]:
-    selector = f"{IDENTITY_LABEL}={identity}"
-    try:
-        leases = [each async for each in client.objects(LEASE, namespace or "", selector)]
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        raise SlicekitError(
-            f"cannot tell whether {identity} is running: {error.message}; "
-            "grant that right, or say where its Lease is with --lease-namespace"
-        ) from error
-    key = object_key(namespace or client.credentials.namespace, identity)
-    if key not in map(key_of, leases) and (unlabelled := await read_lease(client, key)):
-        leases.append(unlabelled)
-    return leases
-
-
-async def _is_renewed(client: Client, lease: Object) -> bool:
-    if renewed := lease["spec"].get("renewTime"):
-        age = datetime.now(UTC) - datetime.fromisoformat(renewed)
-        if age.total_seconds() < duration_of(lease):
-            return True
-    # It looks expired, but the holder's clock may be behind ours. A live one renews in this time.
-    await asyncio.sleep(duration_of(lease) / 3)
-    later = await read_lease(client, key_of(lease))
-    return later is not None and bool(holder_of(later)) and later["spec"] != lease["spec"]

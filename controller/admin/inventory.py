@@ -31,6 +31,11 @@ class OwnerState:
     controller_name: str | None
     ready: Object | None
     """Its Ready condition."""
+    generation: int | None
+
+    @property
+    def is_status_outdated(self) -> bool:
+        return field_at(self.ready, "observedGeneration") not in (None, self.generation)
 
     @classmethod
     def of(cls, owner: Object) -> "OwnerState":
@@ -38,7 +43,12 @@ class OwnerState:
         conditions = conditions if isinstance(conditions, list) else ()
         ready = next((each for each in conditions if field_at(each, "type") == "Ready"), None)
         name = field_at(owner, "spec.controllerName")
-        return cls(owner["metadata"]["uid"], name if isinstance(name, str) else None, ready)
+        return cls(
+            uid=owner["metadata"]["uid"],
+            controller_name=name if isinstance(name, str) else None,
+            ready=ready,
+            generation=owner["metadata"].get("generation"),
+        )
 
 
 def child_codecs(controllers: Iterable[Controller], max_items: int | None = None) -> list[Codec]:

@@ -15,7 +15,7 @@ from slicekit.controller.admin.inventory import (
 from slicekit.controller.api.controller import Controller
 from slicekit.controller.builtin.backends import BACKENDS
 from slicekit.controller.crd.resources import kind_of
-from slicekit.controller.engine.ownership import controller_reference
+from slicekit.controller.engine.ownership import OWNER_ANNOTATION, controller_reference
 from slicekit.controller.kinds import (
     ENDPOINT_SLICE,
     Object,
@@ -48,8 +48,28 @@ class Holding:
 
     manager: str
     owner: OwnerName | None
-    ready: Object | None = None
+    state: OwnerState | None = None
+    """None if the owner is gone, or may not be read."""
     slices: list[SliceUse] = attrs.Factory(list)
+    has_our_marks: bool = False
+    expects_status: bool = False
+    """Whether the owner is of a kind to which slicekit gives a status."""
+
+    @property
+    def is_slicekit(self) -> bool:
+        return self.has_our_marks or self.expects_status
+
+    @property
+    def ready(self) -> Object | None:
+        return self.state.ready if self.state else None
+
+    @property
+    def is_answered(self) -> bool:
+        """Whether a controller has acted on it. A CRD's default status observes no generation."""
+        if self.slices:
+            return True
+        is_observed = "observedGeneration" in (self.ready or {})
+        return bool(self.state and is_observed and not self.state.is_status_outdated)
 
     @property
     def items(self) -> int:
@@ -86,6 +106,10 @@ class Surveyor:
             (each.identity, each.children.kind): codec_for(each.children, max_items).limits
             for each in controllers
         }
+        declared = [(kind_of(c.owner), c.identity) for c in controllers if _is_custom(c)]
+        self._custom_owners = [*((each, "") for each in BACKENDS), *declared]
+        """With the identity that serves those which name none."""
+        self._kinds_with_status = {kind.resource for kind, _ in self._custom_owners}
         self._holdings: dict[tuple[str, OwnerName | None], Holding] = {}
         self._orphans: list[Finding] = []
         self._conflicts: set[Finding] = set()
@@ -110,7 +134,9 @@ class Surveyor:
         name = await self._inventory.owner_name(metadata)
         owners = await self._inventory.owners(name.kind) if name else None
         state = owners.get(name.key) if name and owners else None
-        self._holding(manager, name, state).slices.append(self._use(codec, child, manager))
+        holding = self._holding(manager, name, state)
+        holding.slices.append(self._use(codec, child, manager))
+        holding.has_our_marks |= OWNER_ANNOTATION in metadata.get("annotations", {})
         reference = controller_reference(metadata)
         if name and owners is not None:
             owner = f"{name.kind.name} {name.key}"
@@ -134,7 +160,8 @@ class Surveyor:
     def _holding(self, manager: str, name: OwnerName | None, state: OwnerState | None) -> Holding:
         holding = self._holdings.setdefault((manager, name), Holding(manager, name))
         if name and state:
-            holding.ready = state.ready
+            holding.state = state
+            holding.expects_status = name.kind.resource in self._kinds_with_status
             words = None
             if state.controller_name not in (None, manager):
                 words = f"it asks for {state.controller_name}, but {manager} has slices for it"
@@ -146,9 +173,8 @@ class Surveyor:
 
     async def _add_childless(self) -> None:
         """A custom owner that has published nothing is often the one that is being looked for."""
-        declared = [(kind_of(c.owner), c.identity) for c in self._controllers if _is_custom(c)]
         seen = {(name.kind.resource, name.key) for _, name in self._holdings if name}
-        for kind, identity in (*((each, "") for each in BACKENDS), *declared):
+        for kind, identity in self._custom_owners:
             for key, state in (await self._inventory.owners(kind) or {}).items():
                 if (kind.resource, key) not in seen:
                     self._holding(state.controller_name or identity, OwnerName(kind, key), state)

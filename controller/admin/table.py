@@ -1,31 +1,54 @@
 """A survey as text and as JSON."""
 
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Iterator, Sequence
+
+import attrs
 
 from slicekit.controller.admin.diff import Line, reference
+from slicekit.controller.admin.health import Manager, Readiness
+from slicekit.controller.admin.leases import Leadership
 from slicekit.controller.admin.survey import Finding, Holding, Survey
 from slicekit.controller.kinds import Object, split_key
 from slicekit.labels.text import printable
 
-_HEADINGS = ("NAMESPACE", "OWNER", "SLICES", "ITEMS", "FILL", "READY")
+_HEADINGS = ("NAMESPACE", "OWNER", "SLICES", "ITEMS", "FILL", "READY", "MESSAGE")
 
 
-def survey_json(survey: Survey) -> Object:
+def survey_json(survey: Survey, managers: Sequence[Manager]) -> Object:
     return {
-        "owners": list(map(_holding_json, survey.holdings)),
+        "managers": list(map(_manager_json, managers)),
+        "owners": [
+            _holding_json(holding, manager.readiness(holding))
+            for manager in managers
+            for holding in manager.holdings
+        ],
         "orphans": list(map(_finding_json, survey.orphans)),
         "conflicts": list(map(_finding_json, survey.conflicts)),
         "denied": survey.denied,
     }
 
 
-def _holding_json(holding: Holding) -> Object:
+def _manager_json(manager: Manager) -> Object:
+    return {
+        "name": manager.name,
+        "absent": manager.is_absent,
+        "leases": manager.leases and list(map(_lease_json, manager.leases)),
+        "problems": manager.problems(),
+    }
+
+
+def _lease_json(lease: Leadership) -> Object:
+    facts = {"state": lease.state, "holder": lease.holder, "renewed": lease.renewed}
+    return reference("Lease", lease.key) | facts
+
+
+def _holding_json(holding: Holding, readiness: Readiness | None) -> Object:
     owner = holding.owner
     return {
         "manager": holding.manager,
         **(reference(owner.kind.name, owner.key) if owner else reference("", "")),
         "ready": holding.ready,
+        "health": readiness and attrs.asdict(readiness),
         "items": holding.items,
         "fill": round(holding.fill, 3),
         "slices": [
@@ -39,19 +62,15 @@ def _finding_json(finding: Finding) -> Object:
     return {**reference(finding.kind, finding.key), "message": finding.message}
 
 
-def survey_lines(survey: Survey) -> Iterator[Line]:
+def survey_lines(survey: Survey, managers: Sequence[Manager]) -> Iterator[Line]:
     """Like kubectl's, the columns are never wrapped or cut, so that grep finds whole names."""
-    rows = [(holding.manager, _row(holding)) for holding in survey.holdings]
-    columns = zip(_HEADINGS, *(row for _, row in rows), strict=True)
-    widths = [max(map(len, column)) for column in columns]
-
-    def aligned(row: tuple[str, ...]) -> str:
-        return "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
-
-    for manager, group in groupby(rows, key=lambda pair: pair[0]):
-        yield f"Managed by {manager or 'nobody'}", "cyan"
-        yield aligned(_HEADINGS), None
-        yield from ((aligned(row), None) for _, row in group)
+    tables = [[_row(own, each.readiness(own)) for own in each.holdings] for each in managers]
+    rows = [row for table in tables for row in table]
+    widths = [max(map(len, column)) for column in zip(_HEADINGS, *rows, strict=True)]
+    for manager, table in zip(managers, tables, strict=True):
+        yield from _heading(manager)
+        for row in (_HEADINGS, *table):
+            yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip(), None
         yield "", None
     for word, findings in (("orphan", survey.orphans), ("conflict", survey.conflicts)):
         for each in findings:
@@ -63,14 +82,32 @@ def survey_lines(survey: Survey) -> Iterator[Line]:
     yield f"Owners: {len(rows)}, slices: {slices}, {counts}.", None
 
 
-def _row(holding: Holding) -> tuple[str, ...]:
+def _heading(manager: Manager) -> Iterator[Line]:
+    if manager.is_absent:
+        hint = f"; did you mean {manager.similar_name}?" if manager.similar_name else ""
+        yield f"Asking for {manager.name}, but no controller answers to that name{hint}", "yellow"
+        return
+    yield f"Managed by {manager.name or 'nobody'}", "cyan"
+    for lease in manager.leases or ():
+        words = {
+            "held": f"held by {lease.holder}",
+            "expired": f"expired; {lease.holder} last renewed it at {lease.renewed}",
+            "released": "released, and no replica has taken it",
+        }
+        yield f"  Lease {lease.key}: {words[lease.state]}", None if lease.state == "held" else "red"
+    if manager.is_slicekit and manager.leases is None:
+        yield "  Its Lease may not be read; try --lease-namespace", "magenta"
+    elif manager.is_slicekit and not manager.leases:
+        yield "  No Lease: it has been removed, or runs with --no-leader-elect", "yellow"
+
+
+def _row(holding: Holding, readiness: Readiness | None) -> tuple[str, ...]:
     namespace, owner = "-", "-"
     if holding.owner:
         namespace, name = split_key(holding.owner.key)
         owner = f"{holding.owner.kind.name}/{name}"
-    ready = holding.ready or {"status": "-"}
-    readiness = str(ready.get("status"))
-    if readiness != "True" and ready.get("reason"):
-        readiness += f" ({ready['reason']})"
+    ready, reason, message = attrs.astuple(readiness or Readiness("-"))
+    if ready != "True" and reason:
+        ready += f" ({reason})"
     counts = str(len(holding.slices)), str(holding.items), f"{holding.fill:.0%}"
-    return namespace or "-", printable(owner), *counts, printable(readiness)
+    return namespace or "-", printable(owner), *counts, printable(ready), printable(message)

@@ -1,11 +1,12 @@
 """`slicekit handover`."""
 
 import click
-import uvloop
 
-from slicekit.controller.admin.handover import Handover, check_stopped
+from slicekit.controller.admin.handover import Handover
 from slicekit.controller.admin.inventory import Inventory, child_codecs
+from slicekit.controller.admin.leases import wait_until_stopped
 from slicekit.controller.cli import options, output, selection
+from slicekit.controller.cli.eventloop import run_on_uvloop
 from slicekit.controller.cli.loading import load_controllers
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.engine.writer import Writer
@@ -82,13 +83,13 @@ def command(
             if giver in BUILT_IN_MANAGERS:
                 click.echo(f"note: no Lease says whether {giver} runs; it must be off", err=True)
             else:
-                await check_stopped(client, giver, namespaces, lease_namespace)
+                await wait_until_stopped(client, giver, namespaces, lease_namespace)
             if not dry_run:
                 await _show(handover, shapes)
             if denied := handover.inventory.denied:
                 raise SlicekitError(f"more may be left to move: {'; '.join(denied)}")
 
-    uvloop.run(move())
+    run_on_uvloop(move())
 
 
 async def _show(handover: Handover, shapes: list[Shape]) -> None:

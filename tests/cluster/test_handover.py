@@ -18,7 +18,7 @@ from operating import (
 from proxy import proxied
 from running import running, slicekit
 from slices import MANAGED_BY, addresses_in, recording, slices_of
-from waiting import eventually, eventually_equal
+from waiting import eventually_equal
 
 from slicekit.controller.testing import service
 from slicekit.labels import Identity
@@ -77,10 +77,10 @@ def test_it_waits_for_the_lease_and_then_moves_slices_in_place(cluster, namespac
 def test_it_can_be_repeated_after_an_interruption_and_a_crash(cluster, namespace, tmp_path):
     add_service(cluster, namespace)
     addresses = add_pods(cluster, namespace)
-    with publishing(cluster, namespace, OLD, "--lease-duration=3") as crashing:
+    with publishing(cluster, namespace, OLD, "--lease-duration=6") as crashing:
         wait_for(cluster, namespace, addresses)
         crashing.stop(signal.SIGKILL)
-    eventually(lambda: handover(cluster, namespace, "--dry-run").returncode == 0)
+    assert handover(cluster, namespace, "--dry-run").returncode == 0  # It waits for the expiry.
     with auditing(cluster, namespace), proxied(cluster, namespace, tmp_path) as (proxy, kubeconfig):
         faults = iter(["lose-reply", "429", None])
         proxy.fault_for = lambda method, _: next(faults, "500") if method == "PATCH" else None

@@ -1,10 +1,9 @@
 """docs/replacing.md, there and back, against the real kube-controller-manager."""
 
 from auditing import auditing
-from installing import Shell
+from installing import Shell, replica_of
 from manual import manual_blocks
 from operating import add_pod, add_service, wait_for_pod
-from running import running
 from slices import MANAGED_BY, addresses_in, slices_of
 from waiting import eventually_equal
 
@@ -44,7 +43,8 @@ def test_taking_over_and_going_back_never_drops_an_endpoint(tmp_path):
         with auditing(cluster, NAMESPACE, foreign=["kubernetes"]):
             cluster.start_controller_manager(["garbage-collector-controller"])
             shell.run(manual_blocks("replacing.md", "Taking over"))
-            with running(cluster, "--enable=services,mirroring", f"--identity={EDGE}"):
+            deployment = cluster.api.get("Deployment", "edge-example-com", "slicekit")
+            with replica_of(cluster, deployment):
                 wait_for_pod(cluster, NAMESPACE, 8)
                 mirror(cluster, 151)
                 ours = managers(cluster, "web") | managers(cluster, "db")

@@ -1,14 +1,16 @@
 import json
+import signal
 
 import pytest
 from operating import create_slice, grant, install_backends, pod_backend
-from running import slicekit
+from running import running, slicekit
 from slices import MANAGED_BY, SERVICE_NAME
+from waiting import eventually
 
 from slicekit.controller.testing import service
 from slicekit.labels import Identity
 
-EDGE = "edge.example.com"
+EDGE = "east.example.com"
 BUILT_IN = "endpointslice-controller.k8s.io"
 
 
@@ -21,7 +23,7 @@ def scene(cluster, namespace):
         "type": "Ready",
         "status": "False",
         "reason": "ServiceNotFound",
-        "message": "",
+        "message": "no such\x1b[2J Service",
         "lastTransitionTime": "2025-01-01T00:00:00Z",
     }
     idle = pod_backend("idle", namespace, "absent", EDGE)
@@ -73,7 +75,9 @@ def test_the_table_is_grouped_by_manager(cluster, namespace, scene):
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
     assert result.returncode == 0
     assert lines[lines.index(f"Managed by {BUILT_IN}") + 2] == f"{namespace} Service/web 2 60 30% -"
-    assert f"{namespace} PodBackend/idle 0 0 0% False (ServiceNotFound)" in lines
+    (idle,) = (line for line in lines if "PodBackend/idle" in line)
+    assert idle.startswith(f"{namespace} PodBackend/idle 0 0 0% False (ServiceNotFound) no such")
+    assert "\x1b" not in idle
     assert lines[-1] == "Owners: 7, slices: 7, orphans: 2, conflicts: 2."
 
 
@@ -85,6 +89,52 @@ def test_an_owner_that_may_not_be_read_makes_no_orphan(cluster, namespace, scene
     status = json.loads(result.stdout)
     assert (len(status["owners"]), status["orphans"]) == (6, [])
     assert any("services is forbidden" in each for each in status["denied"])
+    assert [each["leases"] for each in status["managers"]] == [None] * 3
+
+
+def test_the_check_passes_only_while_a_leader_keeps_every_owner_ready(cluster, namespace):
+    def check():
+        result = slicekit(cluster, "status", "-n", namespace, "--check")
+        return result.returncode, " ".join(result.stdout.split())
+
+    def wait_for_status(name):
+        eventually(lambda: "items" in api.get("PodBackend", name, namespace).get("status", {}))
+
+    api, identity = cluster.api, f"{namespace}.example.com"
+    install_backends(cluster)
+    api.create(service("web", namespace))
+    api.create(pod_backend("web", namespace, "web", identity))
+    where = f"--namespace={namespace}", f"--lease-namespace={namespace}", "--lease-duration=3"
+    with running(cluster, "--enable=pod-backends", f"--identity={identity}", *where) as leader:
+        wait_for_status("web")
+        code, text = check()
+        assert code == 0, text
+        assert f"Lease {namespace}/{identity}: held by" in text
+
+        external = pod_backend("unserved", namespace, "web", identity) | {"kind": "ExternalBackend"}
+        del external["spec"]["selector"]
+        misspelt = f"{namespace}.exmple.com"
+        faulty = [
+            external,
+            pod_backend("typo", namespace, "web", misspelt),
+            pod_backend("lost", namespace, "absent", identity),
+        ]
+        api.create_all(faulty)
+        wait_for_status("lost")
+        code, text = check()
+        assert code == 1
+        assert f"Managed by {misspelt}" not in text
+        assert f"no controller answers to that name; did you mean {identity}?" in text
+        assert "False (ServiceNotFound) Service absent does not exist" in text
+        assert "ExternalBackend/unserved 0 0 0% Unknown (NoLeader)" in text
+        assert f"unhealthy: owners of {identity} that are not Ready: 2" in text
+
+        for each in faulty:
+            api.delete(each)
+        leader.stop(signal.SIGKILL)
+    text = eventually(lambda: (result := check())[0] == 1 and result[1])
+    assert f"Lease {namespace}/{identity}: expired" in text
+    assert "Unknown (NoLeader)" in text and "True" not in text
 
 
 def test_a_child_that_names_a_kind_which_is_not_stored_is_an_orphan(cluster, namespace):
