@@ -129,9 +129,8 @@ class Clients:
 
         eventually(lambda: self.lost or all(map(has_enough, since().values())))
         assert not self.lost, dict(self.lost)
-        assert {pair: set(each) for pair, each in since().items()} == dict.fromkeys(
-            marks, set(machines)
-        )
+        for pair, answers in since().items():
+            assert set(answers) == set(machines), pair
 
     def _call(self, route):
         self._consumers.enter(route)

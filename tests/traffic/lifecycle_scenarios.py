@@ -118,15 +118,19 @@ def test_merging_moves_the_only_ready_endpoint(here, replica, clients_of):
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
 def test_a_change_of_leader_during_a_rolling_update(here, replica, clients_of, ending):
     site = site_with(here, OLD)
-    with replica(site, "--lease-duration=6") as first, clients_of(site.targets) as clients:
-        with replica(site, "--lease-duration=6") as second:
-            site.change(add=NEW, retire=OLD)
-            leader_of(first, second).stop(ending)
-            site.wait_until_published()
-            clients.catch_up()
-            site.stop(OLD)
-            site.replace(clients, NEW, NEWER)
-            clients.expect(NEWER)
+    with (
+        replica(site, "--lease-duration=6") as first,
+        replica(site, "--lease-duration=6") as second,
+        clients_of(site.targets) as clients,
+    ):
+        leader = leader_of(first, second)
+        site.change(add=NEW, retire=OLD)
+        leader.stop(ending)
+        site.wait_until_published()
+        clients.catch_up()
+        site.stop(OLD)
+        site.replace(clients, NEW, NEWER)
+        clients.expect(NEWER)
 
 
 def hand_over(here, giver, taker):

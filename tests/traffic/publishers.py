@@ -91,7 +91,7 @@ class Namespace:
                         found[name].update(endpoint["addresses"])
             return {name: found[name] for name in names}
 
-        eventually_equal(ready, dict.fromkeys(names, set(machines)))
+        eventually_equal(ready, {name: set(machines) for name in names})
 
 
 class Site:

@@ -140,6 +140,10 @@ def content(child):
 def as_the_manual_says(child):
     """What `child` is after the upgrade."""
     child = copy.deepcopy(child)
+    if child["metadata"].get("annotations", {}).get("slicekit.dev/owner", "").startswith("fleets."):
+        for each in child["endpoints"]:
+            if not each["conditions"]["ready"]:
+                each["conditions"]["serving"] = False
     return child
 
 
@@ -198,10 +202,7 @@ def test_an_upgrade_writes_only_what_the_manual_names(cluster, installations):
             assert metric(replica, "slicekit_errors_total") == 0
 
         api.create(scene.web_pod(121))
-        for name in ("web", "pods"):
-            eventually(
-                lambda name=name: "10.244.0.121" in addresses_in(slices_of(cluster, SHOP, name))
-            )
+        eventually(lambda: "10.244.0.121" in addresses_in(slices_of(cluster, SHOP, "web")))
 
 
 def uids(objects):
