@@ -84,7 +84,9 @@ class Shell:
         """The output of a script that must succeed, with no warning from the server."""
         result = self.attempt(script, stdin)
         assert result.returncode == 0, result.stdout + result.stderr
-        assert "warning" not in result.stderr.lower(), result.stderr
+        warnings = [line for line in result.stderr.splitlines() if "warning" in line.lower()]
+        # `mirroring` has to read that kind.
+        assert all("v1 Endpoints is deprecated" in line for line in warnings), result.stderr
         return result.stdout
 
 
