@@ -7,10 +7,10 @@ import click
 
 from slicekit.controller.cli import options
 from slicekit.labels.lint.findings import Report
-from slicekit.labels.lint.formats import FORMATS
 from slicekit.labels.lint.linter import Linter
+from slicekit.labels.lint.output.formats import FORMATS
 from slicekit.labels.lint.policy import SETTINGS_FILES, Policy, find_settings
-from slicekit.labels.lint.sources import STDIN, read_all
+from slicekit.labels.lint.reading.sources import STDIN, read_all
 from slicekit.labels.lint.versions import NEWEST, Version
 from slicekit.labels.text import printable
 

@@ -19,9 +19,9 @@ from slicekit.controller.kube.errors import ApiError
 from slicekit.labels.identity import DEFAULT_PREFIX, manager_label
 from slicekit.labels.lint.findings import Report
 from slicekit.labels.lint.linter import Linter
-from slicekit.labels.lint.nodes import Unreadable
 from slicekit.labels.lint.policy import Policy
-from slicekit.labels.lint.sources import Source
+from slicekit.labels.lint.reading.nodes import Unreadable
+from slicekit.labels.lint.reading.sources import Source
 
 # Slices come before Services, so that one made meanwhile for a new Service is no orphan.
 _KINDS = (

@@ -10,14 +10,14 @@ import click
 from slicekit.controller.cli.lint import paths_argument, show, strict_option
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import Object
-from slicekit.labels.lint import formats
-from slicekit.labels.lint.fieldpaths import locate
 from slicekit.labels.lint.findings import Finding, counted
 from slicekit.labels.lint.linter import NO_MANIFESTS
-from slicekit.labels.lint.manifests import Manifest, documents, lacks_header, manifests
-from slicekit.labels.lint.nodes import Unreadable
+from slicekit.labels.lint.output import formats
+from slicekit.labels.lint.reading.fieldpaths import locate
+from slicekit.labels.lint.reading.manifests import Manifest, documents, lacks_header, manifests
+from slicekit.labels.lint.reading.nodes import Unreadable
+from slicekit.labels.lint.reading.sources import Source, read_all
 from slicekit.labels.lint.rules import Rule
-from slicekit.labels.lint.sources import Source, read_all
 from slicekit.labels.text import printable
 
 

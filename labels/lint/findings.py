@@ -6,8 +6,8 @@ from typing import Self
 
 import attrs
 
+from slicekit.labels.lint.reading.sources import Source
 from slicekit.labels.lint.rules import Severity
-from slicekit.labels.lint.sources import Source
 from slicekit.labels.text import printable
 
 _MAX_QUOTED = 100

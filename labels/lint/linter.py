@@ -7,17 +7,17 @@ from typing import Any
 
 import attrs
 
-from slicekit.labels.lint import conventions, fixes, ownership, places, team, workloads
 from slicekit.labels.lint.findings import Report, counted
-from slicekit.labels.lint.installs import Installs
-from slicekit.labels.lint.kustomize import Fragments
-from slicekit.labels.lint.manifests import Unrendered, documents, lacks_header, manifests
-from slicekit.labels.lint.nodes import Node, Scalar, Unreadable
+from slicekit.labels.lint.inputs.kustomize import Fragments
+from slicekit.labels.lint.output import fixes
 from slicekit.labels.lint.policy import Policy
-from slicekit.labels.lint.rules import Rule
-from slicekit.labels.lint.slices import Slices
-from slicekit.labels.lint.sources import Source, StrPath, read_all
-from slicekit.labels.lint.subject import Origin, Run, Subject
+from slicekit.labels.lint.reading.manifests import Unrendered, documents, lacks_header, manifests
+from slicekit.labels.lint.reading.nodes import Node, Scalar, Unreadable
+from slicekit.labels.lint.reading.sources import Source, StrPath, read_all
+from slicekit.labels.lint.rules import Rule, conventions, ownership, places, team, workloads
+from slicekit.labels.lint.rules.installs import Installs
+from slicekit.labels.lint.rules.slices import Slices
+from slicekit.labels.lint.rules.subject import Origin, Run, Subject
 from slicekit.labels.lint.versions import NEWEST, Version
 
 NO_MANIFESTS = (

@@ -10,10 +10,10 @@ from typing import Literal, Self
 import attrs
 
 from slicekit.labels.lint.findings import nearest, quoted
-from slicekit.labels.lint.manifests import documents
-from slicekit.labels.lint.nodes import ABSENT, List, Map, Node, Scalar, Unreadable
+from slicekit.labels.lint.reading.manifests import documents
+from slicekit.labels.lint.reading.nodes import ABSENT, List, Map, Node, Scalar, Unreadable
+from slicekit.labels.lint.reading.sources import Source, StrPath
 from slicekit.labels.lint.rules import BY_NAME, Severity
-from slicekit.labels.lint.sources import Source, StrPath
 from slicekit.labels.lint.versions import Version
 from slicekit.labels.syntax import key_problem, subdomain_problem, value_problem
 

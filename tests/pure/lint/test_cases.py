@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from slicekit.labels import lint_paths
-from slicekit.labels.lint.nodes import Scalar
+from slicekit.labels.lint.reading.nodes import Scalar
 
 CASES = Path(__file__).with_name("cases")
 

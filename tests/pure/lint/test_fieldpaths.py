@@ -1,7 +1,7 @@
 import pytest
 
-from slicekit.labels.lint.fieldpaths import locate
-from slicekit.labels.lint.yamltree import YamlReader
+from slicekit.labels.lint.reading.fieldpaths import locate
+from slicekit.labels.lint.reading.yamltree import YamlReader
 
 TEXT = """\
 kind: CustomResourceDefinition

@@ -6,7 +6,7 @@ import pytest
 from linting import brief, found_in, labelled, manifest
 
 from slicekit.labels import lint_paths, lint_text
-from slicekit.labels.lint import sources
+from slicekit.labels.lint.reading import sources
 
 BAD = labelled("version: 1.10")
 BAD_OBJECT = manifest("v1", "ConfigMap", labels={"version": 1})

@@ -4,12 +4,11 @@ import re
 from functools import lru_cache
 
 from slicekit.labels.identity import ENDPOINTSLICE_PREFIX
-from slicekit.labels.lint import registry
 from slicekit.labels.lint.findings import nearest, quoted
-from slicekit.labels.lint.nodes import Node
-from slicekit.labels.lint.rules import Rule
-from slicekit.labels.lint.subject import Subject
-from slicekit.labels.lint.templates import has_placeholder
+from slicekit.labels.lint.reading.nodes import Node
+from slicekit.labels.lint.reading.templates import has_placeholder
+from slicekit.labels.lint.rules import Rule, registry
+from slicekit.labels.lint.rules.subject import Subject
 from slicekit.labels.syntax import is_reserved, key_problem
 
 _SERVICE_NAME = re.compile(r"(?=.{1,15}\Z)(?=.*[A-Za-z])[A-Za-z0-9]+(-[A-Za-z0-9]+)*")  # RFC 6335

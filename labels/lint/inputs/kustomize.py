@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from slicekit.labels.lint.manifests import documents
-from slicekit.labels.lint.nodes import Node
-from slicekit.labels.lint.sources import Source
+from slicekit.labels.lint.reading.manifests import documents
+from slicekit.labels.lint.reading.nodes import Node
+from slicekit.labels.lint.reading.sources import Source
 
 _NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 

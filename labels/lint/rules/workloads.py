@@ -2,7 +2,11 @@
 
 from collections.abc import Iterable
 
-from slicekit.labels.lint.expressions import (
+from slicekit.labels.lint.findings import quoted
+from slicekit.labels.lint.reading.nodes import List, Map, Node
+from slicekit.labels.lint.reading.templates import has_placeholder
+from slicekit.labels.lint.rules import Rule
+from slicekit.labels.lint.rules.expressions import (
     Condition,
     check_plain_selector,
     check_selector,
@@ -10,12 +14,8 @@ from slicekit.labels.lint.expressions import (
     equalities,
     tolerated_before,
 )
-from slicekit.labels.lint.findings import quoted
-from slicekit.labels.lint.nodes import List, Map, Node
-from slicekit.labels.lint.pairs import check_key, is_list, is_map
-from slicekit.labels.lint.rules import Rule
-from slicekit.labels.lint.subject import Subject
-from slicekit.labels.lint.templates import has_placeholder
+from slicekit.labels.lint.rules.pairs import check_key, is_list, is_map
+from slicekit.labels.lint.rules.subject import Subject
 
 _JOB_NAME_KEYS = ("job-name", "batch.kubernetes.io/job-name")
 _JOB_UID_KEYS = ("controller-uid", "batch.kubernetes.io/controller-uid")

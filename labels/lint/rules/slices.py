@@ -7,12 +7,12 @@ import attrs
 
 from slicekit.labels.identity import DEFAULT_PREFIX, SERVICE_NAME
 from slicekit.labels.lint.findings import listed, quoted
-from slicekit.labels.lint.nodes import Node
-from slicekit.labels.lint.ownership import MANAGED_BY, is_generated, is_slice
+from slicekit.labels.lint.reading.nodes import Node
+from slicekit.labels.lint.reading.templates import has_placeholder
 from slicekit.labels.lint.rules import Rule
-from slicekit.labels.lint.subject import Origin, Subject
-from slicekit.labels.lint.team import controller_of
-from slicekit.labels.lint.templates import has_placeholder
+from slicekit.labels.lint.rules.ownership import MANAGED_BY, is_generated, is_slice
+from slicekit.labels.lint.rules.subject import Origin, Subject
+from slicekit.labels.lint.rules.team import controller_of
 
 _OWNER_ANNOTATION = f"{DEFAULT_PREFIX}/owner"
 _SKIP_MIRROR = "endpointslice.kubernetes.io/skip-mirror"

@@ -4,7 +4,15 @@ import json
 import re
 from collections.abc import Iterator
 
-from slicekit.labels.lint.nodes import MAX_DEPTH, List, Map, Node, Scalar, Unreadable, too_deep
+from slicekit.labels.lint.reading.nodes import (
+    MAX_DEPTH,
+    List,
+    Map,
+    Node,
+    Scalar,
+    Unreadable,
+    too_deep,
+)
 
 _TOKEN = re.compile(r'[\s,:]*+(?:("(?:[^"\\]++|\\.)*+")|([{\[])|([}\]])|([^\s,\]}]+))')
 _STRING, _OPENING, _CLOSING = 1, 2, 3

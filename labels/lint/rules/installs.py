@@ -8,10 +8,10 @@ import attrs
 
 from slicekit.labels.identity import DEFAULT_IDENTITY, identity_problem
 from slicekit.labels.lint.findings import quoted
-from slicekit.labels.lint.nodes import Node
+from slicekit.labels.lint.reading.nodes import Node
 from slicekit.labels.lint.rules import Rule
-from slicekit.labels.lint.subject import Origin, Subject
-from slicekit.labels.lint.team import check_known_identity
+from slicekit.labels.lint.rules.subject import Origin, Subject
+from slicekit.labels.lint.rules.team import check_known_identity
 
 _KINDS = ("Deployment", "StatefulSet", "DaemonSet")
 _WORD = re.compile(r"""[^\s"';]+""")  # Splits the script of `sh -c` as well.

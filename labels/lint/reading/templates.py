@@ -2,8 +2,8 @@
 
 import re
 
-from slicekit.labels.lint.nodes import Unreadable
-from slicekit.labels.lint.yamltree import YamlReader
+from slicekit.labels.lint.reading.nodes import Unreadable
+from slicekit.labels.lint.reading.yamltree import YamlReader
 
 PROBLEM = "this is a template that has not been rendered"
 FIX = "render it first, as in `helm template CHART | slicekit lint -`"

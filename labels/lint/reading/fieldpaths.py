@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from slicekit.labels.lint.nodes import List, Map, Node
+from slicekit.labels.lint.reading.nodes import List, Map, Node
 
 _INDEX = re.compile(r"\[([0-9]{1,9})\]")
 _QUOTED_VALUE = re.compile(r'(?:Invalid|Unsupported|Duplicate) value: "([^"\\]*)"')

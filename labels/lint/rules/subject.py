@@ -7,11 +7,11 @@ from contextlib import contextmanager
 import attrs
 
 from slicekit.labels.lint.findings import Finding
-from slicekit.labels.lint.manifests import Manifest
-from slicekit.labels.lint.nodes import Node, Scalar
 from slicekit.labels.lint.policy import Policy
+from slicekit.labels.lint.reading.manifests import Manifest
+from slicekit.labels.lint.reading.nodes import Node, Scalar
+from slicekit.labels.lint.reading.sources import Source
 from slicekit.labels.lint.rules import Rule, Severity
-from slicekit.labels.lint.sources import Source
 from slicekit.labels.lint.versions import Version
 
 

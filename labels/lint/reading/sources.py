@@ -12,7 +12,7 @@ from typing import Self
 
 import attrs
 
-from slicekit.labels.lint.nodes import Unreadable
+from slicekit.labels.lint.reading.nodes import Unreadable
 
 MAX_BYTES = 128 * 2**20
 STDIN = "-"

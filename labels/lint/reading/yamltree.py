@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from slicekit.labels.lint.nodes import (
+from slicekit.labels.lint.reading.nodes import (
     MAX_DEPTH,
     List,
     Map,

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import attrs
 
-from slicekit.labels.lint import jsontree, templates
-from slicekit.labels.lint.nodes import List, Node, PastLimit, Unreadable
-from slicekit.labels.lint.sources import Source
-from slicekit.labels.lint.yamltree import YamlReader, sections
+from slicekit.labels.lint.reading import jsontree, templates
+from slicekit.labels.lint.reading.nodes import List, Node, PastLimit, Unreadable
+from slicekit.labels.lint.reading.sources import Source
+from slicekit.labels.lint.reading.yamltree import YamlReader, sections
 
 _COMMENT = re.compile(r"(?:^|\s)/[/*]")
 

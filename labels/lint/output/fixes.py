@@ -8,8 +8,8 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from slicekit.labels.lint.nodes import Node, Scalar
-from slicekit.labels.lint.sources import Source, decode
+from slicekit.labels.lint.reading.nodes import Node, Scalar
+from slicekit.labels.lint.reading.sources import Source, decode
 from slicekit.labels.syntax import value_problem
 
 

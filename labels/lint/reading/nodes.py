@@ -7,7 +7,7 @@ none. Checks therefore read malformed objects without testing types on the way d
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from slicekit.labels.lint.scalars import Value, as_key, resolve
+from slicekit.labels.lint.reading.scalars import Value, as_key, resolve
 
 MAX_DEPTH = 200
 

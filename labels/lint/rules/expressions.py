@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from slicekit.labels.lint.findings import nearest, quoted
-from slicekit.labels.lint.nodes import List, Node
-from slicekit.labels.lint.pairs import check_key, check_labels, check_value, is_list, is_map
+from slicekit.labels.lint.reading.nodes import List, Node
 from slicekit.labels.lint.rules import Rule
-from slicekit.labels.lint.subject import Subject
+from slicekit.labels.lint.rules.pairs import check_key, check_labels, check_value, is_list, is_map
+from slicekit.labels.lint.rules.subject import Subject
 from slicekit.labels.lint.versions import Version
 from slicekit.labels.selectors import OPERATORS
 

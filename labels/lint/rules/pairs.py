@@ -4,12 +4,12 @@ import re
 from functools import lru_cache
 
 from slicekit.labels import syntax
-from slicekit.labels.lint import templates
 from slicekit.labels.lint.findings import quoted
-from slicekit.labels.lint.nodes import ABSENT, List, Map, Node, Scalar
+from slicekit.labels.lint.reading import templates
+from slicekit.labels.lint.reading.nodes import ABSENT, List, Map, Node, Scalar
+from slicekit.labels.lint.reading.scalars import resolve
 from slicekit.labels.lint.rules import Rule
-from slicekit.labels.lint.scalars import resolve
-from slicekit.labels.lint.subject import Subject
+from slicekit.labels.lint.rules.subject import Subject
 
 # Manifests repeat the same few labels over and over.
 _key_problem = lru_cache(4096)(syntax.key_problem)

@@ -4,10 +4,10 @@ import re
 
 from slicekit.labels.identity import BUILT_IN_MANAGERS, DEFAULT_PREFIX
 from slicekit.labels.lint.findings import listed, nearest, quoted
-from slicekit.labels.lint.nodes import Node
-from slicekit.labels.lint.registry import is_under
+from slicekit.labels.lint.reading.nodes import Node
 from slicekit.labels.lint.rules import BY_NAME, Rule
-from slicekit.labels.lint.subject import Subject
+from slicekit.labels.lint.rules.registry import is_under
+from slicekit.labels.lint.rules.subject import Subject
 from slicekit.labels.syntax import is_reserved, value_problem
 
 IGNORE_ANNOTATION = "slicekit.dev/lint-ignore"

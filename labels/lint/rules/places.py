@@ -7,20 +7,19 @@ layouts of one node, and a check at each leaf.
 import unicodedata
 from collections.abc import Callable
 
-from slicekit.labels.lint import workloads
-from slicekit.labels.lint.conventions import check_app_protocol, check_crd_group
-from slicekit.labels.lint.expressions import (
+from slicekit.labels.lint.findings import quoted
+from slicekit.labels.lint.reading.nodes import Map, Node
+from slicekit.labels.lint.rules import Rule, workloads
+from slicekit.labels.lint.rules.conventions import check_app_protocol, check_crd_group
+from slicekit.labels.lint.rules.expressions import (
     check_plain_selector,
     check_preferred_term,
     check_required_term,
     check_selector,
 )
-from slicekit.labels.lint.findings import quoted
-from slicekit.labels.lint.nodes import Map, Node
-from slicekit.labels.lint.pairs import check_key, check_labels, is_list, is_map
-from slicekit.labels.lint.rules import Rule
-from slicekit.labels.lint.subject import Subject
-from slicekit.labels.lint.team import check_own_labels
+from slicekit.labels.lint.rules.pairs import check_key, check_labels, is_list, is_map
+from slicekit.labels.lint.rules.subject import Subject
+from slicekit.labels.lint.rules.team import check_own_labels
 from slicekit.labels.syntax import is_reserved
 
 Layout = (

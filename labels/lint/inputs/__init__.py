@@ -1,0 +1,1 @@
+"""What a repository deploys: its plain files, Kustomize folders and Helm charts."""

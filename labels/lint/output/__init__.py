@@ -1,0 +1,1 @@
+"""What the linter writes: reports, and repairs to files."""

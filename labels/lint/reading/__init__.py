@@ -1,0 +1,1 @@
+"""From bytes to Kubernetes objects, as trees that remember where each part was written."""
