@@ -11,11 +11,12 @@ from slicekit.controller.install.policies import (
     BACKENDS,
     backends_policy,
     children_policy,
+    crds_policy,
     policies,
 )
 from slicekit.controller.install.rbac import rbac
 from slicekit.controller.install.rendering import as_yaml
-from slicekit.controller.install.rights import rights_of, rules
+from slicekit.controller.install.rights import OPENSHIFT_RIGHT, rights_of, rules
 from slicekit.controller.install.workload import restricted_namespace, workload
 from slicekit.labels.identity import DEFAULT_IDENTITY
 
@@ -39,9 +40,10 @@ def generated() -> dict[Path, str]:
         "kustomize/policies/policies.yaml": policies(install, ()),
         "helm/slicekit/Chart.yaml": [chart()],
         "helm/slicekit/crds/crds.yaml": crds(controllers),
-        "helm/slicekit/files/rights.yaml": [rules_by_built_in()],
+        "helm/slicekit/files/rights.yaml": [rules_by_part()],
         "helm/slicekit/files/slices-policy.yaml": children_policy(STAND_IN, EndpointSlices(), []),
         "helm/slicekit/files/backends-policy.yaml": backends_policy(STAND_IN),
+        "helm/slicekit/files/crds-policy.yaml": crds_policy(STAND_IN),
         "argocd/argocd-cm.yaml": [health_checks()],
     }
     return {
@@ -64,13 +66,18 @@ def chart():
     }
 
 
-def rules_by_built_in():
-    found = {}
-    for name, controller in zip(BUILT_INS, built_ins(BUILT_INS, STAND_IN), strict=True):
-        rights = list(rights_of(controller))
-        scopes = sorted({right.scope for right in rights})
-        found[name] = {scope: rules(r for r in rights if r.scope == scope) for scope in scopes}
-    return found
+def rules_by_part():
+    """By the name of a built-in controller or of a switch, and then by scope."""
+    controllers = zip(BUILT_INS, built_ins(BUILT_INS, STAND_IN), strict=True)
+    parts = {name: list(rights_of(controller)) for name, controller in controllers}
+    parts["openshift"] = [OPENSHIFT_RIGHT]
+    return {
+        name: {
+            scope: rules(each for each in rights if each.scope == scope)
+            for scope in sorted({each.scope for each in rights})
+        }
+        for name, rights in parts.items()
+    }
 
 
 def health_checks():

@@ -1,13 +1,16 @@
 """`slicekit manifests`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import click
 
 from slicekit.controller.cli import options, selection
+from slicekit.controller.install import extras
 from slicekit.controller.install.crds import crds
 from slicekit.controller.install.image import places_in_image, recipe
 from slicekit.controller.install.installation import (
@@ -18,7 +21,9 @@ from slicekit.controller.install.installation import (
 from slicekit.controller.install.policies import policies
 from slicekit.controller.install.rbac import rbac
 from slicekit.controller.install.rendering import as_yaml
+from slicekit.controller.install.rights import OPENSHIFT_RIGHT, Right
 from slicekit.controller.install.workload import restricted_namespace, workload
+from slicekit.controller.kinds import Object
 from slicekit.labels.text import printable
 
 
@@ -26,6 +31,20 @@ def _image(_: click.Context, __: click.Parameter, text: str) -> str:
     if not text or " " in text or not text.isprintable():
         raise click.BadParameter(f"{text!r} is no image name, such as {PLACEHOLDER_IMAGE}")
     return text
+
+
+def _repeatable(
+    flag: str, name: str, form: str, parse: Callable[[str], object], purpose: str
+) -> Callable[[options.Command], options.Command]:
+    def parse_all(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> object:
+        try:
+            return tuple(map(parse, texts))
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from error
+
+    return click.option(
+        flag, name, multiple=True, metavar=form, callback=parse_all, help=f"{purpose} Repeatable."
+    )
 
 
 @click.command("manifests")
@@ -53,6 +72,36 @@ def _image(_: click.Context, __: click.Parameter, text: str) -> str:
     metavar="USER",
     help="A user whom the policies let write children too, as for a restore. Repeatable.",
 )
+@_repeatable(
+    "--rule",
+    "rules",
+    "VERBS:RESOURCE[:NAME]",
+    partial(extras.parse_rule, scope="watched"),
+    "A further right where the controllers work, such as get,list:jobs.batch.",
+)
+@_repeatable(
+    "--cluster-rule",
+    "cluster_rules",
+    "VERBS:RESOURCE[:NAME]",
+    partial(extras.parse_rule, scope="cluster"),
+    "A further right in the whole cluster.",
+)
+@click.option("--openshift", is_flag=True, help="Grant what OpenShift demands to publish Pods.")
+@_repeatable("--env", "variables", "NAME=VALUE", extras.parse_variable, "A variable of the Pods.")
+@_repeatable(
+    "--secret-env",
+    "secret_variables",
+    "NAME=SECRET/KEY",
+    extras.parse_secret_variable,
+    "A variable whose value is in a Secret.",
+)
+@_repeatable(
+    "--secret-mount",
+    "mounts",
+    "SECRET=/FOLDER",
+    extras.parse_secret_mount,
+    "A Secret whose keys become files.",
+)
 def command(
     namespaces: tuple[str, ...],
     max_per_slice: int | None,
@@ -62,6 +111,12 @@ def command(
     install_namespace: str | None,
     has_policies: bool,
     other_writers: tuple[str, ...],
+    rules: tuple[list[Right], ...],
+    cluster_rules: tuple[list[Right], ...],
+    openshift: bool,
+    variables: tuple[Object, ...],
+    secret_variables: tuple[Object, ...],
+    mounts: tuple[extras.SecretMount, ...],
     **chosen: Any,
 ) -> None:
     """Print CRDs, the least RBAC and a Deployment for your controllers and the built-in ones."""
@@ -79,6 +134,9 @@ def command(
         watched=tuple(dict.fromkeys(namespaces)),
         home=install_namespace or DEFAULT_NAMESPACE,
         image=image,
+        extra_rights=tuple(chain(*rules, *cluster_rules, [OPENSHIFT_RIGHT] if openshift else [])),
+        variables=variables + secret_variables,
+        mounts=mounts,
     )
     objects = [
         *crds(controllers),

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-_WORKDIR = "/app"
+WORKDIR = "/app"
 
 
 def places_in_image(sources: Sequence[str]) -> dict[str, str]:
@@ -14,7 +14,7 @@ def places_in_image(sources: Sequence[str]) -> dict[str, str]:
     if not paths:
         return {}
     root = os.path.commonpath([path.parent for path in paths.values()])
-    return {file: f"{_WORKDIR}/{path.relative_to(root)}" for file, path in paths.items()}
+    return {file: f"{WORKDIR}/{path.relative_to(root)}" for file, path in paths.items()}
 
 
 def recipe(sources: Sequence[str]) -> Iterator[str]:
@@ -26,4 +26,4 @@ def recipe(sources: Sequence[str]) -> Iterator[str]:
         yield f"    COPY {json.dumps([file, place], ensure_ascii=False)}"
     for module in sources:
         if module not in places:
-            yield f"Install the module {module} in the image, or copy it to {_WORKDIR}."
+            yield f"Install the module {module} in the image, or copy it to {WORKDIR}."

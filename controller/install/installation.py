@@ -5,6 +5,8 @@ from importlib.metadata import version
 import attrs
 
 from slicekit.controller.api.controller import Controller
+from slicekit.controller.install.extras import SecretMount, check_distinct
+from slicekit.controller.install.rights import Right
 from slicekit.controller.kinds import Object
 from slicekit.controller.runtime.candidacy import IDENTITY_LABEL
 
@@ -23,6 +25,14 @@ class Installation:
     home: str = DEFAULT_NAMESPACE
     """The namespace of the Pods."""
     image: str = PLACEHOLDER_IMAGE
+    extra_rights: tuple[Right, ...] = ()
+    variables: tuple[Object, ...] = ()
+    """The container's `env`."""
+    mounts: tuple[SecretMount, ...] = ()
+
+    def __attrs_post_init__(self) -> None:
+        check_distinct("variable", (each["name"] for each in self.variables))
+        check_distinct("folder", (each.path for each in self.mounts))
 
     @property
     def identity(self) -> str:

@@ -8,7 +8,7 @@ from slicekit.controller.builtin.external_spec import ExternalBackend
 from slicekit.controller.builtin.pod_backends import PodBackend
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.install.installation import Installation, labels_for
-from slicekit.controller.kinds import Kind, Object
+from slicekit.controller.kinds import CRD, Kind, Object
 from slicekit.controller.planning.shapes import Shape
 from slicekit.labels.identity import manager_label
 
@@ -38,6 +38,13 @@ authorizer.group('').resource('services').namespace(request.namespace)
   .name(object.spec.serviceName).check('update').allowed()
 """
 
+_KEEPS_FIELDS = """\
+oldObject.spec.versions.all(old, object.spec.versions.all(new, new.name != old.name ||
+  ['spec', 'status'].all(part,
+    dyn(old.schema).openAPIV3Schema.properties[part].properties.all(field,
+      field in dyn(new.schema).openAPIV3Schema.properties[part].properties))))
+"""
+
 
 def policies(install: Installation, other_writers: Iterable[str]) -> Iterator[Object]:
     writers = [install.user, *other_writers]
@@ -46,6 +53,7 @@ def policies(install: Installation, other_writers: Iterable[str]) -> Iterator[Ob
         yield from children_policy(identity, shape, writers)
     for identity in sorted({c.identity for c in install.controllers if c.owner in BACKENDS}):
         yield from backends_policy(identity)
+        yield from crds_policy(identity)
 
 
 def children_policy(identity: str, shape: Shape, writers: Sequence[str]) -> Iterator[Object]:
@@ -94,6 +102,24 @@ def backends_policy(identity: str) -> Iterator[Object]:
         ],
     }
     return _bound(identity, "backends", spec)
+
+
+def crds_policy(identity: str) -> Iterator[Object]:
+    """An older CRD would make the server drop the newer fields from every stored backend."""
+    names = [kind_of(each).resource for each in BACKENDS]
+    rule = {**_writes_to(CRD), "operations": ["UPDATE"], "resourceNames": names}
+    spec = {
+        "matchConstraints": {"resourceRules": [rule]},
+        "validations": [
+            {
+                "expression": _KEEPS_FIELDS,
+                "reason": "Forbidden",
+                "message": f"this CRD is older than the one that {identity} uses, and would drop "
+                "fields; leave it out, as with Helm's --skip-crds, or delete this policy's binding",
+            }
+        ],
+    }
+    return _bound(identity, "crds", spec)
 
 
 def _writes_to(kind: Kind) -> Object:

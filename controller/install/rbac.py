@@ -14,7 +14,9 @@ def rbac(install: Installation) -> Iterator[Object]:
     account = {"kind": "ServiceAccount", "name": install.name, "namespace": install.home}
     name = f"slicekit:{install.identity}"
     needed = [right for controller in install.controllers for right in rights_of(controller)]
-    placed = by_namespace(needed, watched=install.watched, home=install.home)
+    placed = by_namespace(
+        [*needed, *install.extra_rights], watched=install.watched, home=install.home
+    )
     for namespace, rights in placed.items():
         kind = "Role" if namespace else "ClusterRole"
         role = {"apiGroup": _GROUP, "kind": kind, "name": name}

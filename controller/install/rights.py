@@ -7,14 +7,14 @@ from typing import Literal, NamedTuple
 from slicekit.controller.api.controller import Controller, watched_kinds
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.engine.events import EVENT
-from slicekit.controller.kinds import Kind, Object
+from slicekit.controller.kinds import ENDPOINT_SLICE, Kind, Object
 from slicekit.controller.kube.lease import LEASE
 
 Scope = Literal["cluster", "watched", "default", "home"]
 """Where a right is needed: on a cluster-scoped kind, in each namespace that is watched, in the
 namespace `default`, or in the namespace of the Pods."""
 
-_VERBS = ("get", "list", "watch", "create", "update", "patch", "delete")
+VERBS = ("get", "list", "watch", "create", "update", "patch", "delete", "deletecollection", "use")
 
 
 class Right(NamedTuple):
@@ -24,6 +24,10 @@ class Right(NamedTuple):
     verb: str
     name: str = ""
     """Of the one object that it covers. Empty for all."""
+
+
+OPENSHIFT_RIGHT = Right("watched", ENDPOINT_SLICE.group, "endpointslices/restricted", "create")
+"""Without it, OpenShift refuses endpoints in the cluster's own Pod and Service networks."""
 
 
 def rights_of(controller: Controller) -> Iterator[Right]:
@@ -71,7 +75,7 @@ def rules(rights: Iterable[Right]) -> list[Object]:
             "apiGroups": [group],
             "resources": [resource],
             **({"resourceNames": [name]} if name else {}),
-            "verbs": sorted(allowed, key=_VERBS.index),
+            "verbs": sorted(allowed, key=VERBS.index),
         }
         for (group, resource, name), allowed in sorted(verbs.items())
     ]

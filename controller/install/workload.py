@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from slicekit.controller.install.extras import literal
 from slicekit.controller.install.installation import Installation
 from slicekit.controller.kinds import Object
 
 _PORT = 8080
-_USER = 65532
 
 
 def restricted_namespace(name: str) -> Object:
@@ -34,16 +34,16 @@ def workload(install: Installation) -> Iterator[Object]:
 
 
 def _pod(install: Installation) -> Object:
+    volumes = [
+        {"name": f"secret-{number}", "secret": {"secretName": mount.secret}}
+        for number, mount in enumerate(install.mounts)
+    ]
     return {
         "serviceAccountName": install.name,
         # A Service called `slicekit` would set SLICEKIT_* variables, which are options here.
         "enableServiceLinks": False,
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": _USER,
-            "runAsGroup": _USER,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        # It names no user, since OpenShift assigns one. Elsewhere the image's counts.
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "topologySpreadConstraints": [
             {
                 "maxSkew": 1,
@@ -53,18 +53,23 @@ def _pod(install: Installation) -> Object:
             }
         ],
         "containers": [_container(install)],
+        **({"volumes": volumes} if volumes else {}),
     }
 
 
 def _container(install: Installation) -> Object:
     watched = [f"--namespace={namespace}" for namespace in install.watched]
-    # The kubelet expands $(NAME) in arguments, and turns $$ into $.
-    arguments = [each.replace("$", "$$") for each in install.arguments]
+    mounts = [
+        {"name": f"secret-{number}", "mountPath": mount.path, "readOnly": True}
+        for number, mount in enumerate(install.mounts)
+    ]
     return {
         "name": "slicekit",
         "image": install.image,
         "command": ["slicekit"],
-        "args": ["run", *arguments, *watched, f"--listen=:{_PORT}"],
+        "args": ["run", *map(literal, install.arguments), *watched, f"--listen=:{_PORT}"],
+        **({"env": list(install.variables)} if install.variables else {}),
+        **({"volumeMounts": mounts} if mounts else {}),
         "ports": [{"name": "http", "containerPort": _PORT}],
         "livenessProbe": _probe("/healthz", period=10, failures=6),
         "readinessProbe": _probe("/readyz", period=5, failures=3),

@@ -14,7 +14,8 @@ data:
       end
     end
 
-    if ready == nil then
+    -- A CRD may default the status to a condition that no controller has written.
+    if ready == nil or ready.observedGeneration == nil then
       return { status = "Progressing", message = "Waiting for a controller to serve it" }
     end
     if ready.observedGeneration ~= obj.metadata.generation then
@@ -39,7 +40,8 @@ data:
       end
     end
 
-    if ready == nil then
+    -- A CRD may default the status to a condition that no controller has written.
+    if ready == nil or ready.observedGeneration == nil then
       return { status = "Progressing", message = "Waiting for a controller to serve it" }
     end
     if ready.observedGeneration ~= obj.metadata.generation then

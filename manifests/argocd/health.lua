@@ -6,7 +6,8 @@ for _, condition in ipairs((obj.status or {}).conditions or {}) do
   end
 end
 
-if ready == nil then
+-- A CRD may default the status to a condition that no controller has written.
+if ready == nil or ready.observedGeneration == nil then
   return { status = "Progressing", message = "Waiting for a controller to serve it" }
 end
 if ready.observedGeneration ~= obj.metadata.generation then

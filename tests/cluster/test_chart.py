@@ -8,6 +8,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 from installing import CHART, ROOT, Shell, objects_in
+from manual import DOCS, manual_blocks
 
 from slicekit.controller.cli import main
 from slicekit.controller.cli.selection import BUILT_INS
@@ -56,6 +57,20 @@ def normal(obj):
         (
             {"enable": ["external-backends"], "namespaces": ["shop"]},
             "--enable external-backends -n shop",
+        ),
+        (
+            {
+                "namespaces": ["shop"],
+                "openshift": True,
+                "extraRules": [{"apiGroups": ["batch"], "resources": ["jobs"], "verbs": ["get"]}],
+                "extraClusterRules": [
+                    {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}
+                ],
+                "env": [{"name": "A", "value": "1"}],
+                "secretMounts": [{"secret": "1e3", "path": "/etc/a"}],
+            },
+            "-n shop --openshift --rule get:jobs.batch --cluster-rule get:nodes --env A=1"
+            " --secret-mount 1e3=/etc/a",
         ),
         (
             {
@@ -109,6 +124,9 @@ def test_the_schema_knows_every_built_in_and_every_value():
         {"nameservers": ["dns.example.com"]},
         {"extraArgs": ["--enable=services"]},
         {"image": {"tag": 1.10}},
+        {"secretMounts": [{"secret": "db"}]},
+        {"extraRules": [{"verbs": ["get"]}]},
+        {"prometheusRule": {"targets": '{job="a"}'}},
     ],
     ids=str,
 )
@@ -131,10 +149,20 @@ def test_scheduling_values_reach_the_pod(shell):
         "tolerations": [{"operator": "Exists"}],
         "affinity": {"podAntiAffinity": {}},
     }
-    rendered = render(shell, {**values, "podAnnotations": {"a": "1"}})
+    others = {"podAnnotations": {"a": "1"}, "podSecurityContext": {"runAsUser": 1000680000}}
+    rendered = render(shell, values | others)
     template = one(rendered, "Deployment")["spec"]["template"]
     assert values.items() <= template["spec"].items()
     assert template["metadata"]["annotations"] == {"a": "1"}
+    security = template["spec"]["securityContext"]
+    assert (security["runAsUser"], security["runAsNonRoot"]) == (1000680000, True)
+
+
+def test_the_values_of_the_first_release_suffice(shell):
+    """`helm upgrade --reuse-values` knows no default that was added since."""
+    added = "env secretMounts extraRules extraClusterRules openshift prometheusRule"
+    values = dict.fromkeys([*added.split(), "podSecurityContext"])
+    assert render(shell, values | {"policies": {"protectCRDs": None}}) == render(shell, {})
 
 
 def test_the_service_monitor_leads_to_the_metrics_port(shell):
@@ -149,6 +177,16 @@ def test_the_service_monitor_leads_to_the_metrics_port(shell):
     assert scraped["port"] == port["name"]
     assert port["targetPort"] == pod["spec"]["containers"][0]["ports"][0]["name"]
     assert re.fullmatch("[a-z][-a-z0-9]{0,61}[a-z0-9]", service["metadata"]["name"])
+
+
+def test_the_manual_lists_the_alerts_and_says_how_to_aim_them(shell):
+    (rendered,) = objects_in(shell.run(manual_blocks("alerts.md")))
+    (group,) = rendered["spec"]["groups"]
+    assert all('{job="fleet"' in rule["expr"] for rule in group["rules"])
+    rows = re.findall(r"^\| `(\w+)` \| (\w+) \| (\w*) ?\|", (DOCS / "alerts.md").read_text(), re.M)
+    assert rows == [(r["alert"], r["labels"]["severity"], r.get("for", "")) for r in group["rules"]]
+    aimless = shell.attempt(f"helm template any {CHART} --set prometheusRule.enabled=true")
+    assert "prometheusRule needs serviceMonitor.enabled" in aimless.stderr
 
 
 def test_the_argo_cd_applications_parameters_fit_the_chart(shell):

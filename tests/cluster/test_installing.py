@@ -5,11 +5,12 @@ import shutil
 
 import pytest
 from backends import GRANT_CRD
-from installing import Shell, StrictPlane, argo_health, replica_of, user_of
+from installing import CHART, Shell, StrictPlane, argo_health, objects_in, replica_of, user_of
 from manual import manual_blocks
 from slices import addresses_in, slices_of
 from waiting import eventually, eventually_equal
 
+from slicekit.controller.install.rendering import as_yaml
 from slicekit.controller.testing import Refused, node, pod, pod_status, service
 from slicekit.labels import Identity
 
@@ -38,6 +39,30 @@ controller = Controller(
     source=Polled(hosts),
     template=lambda inventory: Template(namespace="shop"),
 )
+"""
+# The rule of OpenShift's RestrictedEndpointsAdmission, for a Pod network of 10.0.0.0/8.
+RESTRICTED_ENDPOINTS = """
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: restricted-endpoints}
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [discovery.k8s.io]
+        apiVersions: [v1]
+        resources: [endpointslices]
+        operations: [CREATE, UPDATE]
+  validations:
+    - message: the endpoint's address is not allowed
+      expression: |
+        !object.endpoints.exists(each, each.addresses[0].startsWith('10.')) ||
+        authorizer.group('discovery.k8s.io').resource('endpointslices').subresource('restricted')
+          .namespace(request.namespace).check('create').allowed()
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: restricted-endpoints}
+spec: {policyName: restricted-endpoints, validationActions: [Deny]}
 """
 
 
@@ -159,6 +184,48 @@ def test_helm_installs_each_identity_once_and_confines_it_to_its_namespaces(clus
     assert not can(shell, edge, "list pods --namespace shop")
 
 
+def test_an_older_chart_cannot_replace_the_crds_unnoticed(cluster, shell):
+    shell.run(manual_blocks("installing.md", "Helm"))
+    older = shutil.copytree(CHART, shell.folder / "older") / "crds/crds.yaml"
+    crds = objects_in(older.read_text())
+    del spec_fields(crds[0])["network"]
+    older.write_text(as_yaml(crds))
+    rehearsal = f"kubectl apply --server-side --force-conflicts --dry-run=server -f {older}"
+    eventually(lambda: "would drop fields" in shell.attempt(rehearsal).stderr)
+
+    install = "helm install second ./older --namespace slicekit --set identity=second.example.com"
+    refused = shell.attempt(install)
+    assert refused.returncode == 1
+    assert "--skip-crds" in refused.stderr
+    shell.run(f"{install} --skip-crds")
+    stored = cluster.api.get("CustomResourceDefinition", "podbackends.slicekit.dev")
+    assert "network" in spec_fields(stored)
+    spec_fields(stored)["newer"] = {"type": "string"}
+    cluster.api.replace(stored)
+
+
+def spec_fields(crd):
+    (version,) = crd["spec"]["versions"]
+    return version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+
+
+def test_the_openshift_switch_meets_its_rule_for_the_addresses_of_pods(cluster, shell):
+    api = cluster.api
+    shell.run(manual_blocks("installing.md", "Helm"))
+    shell.run("kubectl create namespace shop && kubectl apply -f -", RESTRICTED_ENDPOINTS)
+    api.create_all([node("one"), service("web", "shop"), pod("a", "shop", "10.0.0.1", node="one")])
+    deployment = admitted_deployment(api, "default-slicekit-dev")
+    rehearsal = f"kubectl create --dry-run=server -f - --as {user_of(deployment)}"
+    slice_ = {"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4"}
+    slice_ |= {"metadata": {"name": "a"}, "endpoints": [{"addresses": ["10.0.0.1"]}]}
+    eventually(lambda: "is not allowed" in shell.attempt(rehearsal, json.dumps(slice_)).stderr)
+
+    shell.run(manual_blocks("installing.md", "OpenShift"))
+    api.create(backend("PodBackend", "web", selector={}))
+    with replica_of(cluster, deployment):
+        eventually_equal(lambda: addresses_in(slices_of(cluster, "shop")), ["10.0.0.1"])
+
+
 def test_a_users_file_runs_from_its_manifests_with_the_least_rights(cluster, shell):
     api = cluster.api
     (shell.folder / "inventory.py").write_text(INVENTORY)
@@ -170,8 +237,11 @@ def test_a_users_file_runs_from_its_manifests_with_the_least_rights(cluster, she
     source, target = json.loads(copy.removeprefix("COPY "))
     image = shell.folder / "image"
     (image / "app").mkdir(parents=True)
-    shutil.move(shell.folder / source, f"{image}{target}")
+    shutil.copy(shell.folder / source, f"{image}{target}")
+    shell.run(manual_blocks("installing.md", "Variables, Secrets and more rights"))
     deployment = admitted_deployment(api, "inventory-example-com")
+    eventually(lambda: can(shell, deployment, "list jobs.batch"))
+    shell.run("kubectl apply -f inventory.yaml")
     header = {"apiVersion": "example.com/v1", "kind": "Inventory", "metadata": {"name": "racks"}}
     racks = api.create({**header, "spec": {"hosts": ["a"]}})
 

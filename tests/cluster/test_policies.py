@@ -217,7 +217,7 @@ def test_the_expressions_pass_the_type_checker(cluster):
         ]
         return all("typeChecking" in each for each in statuses) and statuses
 
-    assert [each["typeChecking"] for each in eventually(checked)] == [{}, {}]
+    assert [each["typeChecking"] for each in eventually(checked)] == [{}, {}, {}]
 
 
 def test_a_users_child_kind_is_guarded_too(cluster, shell, namespace):

@@ -1,3 +1,4 @@
+import re
 import runpy
 import sys
 
@@ -54,9 +55,13 @@ def rights(objects):
     }
 
 
-def arguments_in(objects):
+def pod_in(objects):
     (deployment,) = (each for each in objects if each["kind"] == "Deployment")
-    return deployment["spec"]["template"]["spec"]["containers"][0]["args"]
+    return deployment["spec"]["template"]["spec"]
+
+
+def arguments_in(objects):
+    return pod_in(objects)["containers"][0]["args"]
 
 
 def test_the_generated_files_are_in_step_with_the_code():
@@ -100,6 +105,36 @@ def test_rights_follow_the_declaration_and_the_namespaces(folder):
         ("shop", "pools/finalizers"): "update",
         ("shop", "pools/status"): "patch",
     }
+
+
+def test_extra_rules_join_those_of_the_controllers():
+    given = "--rule get,patch:deployments.apps/scale:web --rule get:services --openshift "
+    given += "--cluster-rule list:namespaces --enable external-backends -n shop"
+    assert rights(manifests(*given.split())).items() >= {
+        (("shop", "deployments/scale", "web"), "get patch"),
+        (("shop", "services"), "get list watch"),
+        (("shop", "endpointslices/restricted"), "create"),
+        ((None, "namespaces"), "list"),
+    }
+
+
+def test_variables_and_secrets_reach_the_container_as_they_were_given():
+    given = "--env=A=$(B)=y", "--env=B=", "--secret-env=C=db/key", "--secret-mount=tls=/etc/tls/"
+    pod = pod_in(manifests(*given))
+    (container,), (volume,) = pod["containers"], pod["volumes"]
+    assert container["env"] == [
+        {"name": "A", "value": "$$(B)=y"},
+        {"name": "B", "value": ""},
+        {"name": "C", "valueFrom": {"secretKeyRef": {"name": "db", "key": "key"}}},
+    ]
+    (mount,) = container["volumeMounts"]
+    assert mount == {"name": volume["name"], "mountPath": "/etc/tls", "readOnly": True}
+    assert volume["secret"] == {"secretName": "tls"}
+
+
+def test_the_pod_names_no_user_and_the_image_names_one_by_number():
+    assert not re.search("runAsUser|runAsGroup|fsGroup", invoke().stdout)
+    assert re.search(r"^USER [1-9]\d*:\d+$", (ROOT / "Dockerfile").read_text(), re.M)
 
 
 def test_roles_suffice_where_no_cluster_scoped_kind_is_read():
@@ -159,12 +194,23 @@ def test_the_placeholder_image_is_pointed_out():
         (["--image", "a b"], 2, "is no image name"),
         (["--install-namespace", "Ops"], 2, "--install-namespace"),
         (["--other-writer", "ann"], 2, "needs --policies"),
+        (["--rule", "jobs.batch"], 2, "is not VERBS:RESOURCE[:NAME]"),
+        (["--rule", "get:secrets:"], 2, "is not VERBS:RESOURCE[:NAME]"),
+        (["--cluster-rule", "read:nodes"], 2, "the verb 'read' is none of get"),
+        (["--env", "A"], 2, "NAME=VALUE"),
+        (["--env", "A=1", "--secret-env", "A=db/key"], 1, "the variable A is given twice"),
+        (["--secret-env", "A=hunter2"], 2, "needs a Secret's name and a key"),
+        (["--secret-mount", "db=etc/db"], 2, "is not SECRET=/FOLDER"),
+        (["--secret-mount", "Db=/etc/db"], 2, "the Secret's name"),
+        (["--secret-mount", "db=/app/"], 2, "would hide /app"),
+        (["--secret-mount", "a=/etc/a", "--secret-mount", "b=/etc/a/"], 1, "/etc/a is given twice"),
     ],
 )
 def test_bad_input_prints_no_yaml(arguments, status, words):
     result = invoke(*arguments)
     assert (result.exit_code, result.stdout) == (status, "")
     assert words in result.stderr
+    assert "hunter2" not in result.stderr
 
 
 def test_two_definitions_of_one_kind_are_refused(folder):
@@ -172,6 +218,9 @@ def test_two_definitions_of_one_kind_are_refused(folder):
     second = folder / "second.py"
     second.write_text(PRELUDE.replace("size", "count") + "b = controller('b.b.com', name='b')")
     assert "two classes define pools.example.com" in invoke(first, str(second)).stderr
+
+
+WAITING = {"status": {"conditions": [{"type": "Ready", "status": "Unknown", "reason": "Waiting"}]}}
 
 
 def ready(status, reason, generation=2):
@@ -186,6 +235,7 @@ def ready(status, reason, generation=2):
     [
         ({}, "Progressing", "Waiting for a controller"),
         ({"status": {}}, "Progressing", "Waiting for a controller"),
+        (WAITING, "Progressing", "Waiting for a controller"),
         (ready("True", "Published", generation=1), "Progressing", "to see the change"),
         (ready("True", "Published"), "Healthy", "Published: why"),
         (ready("False", "ServiceNotFound"), "Degraded", "ServiceNotFound: why"),

@@ -18,17 +18,36 @@ allowCIDRs: []
 nameservers: []
 # More options of `slicekit run`, such as --qps=50.
 extraArgs: []
+# The container's variables, as in a Pod.
+env: []
+# Secrets to mount, such as {secret: proxy-ca, path: /etc/proxy}.
+secretMounts: []
+# More RBAC rules, as in a Role: where the controllers work, and in the whole cluster.
+extraRules: []
+extraClusterRules: []
+# Grants the right that OpenShift demands for publishing the addresses of Pods.
+openshift: false
 
 policies:
   # ValidatingAdmissionPolicies, which need Kubernetes 1.30.
   enabled: false
   # Users who may write this identity's slices too, such as the account of a restore.
   otherWriters: []
+  # Refuses CRDs that lack fields of the installed ones, such as those of an older chart. Where the
+  # cluster has such policies and `namespaces` is empty, this one does not need `enabled`.
+  protectCRDs: true
 
 serviceMonitor:
   # Needs the Prometheus operator's CRDs.
   enabled: false
   labels: {}
+
+prometheusRule:
+  # The alerts of docs/alerts.md. Needs the Prometheus operator's CRDs.
+  enabled: false
+  labels: {}
+  # Label matchers that find this installation's metrics. Default: those of the ServiceMonitor.
+  targets: ""
 
 replicas: 2
 resources:
@@ -38,6 +57,8 @@ resources:
   limits:
     memory: 1Gi
 podAnnotations: {}
+# Added to what the restricted Pod Security level demands, such as {runAsUser: 65532}.
+podSecurityContext: {}
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []

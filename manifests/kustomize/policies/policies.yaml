@@ -109,3 +109,47 @@ spec:
   policyName: backends.default.slicekit.dev
   validationActions:
   - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: crds.default.slicekit.dev
+  labels:
+    app.kubernetes.io/name: slicekit
+    slicekit.dev/identity: default.slicekit.dev
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - apiextensions.k8s.io
+      apiVersions:
+      - v1
+      resources:
+      - customresourcedefinitions
+      operations:
+      - UPDATE
+      resourceNames:
+      - podbackends.slicekit.dev
+      - externalbackends.slicekit.dev
+  validations:
+  - expression: |
+      oldObject.spec.versions.all(old, object.spec.versions.all(new, new.name != old.name ||
+        ['spec', 'status'].all(part,
+          dyn(old.schema).openAPIV3Schema.properties[part].properties.all(field,
+            field in dyn(new.schema).openAPIV3Schema.properties[part].properties))))
+    reason: Forbidden
+    message: this CRD is older than the one that default.slicekit.dev uses, and would drop fields; leave
+      it out, as with Helm's --skip-crds, or delete this policy's binding
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: crds.default.slicekit.dev
+  labels:
+    app.kubernetes.io/name: slicekit
+    slicekit.dev/identity: default.slicekit.dev
+spec:
+  policyName: crds.default.slicekit.dev
+  validationActions:
+  - Deny

@@ -265,3 +265,11 @@ external-backends:
     - externalbackends/status
     verbs:
     - patch
+openshift:
+  watched:
+  - apiGroups:
+    - discovery.k8s.io
+    resources:
+    - endpointslices/restricted
+    verbs:
+    - create

@@ -3,6 +3,11 @@
 {{ .Values.identity | replace "." "-" }}
 {{- end }}
 
+{{/* A Service's name must start with a letter, and an identity need not. */}}
+{{- define "slicekit.metricsName" -}}
+{{ printf "metrics-%s" (include "slicekit.name" .) | trunc 63 | trimAll "-" }}
+{{- end }}
+
 {{- define "slicekit.labels" -}}
 app.kubernetes.io/name: slicekit
 slicekit.dev/identity: {{ .Values.identity | quote }}

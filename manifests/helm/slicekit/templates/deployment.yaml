@@ -1,3 +1,5 @@
+{{- $mounts := .Values.secretMounts | default list }}
+{{- $security := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -19,11 +21,7 @@ spec:
       serviceAccountName: {{ include "slicekit.name" . | quote }}
       enableServiceLinks: false
       securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
+        {{- mergeOverwrite $security (.Values.podSecurityContext | default dict) | toYaml | nindent 8 }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -57,6 +55,16 @@ spec:
             - --namespace={{ . }}
             {{- end }}
             - --listen=:8080
+          {{- with .Values.env }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          {{- with $mounts }}
+          volumeMounts:
+            {{- range $number, $mount := . }}
+            - {name: secret-{{ $number }}, mountPath: {{ quote $mount.path }}, readOnly: true}
+            {{- end }}
+          {{- end }}
           ports:
             - name: http
               containerPort: 8080
@@ -77,6 +85,13 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+      {{- with $mounts }}
+      volumes:
+        {{- range $number, $mount := . }}
+        - name: secret-{{ $number }}
+          secret: {secretName: {{ quote $mount.secret }}}
+        {{- end }}
+      {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -1,11 +1,18 @@
 {{- /* Gathers the rules of files/rights.yaml by namespace. Those under "" hold in the whole cluster. */}}
 {{- $rights := include "slicekit.file" (list . "rights") | fromYaml }}
 {{- $places := dict "cluster" (list "") "watched" (.Values.namespaces | default (list "")) "home" (list .Release.Namespace) }}
+{{- $_ := set $rights "extra" (dict "watched" .Values.extraRules "cluster" .Values.extraClusterRules) }}
+{{- $parts := append .Values.enable "extra" }}
+{{- if .Values.openshift }}
+{{- $parts = append $parts "openshift" }}
+{{- end }}
 {{- $placed := dict }}
-{{- range $controller := .Values.enable }}
-{{- range $scope, $rules := get $rights $controller }}
+{{- range $part := $parts }}
+{{- range $scope, $rules := get $rights $part }}
+{{- if $rules }}
 {{- range $namespace := get $places $scope }}
 {{- $_ := set $placed $namespace (concat (get $placed $namespace | default list) $rules | uniq) }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

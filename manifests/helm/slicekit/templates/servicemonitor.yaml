@@ -2,8 +2,7 @@
 apiVersion: v1
 kind: Service
 metadata:
-  {{- /* A Service's name must start with a letter, and an identity need not. */}}
-  name: {{ printf "metrics-%s" (include "slicekit.name" .) | trunc 63 | trimAll "-" }}
+  name: {{ include "slicekit.metricsName" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
     {{- include "slicekit.labels" . | nindent 4 }}
