@@ -1,26 +1,24 @@
 """HTTP to the API server."""
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from urllib.parse import urlencode
 
 import aiohttp
-import attrs
 import msgspec
 import orjson
 from yarl import URL
 
-from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import Kind, Object
-from slicekit.controller.kube.credentials import Credentials, load_credentials
+from slicekit.controller.kube.advice import no_answer, on_refusal
 from slicekit.controller.kube.errors import ApiError
-from slicekit.controller.kube.sockets import keepalive_socket
+from slicekit.controller.kube.files import WatchedFiles
+from slicekit.controller.kube.renewal import Renewal, load_credentials
+from slicekit.controller.kube.renewal import Target as Target
+from slicekit.controller.kube.sessions import Sessions
 from slicekit.controller.kube.warning_headers import WarningLog, warnings_in
-
-log = logging.getLogger("slicekit")
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
@@ -47,56 +45,34 @@ class Page(msgspec.Struct):
 _decode_page = msgspec.json.Decoder(Page).decode
 
 
-@attrs.frozen
-class Target:
-    """Which cluster to talk to. None means what kubectl would choose."""
-
-    kubeconfig: str | None = None
-    context: str | None = None
-
-
 @asynccontextmanager
-async def connect(target: Target, *, retry_reads: bool = True) -> AsyncIterator["Client"]:
-    """With `retry_reads`, a read that the server throttles is made again when the server says."""
-    credentials = await load_credentials(target.kubeconfig, target.context)
-    # No limit on connections: callers bound their own, and a watch or Lease never waits for one.
-    connector = aiohttp.TCPConnector(limit=0, socket_factory=keepalive_socket)
-    async with aiohttp.ClientSession(
-        connector=connector,
-        cookie_jar=aiohttp.DummyCookieJar(),
-        headers={"User-Agent": "slicekit"},
-        max_field_size=2**16,  # Warnings come as headers, long and many.
-        max_headers=2**12,
-    ) as session:
-        client = Client(session, target, credentials, retry_reads)
-        try:
-            yield client
-        finally:
-            await client.close()
+async def connect(
+    target: Target, *, retry_reads: bool = True, pinned: bool = True
+) -> AsyncIterator["Client"]:
+    """With `retry_reads`, a read that the server throttles is made again when the server says.
+
+    A client that is not `pinned` follows its kubeconfig to another context or server.
+    """
+    files = WatchedFiles()
+    renewal = Renewal(target, files, await load_credentials(target, files), is_pinned=pinned)
+    sessions = Sessions()
+    try:
+        yield Client(sessions, renewal, retry_reads=retry_reads)
+    finally:
+        await renewal.close()
+        await sessions.close()
 
 
 class Client:
     """Makes each write once. Callers know whether a retry is safe, and when."""
 
-    def __init__(
-        self,
-        session: aiohttp.ClientSession,
-        target: Target,
-        credentials: Credentials,
-        retry_reads: bool,
-    ) -> None:
-        self.credentials = credentials
-        self._session = session
-        self._target = target
+    def __init__(self, sessions: Sessions, renewal: Renewal, *, retry_reads: bool) -> None:
+        self.credentials = renewal.current()
+        """Those of the latest request."""
+        self._sessions = sessions
+        self._renewal = renewal
         self._retry_reads = retry_reads
         self._warning_log = WarningLog()
-        self._loaded_at = time.monotonic()
-        self._reloading: asyncio.Task[None] | None = None
-
-    async def close(self) -> None:
-        if self._reloading:
-            self._reloading.cancel()
-            await asyncio.wait([self._reloading])
 
     async def request(
         self,
@@ -116,6 +92,7 @@ class Client:
         to `warnings` if that is given, and are otherwise logged. `timeout` includes any retries.
         """
         action = f"{_VERBS[method]} {path}"
+        compress = compress and self.credentials.may_compress
         headers = {"Accept-Encoding": "gzip" if compress else "identity"}
         data = None
         if body is not None:
@@ -192,67 +169,29 @@ class Client:
         timeout: aiohttp.ClientTimeout,
         warnings: list[str] | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        credentials = self.credentials
-        self._reload_if_older(credentials.lifetime)
-        if credentials.authorization:
-            headers["Authorization"] = credentials.authorization
+        credentials = self.credentials = self._renewal.current()
         query = f"?{urlencode(params)}" if params else ""
         try:
-            async with self._session.request(
+            async with self._sessions.through(credentials.proxy).request(
                 method,
                 URL(credentials.server + path + query, encoded=True),
                 data=data,
-                headers=headers,
+                headers=[*headers.items(), *credentials.headers],
                 timeout=timeout,
                 ssl=credentials.tls,
-                server_hostname=credentials.tls_server_name,
-                proxy=credentials.proxy,
                 allow_redirects=False,
             ) as reply:
                 report = self._warning_log.add if warnings is None else warnings.append
                 for warning in warnings_in(reply.headers.getall("Warning", ())):
                     report(warning)
                 if reply.status == 401:
-                    self._reload_if_older(1)
+                    self._renewal.note_refusal(credentials)
                 if reply.status >= 300:
-                    retry_after = reply.headers.get("Retry-After", "")
-                    raise ApiError.from_reply(action, reply.status, await reply.read(), retry_after)
+                    body, retry_after = await reply.read(), reply.headers.get("Retry-After", "")
+                    advice = on_refusal(reply.status, body, credentials)
+                    raise ApiError.from_reply(action, reply.status, body, retry_after, advice)
                 if reply.content_type != JSON:
                     raise ValueError(f"it sends {reply.content_type}, so it is no API server")
                 yield reply
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise self._no_answer(action, error) from error
-
-    def _no_answer(self, action: str, error: Exception) -> ApiError:
-        cause = error.os_error if isinstance(error, aiohttp.ClientConnectorError) else error
-        if isinstance(cause, aiohttp.ClientResponseError):
-            words = cause.message  # The rest would show a proxy's URL, password included.
-        elif isinstance(cause, aiohttp.InvalidURL):
-            words = "the kubeconfig's server or proxy-url is not a valid URL"
-        else:
-            words = str(cause) or "timed out"
-        message = f"no answer from {self.credentials.shown_server} ({words})"
-        advice = f"check that the cluster of context {self.credentials.context} is up and reachable"
-        return ApiError(action, 0, {"message": message}, advice=advice)
-
-    def _reload_if_older(self, seconds: float) -> None:
-        """Loads credentials in the background, so that a slow plugin holds up no request."""
-        if not self._reloading and time.monotonic() - self._loaded_at > seconds:
-            self._reloading = asyncio.create_task(self._reload())
-
-    async def _reload(self) -> None:
-        in_use = self.credentials
-        # The context is pinned: `kubectl config use-context` must not move a running controller.
-        context = None if in_use.context == "in-cluster" else in_use.context
-        try:
-            loaded = await load_credentials(self._target.kubeconfig, context)
-            if loaded.server != in_use.server:
-                raise SlicekitError(
-                    f"the kubeconfig now names another server, {loaded.shown_server}"
-                )
-            self.credentials = loaded
-        except SlicekitError as error:
-            log.warning("keeping the old credentials: %s", error)
-        finally:
-            self._loaded_at = time.monotonic()
-            self._reloading = None
+            raise no_answer(action, error, credentials) from error

@@ -1,24 +1,21 @@
-"""Where the server is and who we are. The only module that uses the `kubernetes` package."""
+"""Where the server is and who we are, and how a Pod finds that out."""
 
-import asyncio
+import math
 import os
 import re
 import ssl
-import time
 from pathlib import Path
-from typing import Any
 
 import attrs
-import yaml
-from kubernetes.aio.client import Configuration
-from kubernetes.aio.client.rest import RESTClientObject
-from kubernetes.aio.config import ConfigException, incluster_config, kube_config
+from yarl import URL
 
 from slicekit.controller.errors import SlicekitError
+from slicekit.controller.kube.files import WatchedFiles
+from slicekit.controller.kube.proxies import Proxy, proxy_for
+from slicekit.controller.kube.tls import certificates_in, verify_as_go_does
 
-_REREAD_FILES_AFTER = 60
-_RERUN_PLUGIN_AFTER = 600
-_PLUGIN_TIMEOUT = 60
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+IN_CLUSTER = "in-cluster"
 
 
 @attrs.frozen(kw_only=True)
@@ -26,117 +23,50 @@ class Credentials:
     server: str = attrs.field(repr=False)
     context: str
     namespace: str
-    authorization: str | None = attrs.field(repr=False)
+    headers: list[tuple[str, str]] = attrs.field(repr=False)
+    """Authorization and impersonation."""
     tls: ssl.SSLContext
-    tls_server_name: str | None
-    proxy: str | None = attrs.field(repr=False)
-    lifetime: float
-    """Seconds after which to load them again."""
+    proxy: Proxy | None
+    source: str
+    """What says who we are, for messages. Empty if nothing does."""
+    may_compress: bool = True
+    lifetime: float = math.inf
+    """Seconds after which to load them again, even if no file has changed."""
 
     @property
     def shown_server(self) -> str:
-        """Without the password that a URL can hold."""
+        """Without a password that has been taken for a port and a path."""
         return re.sub(r"^(\w+://)?.*@", r"\1", self.server)
 
 
-async def load_credentials(kubeconfig: str | None, context: str | None) -> Credentials:
-    """From `kubeconfig`, else $KUBECONFIG, else ~/.kube/config, else the Pod's service account."""
-    named = kubeconfig or os.environ.get("KUBECONFIG")
-    paths = named or "~/.kube/config"
-    found = any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep))
-    if found:
-        return await _from_kubeconfig(paths, context)
-    if not named and not context and incluster_config.SERVICE_HOST_ENV_NAME in os.environ:
-        return await _from_service_account()
-    raise SlicekitError(
-        f"there is no kubeconfig at {paths}; name one with --kubeconfig or KUBECONFIG "
-        "(`slicekit demo --keep` starts a local cluster)"
-    )
+def is_in_pod() -> bool:
+    return bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
 
 
-async def _from_service_account() -> Credentials:
-    configuration = Configuration()
+def from_service_account(files: WatchedFiles, namespace: str = "") -> Credentials:
+    """It does without the `kubernetes` package, whose import would be a third of a Pod's start."""
     try:
-        incluster_config.load_incluster_config(configuration, try_refresh_token=False)
-        namespace = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace").read_text()
-        return await _extract(configuration, "in-cluster", namespace.strip(), _REREAD_FILES_AFTER)
-    except (ConfigException, OSError) as error:
+        host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
+        server = URL.build(scheme="https", host=host, port=int(port))
+        token = files.read(SERVICE_ACCOUNT / "token").decode().strip()
+        authority = certificates_in(files.read(SERVICE_ACCOUNT / "ca.crt"))
+        if not token or not authority:
+            raise ValueError("its token or ca.crt is empty")
+        tls = ssl.create_default_context(cadata=authority)
+        namespace = namespace or files.read(SERVICE_ACCOUNT / "namespace").decode().strip()
+    except (OSError, KeyError, ValueError) as error:
+        cause = f"{error} is not set" if isinstance(error, KeyError) else error
         raise SlicekitError(
-            f"cannot use the Pod's service account ({error}); "
+            f"cannot use the Pod's service account ({cause}); "
             "set automountServiceAccountToken, or pass --kubeconfig"
         ) from error
-
-
-async def _from_kubeconfig(paths: str, context: str | None) -> Credentials:
-    configuration = Configuration()
-    try:
-        merged = kube_config.KubeConfigMerger(paths)
-        # The package would take the last file's current context, where kubectl takes the first.
-        current = (file.get("current-context") for file in merged.config_files.values())
-        context = context or next(filter(None, current), None)
-        if not context:
-            raise ConfigException("it has no current context")
-        loader = _Loader(merged.config, active_context=context, config_base_path=None)
-        await loader.load_and_set(configuration)
-        namespace = loader.current_context["context"].get("namespace") or "default"
-        return await _extract(configuration, context, namespace, loader.lifetime)
-    except yaml.MarkedYAMLError as error:  # Its own message would quote the line.
-        cause = f"line {error.problem_mark.line + 1 if error.problem_mark else 1} is not valid YAML"
-    except (ConfigException, OSError) as error:
-        cause = str(error).partition("/{")[0]  # What follows is an entry, secrets and all.
-    except (yaml.YAMLError, ValueError, TypeError, LookupError, AttributeError):
-        cause = "it does not have the form of a kubeconfig"
-    raise SlicekitError(
-        f"cannot use the kubeconfig {paths}: {cause}; mend it, or pass --kubeconfig or --context"
-    )
-
-
-async def _extract(
-    configuration: Any, context: str, namespace: str, lifetime: float
-) -> Credentials:
-    authorization = await configuration.get_api_key_with_prefix("BearerToken")
+    verify_as_go_does(tls)
     return Credentials(
-        server=configuration.host,
-        context=context,
+        server=str(server),
+        context=IN_CLUSTER,
         namespace=namespace,
-        authorization=authorization and authorization.strip(),  # Token files end in a newline.
-        tls=RESTClientObject(configuration).ssl_context,
-        tls_server_name=configuration.tls_server_name,
-        proxy=configuration.proxy,
-        lifetime=lifetime,
+        headers=[("Authorization", f"Bearer {token}")],
+        tls=tls,
+        proxy=proxy_for(server, "", os.environ),
+        source="the Pod's service account",
     )
-
-
-class _Loader(kube_config.KubeConfigLoader):  # type: ignore[misc]
-    """Fails when an exec plugin does. The original logs that, and goes on as nobody."""
-
-    lifetime: float = _REREAD_FILES_AFTER
-
-    async def load_from_exec_plugin(self) -> bool:
-        plugin = self._user["exec"]
-        try:
-            async with asyncio.timeout(_PLUGIN_TIMEOUT):
-                status = await kube_config.ExecProvider(plugin).run()
-            if "token" in status:
-                self.token = f"Bearer {status['token']}"
-            else:
-                self.cert_file = _as_file(status["clientCertificateData"])
-                self.key_file = _as_file(status["clientKeyData"])
-        except (ConfigException, OSError, KeyError) as error:
-            cause = f"it gave no {error}" if isinstance(error, KeyError) else str(error)
-            raise SlicekitError(
-                f"the credential plugin {plugin['command']} failed ({cause or 'timed out'}); "
-                "run it by hand, and log in again if it asks"
-            ) from error
-        self.lifetime = _RERUN_PLUGIN_AFTER
-        if expiry := status.get("expirationTimestamp"):
-            left = kube_config.parse_rfc3339(expiry).timestamp() - time.time()
-            self.lifetime = max(1, 0.8 * left)
-        return True
-
-
-def _as_file(pem: str) -> str:
-    file: str = kube_config.FileOrData(
-        {"pem-data": pem}, "pem", base64_file_content=False
-    ).as_file()
-    return file

@@ -34,15 +34,15 @@ class ApiError(SlicekitError):
         # The 404 for a missing object names it. The one for a missing kind cannot.
         self.kind_is_missing = status == 404 and not details.get("name")
         self.lacks_right = status == 403 and bool(_RBAC_DENIAL.search(self.message))
-        if self.lacks_right:
+        if self.lacks_right and not advice:
             advice = "grant that right (`slicekit manifests` prints the RBAC that is needed)"
-        elif status == 401:
-            advice = "the server does not accept these credentials; log in again"
         words = self.message or f"HTTP {status}"
         super().__init__(f"cannot {action}: {words}{f'; {advice}' if advice else ''}")
 
     @classmethod
-    def from_reply(cls, action: str, status: int, reply: bytes, retry_after: str) -> "ApiError":
+    def from_reply(
+        cls, action: str, status: int, reply: bytes, retry_after: str, advice: str = ""
+    ) -> "ApiError":
         try:
             body = orjson.loads(reply)
         except orjson.JSONDecodeError:  # 429s, some 404s and proxies answer in plain text.
@@ -50,7 +50,7 @@ class ApiError(SlicekitError):
         if not isinstance(body, dict):
             body = {"message": reply[:_MAX_QUOTED].decode(errors="replace")}
         seconds = int(retry_after) if retry_after.isdecimal() else 0
-        return cls(action, status, body, retry_after=seconds)
+        return cls(action, status, body, retry_after=seconds, advice=advice)
 
 
 class KindNotServed(SlicekitError):
@@ -58,3 +58,7 @@ class KindNotServed(SlicekitError):
 
     def __init__(self, kind: Kind) -> None:
         super().__init__(f"{kind.resource} is not served as {kind.api_version}")
+
+
+class KubeconfigError(SlicekitError):
+    """Says which field of a kubeconfig is wrong. The catcher adds the file's name."""

@@ -1,7 +1,10 @@
 """What the client makes of a real server's refusals, warnings and throttling."""
 
+import asyncio
+
 import pytest
 from proxy import proxied
+from whoami import user_of
 
 from slicekit.controller.kinds import SERVICE
 from slicekit.controller.kube import client as client_module
@@ -61,3 +64,19 @@ async def test_a_throttled_read_is_made_again_but_not_for_ever(
         proxy.fault_for = lambda *_: next(faults)
         async with connect(Target(str(kubeconfig))) as client:
             assert [each async for each in client.objects(SERVICE, namespace)] == []
+
+
+async def test_two_clients_are_two_users_and_one_follows_its_kubeconfig(
+    client, cluster, namespace, tmp_path
+):
+    first, second = (cluster.kubeconfig_for(each, namespace) for each in ("first", "second"))
+    mounted = tmp_path / "kubeconfig"
+    mounted.symlink_to(first)
+    async with connect(Target(str(mounted)), pinned=False) as remote:
+        assert (await user_of(remote))["username"].endswith(":first")
+        mounted.unlink()
+        mounted.symlink_to(second)
+        async with asyncio.timeout(60):
+            while not (await user_of(remote))["username"].endswith(":second"):
+                await asyncio.sleep(0.1)
+        assert (await user_of(client))["username"] == "admin"

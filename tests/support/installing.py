@@ -27,11 +27,10 @@ _AUDIT_POLICY = {
 }
 # All that differs from a Pod: where the service account's files are.
 _LAUNCHER = """
-from kubernetes.aio.config import incluster_config
+from pathlib import Path
 from slicekit.controller.cli import main
-import os
-incluster_config.SERVICE_TOKEN_FILENAME = os.path.expanduser("~/token")
-incluster_config.SERVICE_CERT_FILENAME = os.path.expanduser("~/ca.crt")
+from slicekit.controller.kube import credentials
+credentials.SERVICE_ACCOUNT = Path.home()
 main()
 """
 

@@ -80,9 +80,9 @@ def test_an_unreachable_server(cluster, tmp_path):
 @pytest.mark.parametrize("password", [SECRET, f"{SECRET}/x"])
 def test_a_password_in_a_url_is_never_shown(cluster, tmp_path, field, password):
     url = f"http://me:{password}@127.0.0.1:{free_ports(1)[0]}"
-    assert "no answer" in refusal(
-        cluster, "--kubeconfig", edited(cluster, tmp_path, **{field: url})
-    )
+    line = refusal(cluster, "--kubeconfig", edited(cluster, tmp_path, **{field: url}))
+    assert ("not a valid URL" if "/" in password else "no answer") in line
+    assert f"`{field}" in line
 
 
 def test_a_server_that_is_no_api_server(cluster, tmp_path):
