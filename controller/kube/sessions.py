@@ -6,7 +6,7 @@ import aiohttp
 
 from slicekit.controller.kube.proxies import Proxy
 
-# An idle connection is probed, and any connection ends after about 11 s with no acknowledgement.
+# An idle connection is probed, and any connection ends after 10 to 15 s with no acknowledgement.
 # A server that is only slow still acknowledges. Each system has only some of these options.
 _TCP_OPTIONS = {
     "TCP_KEEPIDLE": 5,
