@@ -5,11 +5,12 @@ than its class can hold anything.
 """
 
 import ipaddress
-import re
+import math
 import reprlib
 from collections.abc import Iterator
 from typing import Any
 
+from slicekit.controller.crd.patterns import matches
 from slicekit.controller.kinds import Object
 
 _TYPES: dict[str, tuple[str, tuple[type, ...]]] = {
@@ -47,6 +48,22 @@ def misfits(value: Any, schema: Object, path: str) -> Iterator[str]:
                 yield f"{path}.{name} is required"
 
 
+def without_dropped_nulls(value: Any, schema: Object) -> Any:
+    """`value` as the server stores it, which leaves out a null field unless that is nullable."""
+    if isinstance(value, list) and "items" in schema:
+        return [without_dropped_nulls(each, schema["items"]) for each in value]
+    if isinstance(value, dict) and "additionalProperties" in schema:
+        inner = schema["additionalProperties"]
+        return {key: without_dropped_nulls(each, inner) for key, each in value.items()}
+    if isinstance(value, dict) and (fields := schema.get("properties")):
+        return {
+            name: without_dropped_nulls(each, fields.get(name, {}))
+            for name, each in value.items()
+            if each is not None or fields.get(name, {}).get("nullable")
+        }
+    return value
+
+
 def _problem(value: Any, schema: Object) -> str | None:
     noun, types = _TYPES[schema["type"]]
     if type(value) not in types:
@@ -63,8 +80,13 @@ def _problem(value: Any, schema: Object) -> str | None:
 
 
 def _unmet_demand(value: Any, schema: Object) -> str | None:
-    if "enum" in schema and value not in schema["enum"]:
-        return f"be one of {', '.join(map(str, schema['enum']))}"
+    choices = schema.get("allOf", [schema])[0].get("enum")
+    if choices and value not in choices:
+        return f"be one of {', '.join(map(str, choices))}"
+    if schema.get("format") == "int64" and not -(2**63) <= value < 2**63:
+        return "fit in 64 bits"
+    if isinstance(value, float) and not math.isfinite(value):
+        return "be finite"
     if "minimum" in schema and value < schema["minimum"]:
         return f"be at least {schema['minimum']}"
     if "maximum" in schema and value > schema["maximum"]:
@@ -72,7 +94,7 @@ def _unmet_demand(value: Any, schema: Object) -> str | None:
     formats = [each["format"] for each in schema.get("anyOf", [schema]) if "format" in each]
     if formats and isinstance(value, str) and _ip_format(value) not in formats:
         return f"be an {' or '.join(formats)} address"
-    if "pattern" in schema and not re.search(schema["pattern"], value):
+    if "pattern" in schema and not matches(schema["pattern"], value):
         return f"match {schema['pattern']}"
     return None
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import attrs
 
+from slicekit.controller.crd.patterns import pattern_problem
 from slicekit.controller.kinds import Object
 
 _OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
@@ -20,6 +21,7 @@ FORMATS: dict[str, Object] = {
     "dns-label": {"pattern": f"^{_DNS_LABEL}$", "maxLength": 63},
 }
 
+_CEL_TEXT = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|//.*""")
 _NUMBER = {"minimum": "minimum", "maximum": "maximum"}
 _KEYWORDS = {
     "integer": _NUMBER,
@@ -48,13 +50,17 @@ class Schema:
             raise ValueError(f"the format {self.format!r} is none of {', '.join(FORMATS)}")
         if self.format and self.pattern:
             raise ValueError("give a format or a pattern, not both; a Rule can add to either")
+        for length in (self.min_length, self.max_length):
+            if not isinstance(length, int | None):
+                raise ValueError(f"a length is a whole number, not {length!r}")
+        for bound in (self.minimum, self.maximum):
+            if not isinstance(bound, int | float | None):
+                raise ValueError(f"a minimum or maximum is a number, not {bound!r}")
         for low, high in ((self.minimum, self.maximum), (self.min_length, self.max_length)):
             if low is not None and high is not None and low > high:
                 raise ValueError(f"no value is at least {low} and at most {high}")
-        try:
-            re.compile(self.pattern or "")
-        except re.error as error:
-            raise ValueError(f"the pattern {self.pattern!r} is not valid: {error}") from error
+        if self.pattern and (problem := pattern_problem(self.pattern)):
+            raise ValueError(f"the pattern {self.pattern!r} {problem}")
 
 
 @attrs.frozen
@@ -65,6 +71,13 @@ class Rule:
     message: str
     """What `kubectl apply` says when the expression is false."""
 
+    def __attrs_post_init__(self) -> None:
+        if not self.expression.strip():
+            raise ValueError("a Rule needs an expression")
+        shown = (self.message or self.expression).strip()
+        if not shown or re.search("[\r\n]", shown):
+            raise ValueError(f"the Rule {self.expression!r} needs a message of one line")
+
 
 @attrs.frozen
 class Column:
@@ -73,10 +86,20 @@ class Column:
     name: str
     wide: bool = attrs.field(default=False, kw_only=True)
 
+    def __attrs_post_init__(self) -> None:
+        if not self.name:
+            raise ValueError("a Column needs a name")
+
+
+def compares_with_old(rule: Rule) -> bool:
+    return bool(re.search(r"(?<![\w.])oldSelf\b", _CEL_TEXT.sub("", rule.expression)))
+
 
 def constrain(schema: Object, constraint: Schema | Rule) -> Object:
     """`schema` with one more constraint. Raises ValueError if its type cannot have that one."""
     if isinstance(constraint, Rule):
+        if not _has_cel_type(schema):
+            raise ValueError("a Rule cannot see a value of type Any; give the value a type")
         rule = {"rule": constraint.expression, "message": constraint.message}
         rules = [*schema.get("x-kubernetes-validations", ()), rule]
         return {**schema, "x-kubernetes-validations": rules}
@@ -87,4 +110,12 @@ def constrain(schema: Object, constraint: Schema | Rule) -> Object:
     keywords = _KEYWORDS.get(type_name, {})
     if misplaced := given.keys() - keywords.keys():
         raise ValueError(f"{min(misplaced)} does not apply to a value of type {type_name}")
+    if type_name == "integer":
+        # The server rounds a bound to a float. If that is past 64 bits, it refuses every value.
+        given = {name: bound for name, bound in given.items() if -(2**63) <= float(bound) < 2**63}
     return schema | {keywords[name]: value for name, value in given.items()}
+
+
+def _has_cel_type(schema: Object) -> bool:
+    element = schema.get("items") or schema.get("additionalProperties")
+    return _has_cel_type(element) if element else "type" in schema

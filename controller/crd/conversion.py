@@ -42,7 +42,7 @@ def _structure_camel_case(cls: type) -> Any:
 
 def _unstructure_camel_case(instance: Any) -> Any:
     fields = attrs.asdict(instance, recurse=False, filter=lambda field, _: field.init)
-    return {json_name(name): to_json(value) for name, value in fields.items() if value is not None}
+    return {json_name(name): to_json(value) for name, value in fields.items()}
 
 
 def _unstructure_selector(selector: Selector) -> Any:

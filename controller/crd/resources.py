@@ -11,11 +11,12 @@ from typing import Any, TypeVar, dataclass_transform
 import attrs
 import orjson
 
-from slicekit.controller.crd.conformance import misfits
+from slicekit.controller.crd.conformance import misfits, without_dropped_nulls
 from slicekit.controller.crd.constraints import Rule, constrain
 from slicekit.controller.crd.conversion import from_json, to_json
 from slicekit.controller.crd.docstrings import description
 from slicekit.controller.crd.schemas import Place, schema_of
+from slicekit.controller.crd.selector_schema import within_cost
 from slicekit.controller.crd.status import STANDARD_COLUMNS, merge_patch, own_fields, status_schema
 from slicekit.controller.kinds import Kind, Object
 from slicekit.labels.syntax import is_reserved, subdomain_problem
@@ -75,7 +76,7 @@ def custom_resource(
         kind = attrs.evolve(kind, plural=plural or kind.plural)
         _check_names(kind, short_names)
         place = Place(kind.name, ".spec", columns=[])
-        schema = schema_of(cls, place)
+        schema = within_cost(schema_of(cls, place))
         for rule in rules:
             schema = constrain(schema, rule)
         in_status = Place(f"{kind.name}.status", ".status", place.columns, is_status=True)
@@ -121,8 +122,9 @@ def status_json(owner: Kind | type, instance: object) -> Object:
             f"the status of {name} is an instance of {declared.status_class.__name__}, "
             f"not {reprlib.repr(instance)}"
         )
-    values = {key: value for key, value in to_json(instance).items() if value is not None}
-    _check_fit(values, {"type": "object", "properties": declared.status_fields}, "status")
+    schema = {"type": "object", "properties": declared.status_fields}
+    values = without_dropped_nulls(to_json(instance), schema)
+    _check_fit(values, schema, "status")
     # The copy is what the server will hold, whatever later happens to the instance's lists.
     copy = orjson.loads(orjson.dumps(values))
     return {key: copy.get(key) for key in declared.status_fields}
@@ -212,3 +214,5 @@ def _check_names(kind: Kind, short_names: Sequence[str]) -> None:
             raise ValueError(
                 f"{kind.name}: {name!r} is not a lower-case letter, then letters, digits and '-'"
             )
+    if len(f"{kind.name}List") > 63 or subdomain_problem(kind.resource):
+        raise ValueError(f"{kind.name}: a kind has up to 59 characters, and PLURAL.GROUP up to 253")

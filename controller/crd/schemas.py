@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import attrs
+import orjson
 
-from slicekit.controller.crd.conformance import misfits
-from slicekit.controller.crd.constraints import Column, Rule, Schema, constrain
+from slicekit.controller.crd.conformance import misfits, without_dropped_nulls
+from slicekit.controller.crd.constraints import Column, Rule, Schema, compares_with_old, constrain
 from slicekit.controller.crd.conversion import json_name, to_json
 from slicekit.controller.crd.docstrings import description, field_docstrings
 from slicekit.controller.crd.selector_schema import SELECTOR_SCHEMA
@@ -39,6 +40,7 @@ class Place:
     columns: list[Object]
     """Collects the printer columns that are met."""
     classes: tuple[type, ...] = ()
+    is_in_list: bool = False
     is_status: bool = False
     """A status holds what the controller wrote, so nothing in it is required or has a default."""
 
@@ -51,7 +53,10 @@ class Place:
             self, name=f"{self.name}.{name}", json_path=json_path, classes=(*self.classes, cls)
         )
 
-    def element(self) -> "Place":
+    def in_list(self) -> "Place":
+        return attrs.evolve(self, json_path=None, is_in_list=True)
+
+    def in_dict(self) -> "Place":
         return attrs.evolve(self, json_path=None)
 
 
@@ -67,11 +72,11 @@ def schema_of(hint: Any, place: Place) -> Object:
     if origin is Literal:
         return _choice(arguments, place)
     if (origin in (list, Sequence) and arguments) or (origin is tuple and arguments[1:] == (...,)):
-        return {"type": "array", "items": schema_of(arguments[0], place.element())}
+        return {"type": "array", "items": _element(arguments[0], place.in_list())}
     if origin in (set, frozenset) and arguments:
-        return _set(schema_of(arguments[0], place.element()), place)
+        return _set(schema_of(arguments[0], place.in_list()), place)
     if origin in (dict, Mapping) and arguments[:1] == (str,):
-        return {"type": "object", "additionalProperties": schema_of(arguments[1], place.element())}
+        return {"type": "object", "additionalProperties": _element(arguments[1], place.in_dict())}
     if hint is Any:
         return {"x-kubernetes-preserve-unknown-fields": True}
     if hint is Selector:
@@ -87,10 +92,28 @@ def schema_of(hint: Any, place: Place) -> Object:
     raise place.error(f"a CRD cannot hold {shown}; use {_SUPPORTED}")
 
 
+def _element(hint: Any, place: Place) -> Object:
+    """In a list or dict, Any includes null. As a field, a null stands for the default."""
+    schema = schema_of(hint, place)
+    return _admitting_null(schema) if "type" in schema else schema | {"nullable": True}
+
+
+def _admitting_null(schema: Object) -> Object:
+    """The server refuses null beside an `enum`, but does not look into `allOf` for a null."""
+    if not (schema.get("nullable") and "enum" in schema):
+        return schema
+    rest = {key: value for key, value in schema.items() if key != "enum"}
+    if schema["type"] == "string":  # The server estimates the cost of a Rule from this.
+        rest.setdefault("maxLength", max(map(len, schema["enum"])))
+    return rest | {"allOf": [{"enum": schema["enum"]}]}
+
+
 def _annotated(schema: Object, annotations: Iterable[object], place: Place) -> Object:
     for each in annotations:  # Those of other libraries are passed over, as PEP 593 asks.
         if isinstance(each, Column):
             place.columns.append(_column(each, schema, place))
+        elif isinstance(each, Rule) and place.is_in_list and compares_with_old(each):
+            raise place.error("inside a list there is no oldSelf; put the Rule on the list")
         elif isinstance(each, Schema | Rule):
             try:
                 schema = constrain(schema, each)
@@ -157,15 +180,18 @@ def _field(field: "attrs.Attribute[Any]", place: Place) -> Object:
         factory: Any = default
         default = attrs.NOTHING if factory.takes_self else factory.factory()
     if default is attrs.NOTHING:
-        return schema
-    if misfit := next(misfits(to_json(default), schema, "the default"), None):
+        return _admitting_null(schema)
+    stored = without_dropped_nulls(to_json(default), schema)
+    if misfit := next(misfits(stored, schema, "the default"), None):
         raise place.error(misfit)
+    try:
+        orjson.dumps(stored)
+    except TypeError as error:
+        raise place.error(f"the default is not JSON ({error})") from None
     if default is None:
         # The server then drops a null, so that has() in a rule means "has a value".
         return _not_nullable(schema)
-    if "enum" in schema and schema.get("nullable"):
-        raise place.error("Kubernetes refuses null beside an enum, so None must be the default")
-    return schema | {"default": to_json(default)}
+    return _admitting_null(schema) | {"default": stored}
 
 
 def _not_nullable(schema: Object) -> Object:

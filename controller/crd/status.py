@@ -5,6 +5,7 @@ from typing import Any
 import attrs
 
 from slicekit.controller.crd.schemas import Place, schema_of
+from slicekit.controller.crd.selector_schema import within_cost
 from slicekit.controller.kinds import Object
 
 _CONDITION = {
@@ -55,7 +56,7 @@ def own_fields(cls: type | None, place: Place) -> Object:
         return {}
     if not (isinstance(cls, type) and attrs.has(cls)):
         raise place.error(f"status takes a class under @attrs.frozen, not {cls!r}")
-    fields: Object = schema_of(cls, place)["properties"]
+    fields: Object = within_cost(schema_of(cls, place))["properties"]
     if taken := fields.keys() & _STATUS["properties"].keys():
         raise place.error(f"slicekit writes {min(taken)} itself; give the field another name")
     return fields

@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+from typing import Literal
 
 import attrs
 import pytest
@@ -131,7 +132,7 @@ def test_the_example_of_the_reference(plane, tmp_path):
 class Bag:
     tags: frozenset[str] = frozenset("ab")
     sizes: dict[str, list[float | None]] = {"a": [1.5, None]}  # noqa: RUF012
-    mode: str | None = "on"
+    mode: Literal["on", "off"] | None = "on"
     selector: Selector = Selector.from_labels({"a": "b"})
 
 
@@ -140,6 +141,8 @@ def test_the_server_and_the_class_agree_on_defaults_and_nulls(plane):
     bag = {"apiVersion": "crds.test/v1", "kind": "Bag"}
     assert parse_spec(Bag, try_create(plane, bag)) == Bag()
     assert parse_spec(Bag, try_create(plane, bag | {"spec": {"mode": None}})) == Bag(mode=None)
+    with pytest.raises(Refused, match="Unsupported value"):
+        try_create(plane, bag | {"spec": {"mode": "up"}})
     with pytest.raises(Refused, match="Duplicate value"):
         try_create(plane, bag | {"spec": {"tags": ["a", "a"]}})
 

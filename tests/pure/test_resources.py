@@ -198,6 +198,11 @@ class Tree:
         ((int, "1"), "Thing.some_field: the default must be an integer, not '1'"),
         ((str, None), "the default must be a string, not None"),
         ((Annotated[int, Schema(minimum=1)], 0), "the default must be at least 1"),
+        ((int, 2**63), "the default must fit in 64 bits"),
+        ((float, float("inf")), "the default must be finite"),
+        ((Any, object()), "the default is not JSON"),
+        ((Annotated[list[Any], Rule("true", "no")],), "a Rule cannot see a value of type Any"),
+        ((list[Annotated[int, Rule("self == oldSelf", "no")]],), "inside a list there is no"),
     ],
 )
 def test_what_a_crd_cannot_express_is_refused_at_declaration(declaration, message):
@@ -224,11 +229,35 @@ def test_what_a_crd_cannot_express_is_refused_at_declaration(declaration, messag
         (lambda: Schema(format="email"), "none of ip, ipv4"),
         (lambda: Schema(minimum=2, maximum=1), "no value is at least 2"),
         (lambda: Schema(pattern="("), "is not valid"),
+        (lambda: Schema(pattern="^(?!kube-)"), "has (?!, which the API server refuses"),
+        (lambda: Schema(pattern="(a{100}){11}"), "more than 1000 repetitions"),
+        (lambda: Schema(max_length=1e3), "a length is a whole number"),
+        (lambda: Schema(minimum="1"), "is a number"),
+        (lambda: Rule("true", "two\nlines"), "needs a message of one line"),
+        (lambda: Rule(" ", "no"), "needs an expression"),
+        (lambda: Column(""), "needs a name"),
+        (lambda: custom_resource("a.b/v1")(type("T" * 60, (), {})), "up to 59 characters"),
     ],
 )
 def test_other_mistakes_say_what_to_do(mistake, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         mistake()
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [r"^[(?=]\(?=[*+]+\++$", r"(?i)^(?P<a>x{1,1000})+?\b", r"(a{10}){100}b{1000}", r"^[]\-\/]{}"],
+)
+def test_a_pattern_that_only_looks_foreign_to_go_is_kept(pattern):
+    thing = declare(Annotated[str, Schema(pattern=pattern)])
+    assert fields_of(thing)["someField"]["pattern"] == pattern
+
+
+def test_a_choice_that_may_be_null_is_still_a_choice():
+    thing = declare(list[Literal["a"] | None])
+    assert parse_spec(thing, {"spec": {"someField": ["a", None]}}).some_field == ["a", None]
+    with pytest.raises(ValueError, match=re.escape("spec.someField[0] must be one of a")):
+        parse_spec(thing, {"spec": {"someField": ["b"]}})
 
 
 def test_a_stored_spec_becomes_an_instance():
