@@ -49,8 +49,9 @@ GROWTH_RATIOS = (
         "replay[15000].per_pod",
         "1.5",
     ),
-    ("Linting 10 MB / PyYAML's C `compose_all`", "lint[10MB]", "compose_all[10MB]", "1.5"),
+    ("Linting 10 MB / PyYAML's C `compose_all`", "lint[10MB]", "compose_all[10MB]", "3"),
     ("Linting 10 MB / 1 MB", "lint[10MB]", "lint[1MB]", "11"),
+    ("Linting 20,000 objects with near misses / 2,000", "misses[20000]", "misses[2000]", "12"),
 )
 REPLAY_FIGURES = {
     "memory_mb": "Peak memory",

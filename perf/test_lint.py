@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from slicekit.labels import lint_paths
+from slicekit.labels import lint_paths, lint_text
 
 
 def application(number):
@@ -77,3 +77,21 @@ def test_compose_all(benchmark, files):
         )
 
     assert benchmark.pedantic(compose, rounds=3) == 4 * len(files)
+
+
+@pytest.mark.parametrize("count", [2_000, 20_000])
+def test_misses(benchmark, count):
+    """In one namespace, every tenth Service has a typo, and every tenth selects unseen Pods."""
+    objects = []
+    for number in range(count // 4):
+        deployment, service, *others = application(number)
+        name = {0: f"wbe-{number}", 5: f"database-{number}"}.get(number % 10)
+        if name:
+            service["metadata"] = service["metadata"] | {"name": f"extra-{number}"}
+            service["spec"]["selector"] = service["spec"]["selector"] | {
+                "app.kubernetes.io/name": name
+            }
+        objects += [deployment, service, *others]
+    text = yaml.dump_all(objects, Dumper=WithoutAliases)
+    report = benchmark.pedantic(lint_text, [text], rounds=3)
+    assert [each.rule for each in report.findings] == ["selects-nothing"] * (count // 40)

@@ -1,18 +1,25 @@
 """`slicekit lint`."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
 from slicekit.controller.cli import options
-from slicekit.labels.lint.findings import Report
-from slicekit.labels.lint.linter import Linter
+from slicekit.controller.errors import SlicekitError
+from slicekit.labels.lint.baseline import Baseline
+from slicekit.labels.lint.findings import Report, counted
 from slicekit.labels.lint.output.formats import FORMATS
 from slicekit.labels.lint.policy import SETTINGS_FILES, Policy, find_settings
-from slicekit.labels.lint.reading.sources import STDIN, read_all
+from slicekit.labels.lint.reading.nodes import Unreadable
+from slicekit.labels.lint.reading.sources import STDIN
+from slicekit.labels.lint.repository import lint_repository
 from slicekit.labels.lint.versions import NEWEST, Version
 from slicekit.labels.text import printable
+
+_EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 paths_argument = click.argument(
     "paths",
@@ -21,10 +28,42 @@ paths_argument = click.argument(
     type=click.Path(exists=True, readable=False, allow_dash=True),
 )
 strict_option = click.option("--strict", is_flag=True, help="Exit with 1 for warnings too.")
+config_option = click.option(
+    "--config",
+    type=_EXISTING_FILE,
+    help=f"The settings file. Default: the nearest {SETTINGS_FILES[0]}.",
+)
+render_option = click.option(
+    "--render", is_flag=True, help="Build Helm charts and Kustomize folders, and check the results."
+)
 
 
 def show(text: str) -> None:
     click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def load_policy(path: Path | None) -> Policy:
+    if not path and (nearest := find_settings(Path.cwd())):
+        path = Path(os.path.relpath(nearest))
+    with _as_usage_error(ValueError):
+        return Policy.load(path) if path else Policy()
+
+
+@contextmanager
+def within_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        error.__traceback__ = None  # Its frames hold what filled the memory.
+        raise SlicekitError("out of memory; name fewer paths, or exclude large files") from None
+
+
+@contextmanager
+def _as_usage_error(kind: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except kind as error:
+        raise click.UsageError(printable(str(error))) from None
 
 
 def _release(text: str) -> str:
@@ -34,17 +73,28 @@ def _release(text: str) -> str:
 @click.command("lint")
 @paths_argument
 @click.option("--cluster", is_flag=True, help="Check a cluster's objects instead. Only reads.")
+@render_option
+@click.option(
+    "--related",
+    is_flag=True,
+    help="Read the whole repository, and report only what the named files have a part in.",
+)
+@click.option(
+    "--base", metavar="GIT_REF", help="Report immutable labels changed since this commit."
+)
+@click.option("--baseline", type=_EXISTING_FILE, help="Accept the findings that this file lists.")
+@click.option(
+    "--write-baseline",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write today's findings to this file, for --baseline.",
+)
 @click.option(
     "--kubernetes-version",
     type=_release,
     metavar="VERSION",
     help=f"Use the rules of this release. Default: the settings', the cluster's or {NEWEST}.",
 )
-@click.option(
-    "--config",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help=f"The settings file. Default: the nearest {SETTINGS_FILES[0]}.",
-)
+@config_option
 @click.option(
     "--format", "form", type=click.Choice(list(FORMATS)), default="text", show_default=True
 )
@@ -54,9 +104,15 @@ def _release(text: str) -> str:
 @options.kubeconfig
 @options.context
 @options.namespaces
+@within_memory()
 def command(
     paths: tuple[str, ...],
     cluster: bool,
+    render: bool,
+    related: bool,
+    base: str | None,
+    baseline: Path | None,
+    write_baseline: Path | None,
     kubernetes_version: str | None,
     config: Path | None,
     form: str,
@@ -73,27 +129,48 @@ def command(
     """
     if bool(paths) == cluster:
         raise click.UsageError("give files, folders or - for standard input, or else --cluster")
-    if fix and (cluster or STDIN in paths):
-        raise click.UsageError("--fix changes files, so it cannot go with - or --cluster")
-    policy = _policy(config)
-    report: Report
+    for flag, is_given in {"fix": fix, "render": render, "related": related, "base": base}.items():
+        if is_given and (cluster or STDIN in paths):
+            raise click.UsageError(f"--{flag} works on files, so it cannot go with - or --cluster")
+    if base == "":  # As from a CI variable that is not set.
+        raise click.UsageError("--base is empty; name a commit, such as origin/main")
+    if fix and render:
+        raise click.UsageError("--fix cannot change what is rendered; run it without --render")
+    policy = load_policy(config)
+    with _as_usage_error(ValueError):
+        accepted = Baseline.load(baseline) if baseline else None
     if cluster:
-        from slicekit.controller.cli.lint_cluster import lint_cluster
+        # Imported here, so that linting files loads no cluster client.
+        from slicekit.controller.validation.cluster import lint_cluster
 
         report = lint_cluster(kubeconfig, context, namespaces, policy, kubernetes_version)
     else:
-        linter = Linter(policy, kubernetes_version)
-        add = linter.add_fixed if fix else linter.add
-        for source in read_all(paths, policy.excludes):
-            add(source)
-        report = linter.finish(allow_empty=allow_empty)
+        with _as_usage_error(Unreadable):
+            report = lint_repository(
+                paths,
+                policy,
+                kubernetes_version,
+                render=render,
+                related=related,
+                base=base,
+                fix=fix,
+                allow_empty=allow_empty,
+            )
+    if write_baseline:
+        accepted = _save_baseline(report, write_baseline)
+    if accepted:
+        report = accepted.subtract_from(report)
     show(FORMATS[form](report))
     raise SystemExit(0 if report.passed(strict=strict) else 1)
 
 
-def _policy(path: Path | None) -> Policy:
-    path = path or find_settings(Path.cwd())
+def _save_baseline(report: Report, path: Path) -> Baseline:
+    baseline = Baseline.of(report, path.parent)
     try:
-        return Policy.load(path) if path else Policy()
-    except ValueError as error:
-        raise click.UsageError(printable(str(error))) from None
+        baseline.save(path)
+    except OSError as error:
+        raise SlicekitError(f"cannot write {path}: {error.strerror}") from None
+    click.echo(
+        printable(f"Wrote {counted(baseline.entries.total(), 'finding')} to {path}."), err=True
+    )
+    return baseline

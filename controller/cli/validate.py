@@ -2,46 +2,39 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from pathlib import Path
 
 import attrs
 import click
 
-from slicekit.controller.cli.lint import paths_argument, show, strict_option
+from slicekit.controller.cli.lint import (
+    config_option,
+    load_policy,
+    paths_argument,
+    render_option,
+    show,
+    strict_option,
+    within_memory,
+)
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import Object
+from slicekit.controller.validation.objects import Entry, Reading, read
 from slicekit.labels.lint.findings import Finding, counted
+from slicekit.labels.lint.inputs.collection import Inputs
 from slicekit.labels.lint.linter import NO_MANIFESTS
 from slicekit.labels.lint.output import formats
-from slicekit.labels.lint.reading.fieldpaths import locate
-from slicekit.labels.lint.reading.manifests import Manifest, documents, lacks_header, manifests
-from slicekit.labels.lint.reading.nodes import Unreadable
-from slicekit.labels.lint.reading.sources import Source, read_all
-from slicekit.labels.lint.rules import Rule
+from slicekit.labels.lint.versions import NEWEST, Version
 from slicekit.labels.text import printable
 
 
-@attrs.define
-class _Entry:
-    """An object of the input, and what each version said of it."""
-
-    source: Source
-    manifest: Manifest
-    data: Object
-    findings: dict[str, list[Finding]] = attrs.Factory(dict)
-
-    def verdict(self, version: str) -> str:
-        severities = {each.severity for each in self.findings[version]}
-        return "refused" if "error" in severities else "warned" if severities else "accepted"
-
-    def merged(self) -> Iterable[Finding]:
-        """Each finding once, with the versions that gave it in the place of a rule."""
-        versions: dict[Finding, list[str]] = {}
-        for version, findings in self.findings.items():
-            for finding in dict.fromkeys(findings):
-                versions.setdefault(finding, []).append(version)
-        for finding in sorted(versions, key=lambda each: (each.line, each.column)):
-            yield attrs.evolve(finding, rule=", ".join(versions[finding]))
+def _switches(_: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[str]:
+    """The API server's flag of the same name, if the option is given."""
+    switches = [each for text in texts for each in text.replace(",", " ").split()]
+    for switch in switches:
+        if not re.fullmatch(r"[-./A-Za-z0-9]+=(true|false)", switch):
+            raise click.BadParameter(f"{switch!r} is not NAME=true or NAME=false")
+    return [f"{option.opts[0]}={','.join(switches)}"] if switches else []
 
 
 def _versions(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
@@ -70,104 +63,107 @@ def _versions(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> 
     show_default=True,
 )
 @strict_option
-@click.option("--allow-missing-crds", is_flag=True, help="Only warn of kinds that no CRD defines.")
+@render_option
+@config_option
+@click.option(
+    "--feature-gates",
+    multiple=True,
+    metavar="NAME=BOOL,...",
+    callback=_switches,
+    help="As on kube-apiserver, such as HPAScaleToZero=true.",
+)
+@click.option(
+    "--runtime-config",
+    multiple=True,
+    metavar="API=BOOL,...",
+    callback=_switches,
+    help="As on kube-apiserver, such as admissionregistration.k8s.io/v1beta1=true.",
+)
+@click.option("--allow-missing-crds", is_flag=True, help="Pass over kinds that no CRD defines.")
+@within_memory()
 def command(
     paths: tuple[str, ...],
     versions: tuple[str, ...],
     form: str,
     strict: bool,
+    render: bool,
+    config: Path | None,
+    feature_gates: list[str],
+    runtime_config: list[str],
     allow_missing_crds: bool,
 ) -> None:
     """Dry-run manifests on a real, local API server. Never uses your kubeconfig.
 
     PATH is a file, a folder, or - for standard input.
     """
+    # Imported here because a control plane needs POSIX, and `slicekit --help` does not.
+    from slicekit.controller.validation.verdicts import judge
+
     if not paths:
         raise click.UsageError("give files, folders, or - for standard input")
-    entries, unreadable = _read(paths)
-    if not entries and not unreadable:
+    # Charts are rendered once, for the newest of the versions.
+    newest = max((Version(*map(int, each.split(".")[:2])) for each in versions), default=NEWEST)
+    entries, unreadable, notes = reading = read(
+        Inputs(paths, load_policy(config), newest, render=render)
+    )
+    if not any(reading):
         raise SlicekitError(NO_MANIFESTS)
-    servers = _judge(entries, versions, allow_missing_crds) if entries else []
-    findings = [*unreadable, *(each for entry in entries for each in entry.merged())]
+    flags = [*feature_gates, *runtime_config]
+    servers = (
+        judge(entries, versions, flags, allow_missing_crds=allow_missing_crds) if entries else []
+    )
+    findings = [*unreadable, *_findings(entries)]
     if form == "json":
-        show(_as_json(entries, unreadable, servers))
+        show(_as_json(reading, servers))
     else:
-        render = formats.finding_as_text if form == "text" else formats.finding_as_command
-        table = _table(entries, servers) if len(servers) > 1 else []
-        show(
-            "\n".join(
-                [*map(render, findings), *table, *(_summary(entries, each) for each in servers)]
-            )
+        as_text = formats.finding_as_text if form == "text" else formats.finding_as_command
+        lines = [*map(as_text, findings), *(_table(entries, servers) if len(servers) > 1 else [])]
+        lines += map(printable, notes)
+        lines += (
+            printable(f"Not checked, for want of a CRD: {counted(count, 'object')} of kind {kind}.")
+            for kind, count in _without_crd(entries).items()
+            if allow_missing_crds
         )
+        show("\n".join([*lines, *(_summary(entries, each) for each in servers)]))
     raise SystemExit(int(any(strict or each.severity == "error" for each in findings)))
 
 
-def _read(paths: Sequence[str]) -> tuple[list[_Entry], list[Finding]]:
-    entries, unreadable = [], []
-
-    def refuse(source: Source, error: Unreadable) -> None:
-        finding = Finding(rule=str(Rule.UNREADABLE), severity="error", message=str(error))
-        unreadable.append(finding.at(source, error.at))
-
-    for source in read_all(paths):
-        for document in documents(source):
-            if isinstance(document, Unreadable):
-                refuse(source, document)
-                continue
-            if headless := lacks_header(document):
-                refuse(source, headless)
-            for manifest in manifests(document):
-                try:
-                    entries.append(_Entry(source, manifest, _as_sent(manifest)))
-                except Unreadable as error:
-                    refuse(source, error)
-    return entries, unreadable
+def _kind(entry: Entry) -> str:
+    return f"{entry.manifest.kind} in {entry.manifest.api_version}"
 
 
-def _as_sent(manifest: Manifest) -> Object:
-    """As by `kubectl create`, which also takes objects that were exported from a cluster."""
-    data: Object = manifest.root.data() | {
-        "apiVersion": manifest.api_version,
-        "kind": manifest.kind,
-    }
-    if isinstance(data.get("metadata"), dict):
-        data["metadata"].pop("resourceVersion", None)
-    return data
+def _without_crd(entries: list[Entry]) -> Counter[str]:
+    return Counter(_kind(each) for each in entries if each.lacks_crd)
 
 
-def _judge(entries: list[_Entry], versions: Sequence[str], allow_missing_crds: bool) -> list[str]:
-    """Fills in the findings of `entries`, and returns the exact versions that gave them."""
-    # Imported here because a control plane needs POSIX, and `slicekit --help` does not.
-    from slicekit.controller.cli.validate_server import ask
-    from slicekit.controller.localcluster.programs import server_folder
-
-    wanted: Sequence[str | None] = versions or [None]
-    for version in wanted:
-        server_folder(version)  # One that cannot be had is refused before any starts.
-    objects = [entry.data for entry in entries]
-    for version in wanted:
-        exact, remarks = ask(version, objects, needs_crds=not allow_missing_crds)
-        for entry, own in zip(entries, remarks, strict=True):
-            entry.findings[exact] = [
-                Finding(
-                    rule="server",
-                    severity=each.severity,
-                    message=each.message,
-                    object=str(entry.manifest),
-                ).at(entry.source, locate(entry.manifest.root, each.field, each.message))
-                for each in own
-            ]
-    return list(entries[0].findings)
+def _findings(entries: list[Entry]) -> list[Finding]:
+    """A missing CRD is reported at the first object of its kind, with the number of the others."""
+    findings: list[Finding] = []
+    unreported = _without_crd(entries)
+    for entry in entries:
+        if len(entry.lacks_crd) < len(entry.findings):
+            findings += entry.merged()
+        elif count := unreported.pop(_kind(entry), 0):
+            more = f" ({counted(count, 'object')})" if count > 1 else ""
+            findings += (attrs.evolve(each, message=each.message + more) for each in entry.merged())
+    return list(dict.fromkeys(findings))
 
 
-def _summary(entries: list[_Entry], version: str) -> str:
-    verdicts = [entry.verdict(version) for entry in entries]
-    warned = f", and warned of {verdicts.count('warned'):,}" if "warned" in verdicts else ""
-    refused = f"{verdicts.count('refused'):,}" if "refused" in verdicts else "none"
-    return f"Kubernetes {version} refused {refused} of {counted(len(entries), 'object')}{warned}."
+def _summary(entries: list[Entry], version: str) -> str:
+    verdicts = Counter(entry.verdict(version) for entry in entries)
+    refused = f"{verdicts['refused']:,}" if verdicts["refused"] else "none"
+    checked = counted(len(entries) - verdicts["unchecked"], "object")
+    warned = f", and warned of {verdicts['warned']:,}" if verdicts["warned"] else ""
+    unchecked = (
+        f" Not checked: {counted(verdicts['unchecked'], 'object')}."
+        if verdicts["unchecked"]
+        else ""
+    )
+    return f"Kubernetes {version} refused {refused} of {checked}{warned}.{unchecked}"
 
 
-def _table(entries: list[_Entry], versions: list[str]) -> list[str]:
+def _table(entries: list[Entry], versions: list[str]) -> list[str]:
+    entries = [each for each in entries if each.verdict(versions[0]) != "unchecked"]
     remarked = [entry for entry in entries if any(entry.findings.values())]
     rows = [["OBJECT", *versions]]
     rows += [[printable(str(each.manifest)), *map(each.verdict, versions)] for each in remarked]
@@ -179,7 +175,7 @@ def _table(entries: list[_Entry], versions: list[str]) -> list[str]:
     return ["", *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), ""]
 
 
-def _as_json(entries: list[_Entry], unreadable: list[Finding], versions: list[str]) -> str:
+def _as_json(reading: Reading, versions: list[str]) -> str:
     def brief(finding: Finding) -> Object:
         return {
             name: getattr(finding, name)
@@ -189,8 +185,8 @@ def _as_json(entries: list[_Entry], unreadable: list[Finding], versions: list[st
     objects = [
         {
             "object": str(entry.manifest),
-            "file": entry.source.name,
-            "line": entry.source.position(entry.manifest.root.at)[0],
+            "file": source.name,
+            "line": source.position(at)[0],
             "verdicts": {version: entry.verdict(version) for version in versions},
             "findings": [
                 brief(each) | {"kubernetesVersion": version}
@@ -198,11 +194,14 @@ def _as_json(entries: list[_Entry], unreadable: list[Finding], versions: list[st
                 for each in findings
             ],
         }
-        for entry in entries
+        for entry in reading.entries
+        for source, at in [entry.place(entry.manifest.root)]
     ]
     document = {
         "kubernetesVersions": versions,
         "objects": objects,
-        "unreadable": list(map(brief, unreadable)),
+        "unreadable": list(map(brief, reading.unreadable)),
+        "kindsWithoutCrd": _without_crd(reading.entries),
+        "notes": reading.notes,
     }
     return json.dumps(document, indent=2)

@@ -1,8 +1,8 @@
 """The linter. Its public names are those that `slicekit.labels` exports.
 
-    sources -> yamltree, jsontree -> manifests -> checks -> findings -> formats
+    inputs -> reading -> rules -> findings -> output
 
-`places` walks an object to wherever labels and selectors stand, and hands them to `pairs` and
-`expressions`. `slices` and `installs` keep a summary of each object, to compare them at the end.
-`linter` ties these together.
+`inputs` finds the sources and says which are deployed together, `reading` turns each into objects,
+and `rules` checks them: each by itself, and at the end against the others of its build. `linter`
+ties these together.
 """

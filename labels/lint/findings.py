@@ -6,7 +6,7 @@ from typing import Self
 
 import attrs
 
-from slicekit.labels.lint.reading.sources import Source
+from slicekit.labels.lint.reading.sources import Place
 from slicekit.labels.lint.rules import Severity
 from slicekit.labels.text import printable
 
@@ -25,11 +25,13 @@ class Finding:
     column: int = 0
     object: str = ""
     fixable: bool = False
+    build: str = ""
+    """The chart or Kustomize folder whose result has the mistake, if the file does not say."""
     excerpt: tuple[str, str] = attrs.field(default=("", ""), repr=False, eq=False)
     """The source line before the column, and from it on."""
 
-    def at(self, source: Source, offset: int) -> Self:
-        """The same finding, at a place in `source`."""
+    def at(self, place: Place) -> Self:
+        source, offset = place
         if not source.has_lines:
             return attrs.evolve(self, file=source.name)
         line, column = source.position(offset)

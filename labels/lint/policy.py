@@ -1,18 +1,18 @@
 """A team's own rules, and the settings file that holds them."""
 
-import fnmatch
-import os
 import re
 from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import attrs
 
 from slicekit.labels.lint.findings import nearest, quoted
+from slicekit.labels.lint.patterns import Patterns
 from slicekit.labels.lint.reading.manifests import documents
 from slicekit.labels.lint.reading.nodes import ABSENT, List, Map, Node, Scalar, Unreadable
-from slicekit.labels.lint.reading.sources import Source, StrPath
+from slicekit.labels.lint.reading.sources import Source, StrPath, real
 from slicekit.labels.lint.rules import BY_NAME, Severity
 from slicekit.labels.lint.versions import Version
 from slicekit.labels.syntax import key_problem, subdomain_problem, value_problem
@@ -29,8 +29,16 @@ _SETTINGS = (
     "value-patterns",
     "known-identities",
     "rules",
+    "overrides",
     "exclude",
+    "complete",
+    "helm-values",
 )
+
+
+class Override(NamedTuple):
+    paths: Patterns
+    rules: Mapping[str, Level]
 
 
 @attrs.frozen(kw_only=True)
@@ -46,50 +54,66 @@ class Policy:
     exclude: tuple[str, ...] = ()
     folder: Path = Path()
     """What the patterns in `exclude` are relative to."""
+    overrides: tuple[Override, ...] = ()
+    complete: bool = False
+    helm_values: Mapping[Path, list[tuple[Path, ...]]] = attrs.field(factory=dict)
+    """For the real path of a chart, the values files of each way to render it."""
+    written: tuple[Source, Node] | None = attrs.field(default=None, repr=False, eq=False)
+    """The settings file, for findings about it."""
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
         """Reads a settings file. Raises ValueError, with the line and the cause."""
         source = Source.read(path)
         try:
-            return cls._from(_only_document(source), Path(path).parent)
+            return cls._from(source, Path(path).parent)
         except Unreadable as error:
             line = ":{}:{}".format(*source.position(error.at)) if source.has_lines else ""
             raise ValueError(f"{source.name}{line}: {error}") from None
 
     def excludes(self, path: Path) -> bool:
-        if not self.exclude:
-            return False
-        relative = Path(os.path.relpath(path, self.folder))
-        return any(
-            fnmatch.fnmatchcase(part.as_posix(), pattern)
-            for part in (relative, *relative.parents[:-1])
-            for pattern in self.exclude
-        )
+        return self._excluded.match(path)
+
+    def level(self, rule: str, path: Path | None) -> Level | None:
+        """The severity that the settings give a rule in a file. The last override wins."""
+        for paths, rules in reversed(self.overrides):
+            if rule in rules and path and paths.match(path):
+                return rules[rule]
+        return self.rules.get(rule)
+
+    @cached_property
+    def _excluded(self) -> Patterns:
+        return Patterns(self.exclude, self.folder)
 
     @classmethod
-    def _from(cls, root: Node, folder: Path) -> Self:
+    def _from(cls, source: Source, folder: Path) -> Self:
+        root = _only_document(source)
         for key, _ in _pairs(root):
             _choice(key, _SETTINGS, "setting")
         prefixes, identities = root["allowed-prefixes"], root["known-identities"]
         return cls(
             kubernetes_version=_version(root["kubernetes-version"]),
             required_labels={
-                _kind(kind): tuple(map(_key, _list(keys)))
+                _kind(kind): tuple(map(_key, entries(keys)))
                 for kind, keys in _pairs(root["required-labels"])
             },
-            allowed_prefixes=tuple(map(_prefix, _list(prefixes))) if prefixes else None,
+            allowed_prefixes=tuple(map(_prefix, entries(prefixes))) if prefixes else None,
             value_patterns={
                 _key(key): _pattern(pattern) for key, pattern in _pairs(root["value-patterns"])
             },
-            known_identities=frozenset(map(_identity, _list(identities))) if identities else None,
-            rules={
-                _choice(name, BY_NAME, "rule"): _LEVELS[_choice(level, _LEVELS, "severity")]
-                for name, level in _pairs(root["rules"])
+            known_identities=frozenset(map(_identity, entries(identities))) if identities else None,
+            rules=_levels(root["rules"]),
+            overrides=tuple(_override(each, folder) for each in entries(root["overrides"])),
+            exclude=tuple(map(_text, entries(root["exclude"]))),
+            complete=_flag(root["complete"]),
+            helm_values={
+                _path(chart, folder): [
+                    tuple(_path(file, folder) for file in entries(files))
+                    for files in entries(renderings)
+                ]
+                for chart, renderings in _pairs(root["helm-values"])
             },
-            exclude=tuple(
-                _text(each).removeprefix("./").rstrip("/") for each in _list(root["exclude"])
-            ),
+            written=(source, root),
             folder=folder,
         )
 
@@ -124,7 +148,8 @@ def _pairs(node: Node) -> Iterable[tuple[Scalar, Node]]:
     return node.pairs()
 
 
-def _list(node: Node) -> Iterable[Node]:
+def entries(node: Node) -> Iterable[Node]:
+    """The items of a list. One item may also stand by itself."""
     return node.items if isinstance(node, List) or not node else [node]
 
 
@@ -184,3 +209,30 @@ def _version(node: Node) -> str | None:
         return str(Version.parse(_text(node))) if node else None
     except ValueError as error:
         raise Unreadable(str(error), "correct it", node.at) from None
+
+
+def _levels(node: Node) -> dict[str, Level]:
+    return {
+        _choice(name, BY_NAME, "rule"): _LEVELS[_choice(level, _LEVELS, "severity")]
+        for name, level in _pairs(node)
+    }
+
+
+def _override(node: Node, folder: Path) -> Override:
+    for key, _ in _pairs(node):
+        _choice(key, ("paths", "rules"), "field of an override")
+    if not node["paths"]:
+        raise Unreadable("the override has no paths", "add them, as in `paths: [old/]`", node.at)
+    patterns = Patterns([_text(each) for each in entries(node["paths"])], folder)
+    return Override(patterns, _levels(node["rules"]))
+
+
+def _flag(node: Node) -> bool:
+    if node and node.type_name != "a boolean":
+        raise Unreadable(f"this is {node.type_name}", "write true or false", node.at)
+    return node.is_true
+
+
+def _path(node: Node, folder: Path) -> Path:
+    problem = None if _text(node).isprintable() else "holds a control character"
+    return real(folder / _checked(node, "path", problem, "charts/web"))

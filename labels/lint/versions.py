@@ -23,3 +23,54 @@ class Version(NamedTuple):
 
 NEWEST = Version(1, 34)
 """The last release whose rules are known, and the default."""
+
+
+class Removal(NamedTuple):
+    removed: Version
+    successor: str
+    """The apiVersion to use instead, if there is one."""
+
+
+_WORKLOADS = "Deployment DaemonSet ReplicaSet"
+_FLOW_CONTROL = "FlowSchema PriorityLevelConfiguration"
+_REVIEWS = "SubjectAccessReview LocalSubjectAccessReview SelfSubjectAccessReview"
+_WEBHOOKS = "MutatingWebhookConfiguration ValidatingWebhookConfiguration"
+REMOVED_APIS = {
+    (old, kind): Removal(Version(1, minor), new if "/" in new or not new else f"{group}/{new}")
+    for minor, old, new, kinds in (
+        (16, "extensions/v1beta1", "apps/v1", _WORKLOADS),
+        (16, "extensions/v1beta1", "networking.k8s.io/v1", "NetworkPolicy"),
+        (16, "extensions/v1beta1", "", "PodSecurityPolicy"),
+        (16, "apps/v1beta1", "v1", "Deployment StatefulSet ReplicaSet ControllerRevision"),
+        (16, "apps/v1beta2", "v1", f"{_WORKLOADS} StatefulSet ControllerRevision"),
+        (21, "batch/v2alpha1", "v1", "CronJob"),
+        (22, "extensions/v1beta1", "networking.k8s.io/v1", "Ingress"),
+        (22, "networking.k8s.io/v1beta1", "v1", "Ingress IngressClass"),
+        (22, "admissionregistration.k8s.io/v1beta1", "v1", _WEBHOOKS),
+        (22, "apiextensions.k8s.io/v1beta1", "v1", "CustomResourceDefinition"),
+        (22, "apiregistration.k8s.io/v1beta1", "v1", "APIService"),
+        (22, "authentication.k8s.io/v1beta1", "v1", "TokenReview"),
+        (22, "authorization.k8s.io/v1beta1", "v1", f"{_REVIEWS} SelfSubjectRulesReview"),
+        (22, "certificates.k8s.io/v1beta1", "v1", "CertificateSigningRequest"),
+        (22, "coordination.k8s.io/v1beta1", "v1", "Lease"),
+        (22, "rbac.authorization.k8s.io/v1beta1", "v1", "Role RoleBinding"),
+        (22, "rbac.authorization.k8s.io/v1beta1", "v1", "ClusterRole ClusterRoleBinding"),
+        (22, "scheduling.k8s.io/v1beta1", "v1", "PriorityClass"),
+        (22, "storage.k8s.io/v1beta1", "v1", "CSIDriver CSINode StorageClass VolumeAttachment"),
+        (25, "batch/v1beta1", "v1", "CronJob"),
+        (25, "discovery.k8s.io/v1beta1", "v1", "EndpointSlice"),
+        (25, "events.k8s.io/v1beta1", "v1", "Event"),
+        (25, "autoscaling/v2beta1", "v2", "HorizontalPodAutoscaler"),
+        (25, "policy/v1beta1", "v1", "PodDisruptionBudget"),
+        (25, "policy/v1beta1", "", "PodSecurityPolicy"),
+        (25, "node.k8s.io/v1beta1", "v1", "RuntimeClass"),
+        (26, "autoscaling/v2beta2", "v2", "HorizontalPodAutoscaler"),
+        (26, "flowcontrol.apiserver.k8s.io/v1beta1", "v1", _FLOW_CONTROL),
+        (27, "storage.k8s.io/v1beta1", "v1", "CSIStorageCapacity"),
+        (29, "flowcontrol.apiserver.k8s.io/v1beta2", "v1", _FLOW_CONTROL),
+        (32, "flowcontrol.apiserver.k8s.io/v1beta3", "v1", _FLOW_CONTROL),
+    )
+    for group in [old.partition("/")[0]]
+    for kind in kinds.split()
+}
+"""By apiVersion and kind."""

@@ -2,11 +2,11 @@
 
 import json
 
-from linting import endpoint_slice
+from linting import budget, endpoint_slice, in_namespace, service_with, workload
 from operating import READ, grant
 from running import slicekit
 
-from slicekit.controller.testing import service
+from slicekit.controller.testing import pod, service
 
 
 def lint(cluster, namespace, *arguments):
@@ -34,6 +34,27 @@ def test_it_finds_orphans_and_shared_addresses_past_the_first_page(cluster, name
     assert [(each["rule"], each["object"]) for each in report["findings"]] == [
         ("duplicate-address", f"EndpointSlice {namespace}/y"),
         ("orphan", f"EndpointSlice {namespace}/z"),
+    ]
+
+
+def test_selectors_are_judged_by_the_pods_that_are_there(cluster, namespace):
+    made = pod("db-1", namespace, labels={"app": "db"})
+    owner = {"apiVersion": "example.com/v1", "kind": "Database", "name": "db", "uid": "1"}
+    made["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    named = [{"port": 80, "targetPort": "nowhere"}]
+    objects = [
+        made,
+        service_with("db", selector={"app": "db"}),
+        service_with("port", selector={"app": "db"}, ports=named),
+        service_with("stale", selector={"app": "gone"}),
+        workload(replicas=0),
+        budget({"app": "web"}),
+    ]
+    cluster.api.create_all(in_namespace(namespace, each) for each in objects)
+    _, report = lint(cluster, namespace)
+    assert [(each["rule"], each["object"]) for each in report["findings"]] == [
+        ("target-port", f"Service {namespace}/port"),
+        ("selects-nothing", f"Service {namespace}/stale"),
     ]
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-import pytest
+from linting import manifest, save
 from running import slicekit
 
 WIDGETS = """\
@@ -62,11 +62,52 @@ def test_the_server_judges_with_the_crds_of_the_input_and_no_other_cluster(clust
     assert not cluster.api.find("Namespace", "not-declared")
 
 
-@pytest.mark.parametrize(("options", "code"), [([], 1), (["--allow-missing-crds"], 0)])
-def test_a_kind_without_a_crd_is_named(cluster, options, code):
-    result = slicekit(cluster, "validate", *options, "-", input=GADGET)
-    assert result.returncode == code
-    assert "Gadget" in result.stdout
+def test_a_kind_without_a_crd_is_one_error(cluster):
+    result = slicekit(
+        cluster, "validate", "-", input=f"{GADGET}\n---\n{GADGET.replace('one', 'two')}"
+    )
+    assert result.returncode == 1
+    assert (result.stdout.count("error:"), "(2 objects)" in result.stdout) == (1, True)
+
+
+def test_a_gitops_repository(cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fine, _, crd, broken = WIDGETS.split("---\n")
+    save("a-crd.yaml", crd, fine)
+    save("b-crd.yaml", crd.replace("too high", "above high"))
+    save("vendor/broken.yaml", broken)
+    save("settings/.slicekit-lint.yaml", {"exclude": ["../vendor"]})
+    save("secret.yaml", manifest("v1", "Secret", data={"a": "ENC[...]"}, sops={"version": "3"}))
+    save("gadgets.yaml", *(GADGET.replace("one", name) + "\n" for name in ("a", "b")))
+    target = {"type": "Value", "value": "5"}
+    autoscaler = {
+        "minReplicas": 0,
+        "maxReplicas": 3,
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
+        "metrics": [{"type": "External", "external": {"metric": {"name": "a"}, "target": target}}],
+    }
+    beta = "admissionregistration.k8s.io/v1beta1"
+    save(
+        "gated.yaml",
+        manifest("autoscaling/v2", "HorizontalPodAutoscaler", spec=autoscaler),
+        manifest(beta, "MutatingAdmissionPolicyBinding", spec={"policyName": "a"}),
+    )
+    result = slicekit(
+        cluster,
+        "validate",
+        "--kubernetes-version=1.34",
+        f"--config={tmp_path / 'settings/.slicekit-lint.yaml'}",
+        "--allow-missing-crds",
+        "--feature-gates=HPAScaleToZero=true,MutatingAdmissionPolicy=true",
+        f"--runtime-config={beta}=true",
+        tmp_path,
+    )
+    assert result.returncode == 0, result.stdout
+    assert "b-crd.yaml:3:12: warning: a different CRD of this name is at" in result.stdout
+    sops, unchecked, summary = result.stdout.splitlines()[-3:]
+    assert "SOPS" in sops
+    assert "2 objects of kind Gadget" in unchecked
+    assert summary.endswith("none of 5 objects, and warned of 1. Not checked: 2 objects.")
 
 
 def test_a_version_that_cannot_be_had_lists_those_that_can(cluster):

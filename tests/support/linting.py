@@ -1,7 +1,15 @@
 """Manifests for the linter's tests, and a short view of its findings."""
 
+import json
+import subprocess
 import textwrap
+from pathlib import Path
 
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from slicekit.controller.cli import main
 from slicekit.labels import lint_objects, lint_text
 
 MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
@@ -20,6 +28,48 @@ def found(*objects, **options):
 
 def found_in(text, **options):
     return brief(lint_text(textwrap.dedent(text), **options))
+
+
+@pytest.fixture(autouse=True)
+def in_empty_repository(tmp_path, monkeypatch):
+    """Import it into a module of tests to use it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    git("init")
+
+
+def git(*arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    subprocess.run(["git", *identity, *arguments], check=True, capture_output=True)
+
+
+def commit():
+    git("add", "--all")
+    git("commit", "--no-gpg-sign", "--no-verify", "--message=Change")
+
+
+def save(name, *documents):
+    """Each document is text, or data to write as YAML."""
+    texts = [
+        textwrap.dedent(each) if isinstance(each, str) else yaml.dump(json.loads(json.dumps(each)))
+        for each in documents
+    ]
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text("---\n".join(texts))
+
+
+def lint(*arguments, **options):
+    return CliRunner().invoke(main, ["lint", *arguments], catch_exceptions=False, **options)
+
+
+def linted(*arguments, **options):
+    """The command's report, as data."""
+    return json.loads(lint("--format=json", *arguments, **options).stdout)
+
+
+def found_by(*arguments, **options):
+    """The file and rule of each finding of the command."""
+    return [(each["file"], each["rule"]) for each in linted(*arguments, **options)["findings"]]
 
 
 def labelled(*lines):
@@ -46,6 +96,21 @@ def workload(kind="Deployment", name="demo", selector=None, labels=None, contain
     pods = template(labels, containers=[CONTAINER | (container or {})])
     selector = {"matchLabels": labels} if selector is None else selector
     return manifest("apps/v1", kind, name, spec={"selector": selector, "template": pods, **spec})
+
+
+def job_with(labels, name="migrate", metadata=None, **spec):
+    return manifest(
+        "batch/v1", "Job", name, None, metadata, spec={"template": template(labels), **spec}
+    )
+
+
+def budget(labels, name="demo"):
+    spec = {"selector": {"matchLabels": labels}}
+    return manifest("policy/v1", "PodDisruptionBudget", name, spec=spec)
+
+
+def in_namespace(namespace, obj):
+    return obj | {"metadata": obj["metadata"] | {"namespace": namespace}}
 
 
 def network_policy(selector):

@@ -15,14 +15,9 @@ from slicekit.labels.syntax import value_problem
 
 def quotable(source: Source, document: Node, unquoted: Counter[Scalar]) -> list[Scalar]:
     """The values that quotes repair. Not one that an alias also uses as, say, `replicas`."""
-    uses: Counter[Node] = Counter()
-    pending = [document] if unquoted else []
-    while pending:
-        node = pending.pop()
-        uses[node] += 1
-        pending += node.items
-        for pair in node.pairs():
-            pending += pair
+    if not unquoted:
+        return []
+    uses = Counter(document.walk())
     return [
         value
         for value, count in unquoted.items()

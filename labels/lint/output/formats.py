@@ -1,6 +1,7 @@
 """A report as text for people, and as JSON, SARIF or workflow commands for machines."""
 
 import json
+import os
 import unicodedata
 from collections.abc import Callable
 from importlib.metadata import version
@@ -12,6 +13,7 @@ import attrs
 from click import style
 
 from slicekit.labels.lint.findings import Finding, Report, counted
+from slicekit.labels.lint.reading.sources import STDIN_NAME, repository_of
 from slicekit.labels.lint.rules import BY_NAME
 from slicekit.labels.text import printable
 
@@ -29,7 +31,7 @@ def finding_as_text(finding: Finding) -> str:
     heading = (
         (style(f"{place}: ", bold=True) if place else "")
         + style(f"{finding.severity}: ", fg=colour, bold=True)
-        + printable(finding.message)
+        + printable(_message(finding))
         + style(f" [{finding.rule}]", dim=True)
     )
     before, after = (printable(part.replace("\t", "    ")) for part in finding.excerpt)
@@ -76,8 +78,8 @@ def as_sarif(report: Report) -> str:
             {
                 "ruleId": each.rule,
                 "level": each.severity,
-                "message": {"text": each.message},
-                "locations": _sarif_locations(each),
+                "message": {"text": _message(each)},
+                "locations": [_sarif_location(each)],
             }
             for each in report.findings
         ],
@@ -100,14 +102,14 @@ def finding_as_command(finding: Finding) -> str:
         return safe
 
     fields = {
-        "file": finding.file,
+        "file": finding.file and _in_repository(finding.file),
         "line": finding.line,
         "col": finding.column,
         "title": finding.rule,
     }
     properties = ",".join(f"{k}={escaped(v, ':', ',')}" for k, v in fields.items() if v)
     about = f"{finding.object}: " if finding.object else ""
-    return f"::{finding.severity} {properties}::{escaped(about + finding.message)}"
+    return f"::{finding.severity} {properties}::{escaped(about + _message(finding))}"
 
 
 FORMATS: dict[str, Callable[[Report], str]] = {
@@ -129,15 +131,28 @@ def _closing_lines(report: Report) -> list[str]:
     return [*map(printable, report.notes), summary]
 
 
-def _sarif_locations(finding: Finding) -> list[dict[str, Any]]:
-    location: dict[str, Any] = {}
-    if finding.file:
-        path = Path(finding.file)
-        uri = path.as_uri() if path.is_absolute() else quote(path.as_posix(), errors="replace")
-        location["physicalLocation"] = {"artifactLocation": {"uri": uri}}
-        if finding.line:
-            region = {"startLine": finding.line, "startColumn": finding.column}
-            location["physicalLocation"]["region"] = region
+def _message(finding: Finding) -> str:
+    return (
+        f"{finding.message} (in the build of {finding.build})" if finding.build else finding.message
+    )
+
+
+def _in_repository(file: str) -> Path:
+    """GitHub wants paths from the top of the repository, wherever in it the linter ran."""
+    if not os.path.lexists(file):
+        return Path(file)
+    path, top = Path(os.path.abspath(file)), repository_of(Path.cwd())  # noqa: PTH100
+    return path.relative_to(top) if path.is_relative_to(top) else path
+
+
+def _sarif_location(finding: Finding) -> dict[str, Any]:
+    """GitHub refuses a whole upload if one result has no file, so each is given one and a line."""
+    path = _in_repository({"": "input", STDIN_NAME: "stdin"}.get(finding.file, finding.file))
+    uri = path.as_uri() if path.is_absolute() else quote(path.as_posix(), errors="replace")
+    region = {"startLine": finding.line or 1, "startColumn": finding.column or 1}
+    location: dict[str, Any] = {
+        "physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}
+    }
     if finding.object:
         location["logicalLocations"] = [{"fullyQualifiedName": finding.object, "kind": "resource"}]
-    return [location] if location else []
+    return location

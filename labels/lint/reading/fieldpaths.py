@@ -17,16 +17,16 @@ _TYPE_NAMES = {
 }
 
 
-def locate(root: Node, field: str, message: str) -> int:
-    """The offset of `field`, or of the nearest thing above it that is written."""
+def locate(root: Node, field: str, message: str) -> Node:
+    """The node of `field`, or the nearest thing above it that is written."""
     if wrong := _WRONG_TYPE.search(message):
         found = _of_type(root, wrong[2].split("."), _TYPE_NAMES.get(wrong[1], ""), wrong[3])
-        return next(found, root).at
+        return next(found, root)
     where, node = _follow(root, _as_written(root, field))
     # For a bad label the server names only `metadata.labels`, but it quotes the text.
     if value := _QUOTED_VALUE.search(message):
         where = next((each for each in _nearby(node) if each.text == value[1]), where)
-    return where.at
+    return where
 
 
 def _as_written(root: Node, field: str) -> str:

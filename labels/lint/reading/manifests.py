@@ -3,13 +3,17 @@
 import re
 from collections.abc import Iterator
 
-import attrs
+import msgspec
 
 from slicekit.labels.lint.reading import jsontree, templates
-from slicekit.labels.lint.reading.nodes import List, Node, PastLimit, Unreadable
-from slicekit.labels.lint.reading.sources import Source
+from slicekit.labels.lint.reading.nodes import List, Map, Node, PastLimit, Unreadable
+from slicekit.labels.lint.reading.sources import Source, out_of_memory
 from slicekit.labels.lint.reading.yamltree import YamlReader, sections
 
+KUSTOMIZATION_FILES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+
+_LARGE = 2**20
+"""From this size on, a file is parsed only if it may hold an object."""
 _COMMENT = re.compile(r"(?:^|\s)/[/*]")
 
 
@@ -17,24 +21,20 @@ class Unrendered(Unreadable):
     """A template, where a manifest was expected."""
 
 
-@attrs.frozen
 class Manifest:
-    root: Node
-    api_version: str
-    kind: str
+    def __init__(self, root: Node, api_version: str, kind: str) -> None:
+        metadata = root["metadata"]
+        self.root = root
+        self.api_version = api_version
+        self.kind = kind
+        self.group = api_version.rpartition("/")[0]
+        self.name = metadata["name"].string or metadata["generateName"].string
+        self.namespace = metadata["namespace"].string
 
     @property
-    def group(self) -> str:
-        return self.api_version.rpartition("/")[0]
-
-    @property
-    def name(self) -> str:
-        metadata = self.root["metadata"]
-        return metadata["name"].string or metadata["generateName"].string
-
-    @property
-    def namespace(self) -> str:
-        return self.root["metadata"]["namespace"].string
+    def is_encrypted(self) -> bool:
+        """Whether SOPS has encrypted it, in part or whole."""
+        return isinstance(self.root["sops"], Map)
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}{'/' if self.namespace else ''}{self.name}".rstrip()
@@ -45,10 +45,66 @@ def documents(source: Source) -> Iterator[Node | Unreadable]:
     if source.failure:
         yield source.failure
         return
+    try:
+        if len(source.text) < _LARGE or _may_hold_objects(source.text):
+            yield from _documents(source)
+    except MemoryError:
+        pass  # The handler holds on to the half-built tree, so nothing can be made in it.
+    else:
+        return
+    yield out_of_memory()
+
+
+def readable_documents(source: Source) -> Iterator[Node]:
+    return (each for each in documents(source) if isinstance(each, Node))
+
+
+def fills_in_variables(manifest: Manifest) -> bool:
+    """Whether it has Flux replace `${NAME}`, by itself or by patching other Kustomizations."""
+    if manifest.group != "kustomize.toolkit.fluxcd.io":
+        return False
+    spec = manifest.root["spec"]
+    return bool(spec["postBuild"]) or any(
+        "postBuild" in e["patch"].text for e in spec["patches"].items
+    )
+
+
+def is_kustomization(document: Node, source: Source) -> bool:
+    if source.path and source.path.name in KUSTOMIZATION_FILES and not document["apiVersion"]:
+        return True
+    return document["apiVersion"].text.startswith("kustomize.config.k8s.io/")
+
+
+class _Header(msgspec.Struct, rename="camel"):
+    api_version: str = ""
+    kind: str = ""
+
+
+def _may_hold_objects(text: str) -> bool:
+    """Decided without a tree, which takes forty times the memory of its text."""
+    if not re.search(r"""apiVersion["']?\s*:""", text):
+        return False
+    if not jsontree.looks_like_json(text):
+        return True
+    try:
+        if text.lstrip().startswith("["):
+            msgspec.json.decode(text, type=msgspec.Raw)
+            return False
+        header = msgspec.json.decode(text, type=_Header)
+    except (ValueError, RecursionError):
+        return True  # It is several values in a row, or YAML, or the parser will say what is wrong.
+    return bool(header.api_version and header.kind)
+
+
+def _documents(source: Source) -> Iterator[Node | Unreadable]:
     # Many tools keep their settings in JSON with comments.
     is_foreign = source.name.endswith(".json") and "apiVersion" not in source.text
+    # Nor is a template of something else any of the linter's business.
+    is_other_template = "apiVersion" not in source.text and "kind" not in source.text
     read = _json_or_yaml if jsontree.looks_like_json(source.text) else _yaml
     for document in read(source.text):
+        if is_other_template and isinstance(document, Unrendered):
+            continue
         if not (is_foreign and type(document) is Unreadable and _COMMENT.search(source.text)):
             yield document
 

@@ -4,12 +4,14 @@ Any node can be asked for a field, its items or its text, and answers with nothi
 none. Checks therefore read malformed objects without testing types on the way down.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from slicekit.labels.lint.reading.scalars import Value, as_key, resolve
 
 MAX_DEPTH = 200
+_NULLS = frozenset(["", "~", "null", "Null", "NULL"])
 
 
 class Unreadable(Exception):
@@ -28,6 +30,11 @@ class PastLimit(Unreadable):
 
 def too_deep(at: int) -> PastLimit:
     return PastLimit(f"nesting is past the limit of {MAX_DEPTH} levels", "flatten the document", at)
+
+
+@lru_cache(4096)
+def _plain_key(text: str) -> str:
+    return as_key(resolve(text))
 
 
 class Node:
@@ -52,7 +59,17 @@ class Node:
 
     def key(self, name: str) -> "Node":
         """The key of a field, or else this node: the best place for a finding about the field."""
-        return next((key for key, _ in self.pairs() if key.text == name), self)
+        return self
+
+    def walk(self) -> Iterator["Node"]:
+        """This node and all under it, keys included. An alias gives its nodes again."""
+        pending = [self]
+        while pending:
+            node = pending.pop()
+            yield node
+            pending += node.items
+            for pair in node.pairs():
+                pending += pair
 
     def strings(self) -> dict[str, str]:
         return {key.as_key(): value.string for key, value in self.pairs()}
@@ -60,7 +77,7 @@ class Node:
     @property
     def string(self) -> str:
         """The text, except that null is empty."""
-        return self.text if self else ""
+        return ""
 
     @property
     def is_true(self) -> bool:
@@ -87,7 +104,11 @@ class Scalar(Node):
         self.end = end
 
     def __bool__(self) -> bool:
-        return self.is_string or self.text not in ("", "~", "null", "Null", "NULL")
+        return self.is_string or self.text not in _NULLS
+
+    @property
+    def string(self) -> str:
+        return self.text if self.is_string or self.text not in _NULLS else ""
 
     @property
     def value(self) -> Value:
@@ -99,7 +120,7 @@ class Scalar(Node):
         return names.get(type(self.value), "null")
 
     def as_key(self) -> str:
-        return self.text if self.is_string else as_key(resolve(self.text))
+        return self.text if self.is_string else _plain_key(self.text)
 
     def data(self, depth: int = 0) -> Any:
         value = self.value
@@ -131,9 +152,10 @@ class Map(Node):
         """`children` are keys and values in turn."""
         self.at = at
         self._keys: list[Scalar] = children[::2]
-        self._values: dict[str, Node] = {
-            key.text: value for key, value in zip(self._keys, children[1::2], strict=True)
-        }
+        self._values: dict[str, Node] = {}
+        pairs = iter(children)
+        for key in pairs:
+            self._values[key.text] = next(pairs)
         # A key that is no scalar has the empty text.
         if len(self._values) < len(self._keys) or "<<" in self._values or "" in self._values:
             self._settle(zip(self._keys, children[1::2], strict=True))
@@ -142,7 +164,21 @@ class Map(Node):
         return self._values.get(name, ABSENT)
 
     def pairs(self) -> Iterable[tuple[Scalar, Node]]:
-        return zip(self._keys, self._values.values(), strict=True)
+        return zip(self._keys, self._values.values())  # noqa: B905 (strict is slow here)
+
+    def key(self, name: str) -> Node:
+        return self._keys[list(self._values).index(name)] if name in self._values else self
+
+    def updated(self, pairs: Iterable[tuple[Scalar, Node]]) -> "Map":
+        """A copy with more fields. A key that was written keeps its place."""
+        keys = {key.text: key for key in self._keys}
+        values = dict(self._values)
+        for key, value in pairs:
+            keys.setdefault(key.text, key)
+            values[key.text] = value
+        copy = Map([each for name in keys for each in (keys[name], values[name])], self.at)
+        copy.shadowed = self.shadowed
+        return copy
 
     @property
     def type_name(self) -> str:

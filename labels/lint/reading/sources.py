@@ -5,17 +5,18 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import attrs
 
-from slicekit.labels.lint.reading.nodes import Unreadable
+from slicekit.labels.lint.reading.nodes import Node, Scalar, Unreadable
 
 MAX_BYTES = 128 * 2**20
 STDIN = "-"
+STDIN_NAME = "<stdin>"
 StrPath = str | os.PathLike[str]
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -30,24 +31,34 @@ class Source:
     name: str
     text: str = ""
     path: Path | None = None
+    real_path: Path | None = None
     has_lines: bool = True
     """False for text that nobody wrote, such as that of an object from a cluster."""
     failure: Unreadable | None = None
+    origins: Callable[[int], "Place | None"] | None = None
+    """For the output of helm or Kustomize: where the text at an offset was written."""
 
     @classmethod
-    def read(cls, path: StrPath) -> Self:
+    def read(cls, path: StrPath, real_path: Path | None = None) -> Self:
         """Never raises: a source that cannot be read holds its `failure`."""
-        file = None if path == STDIN else Path(path)
-        name = str(file or "<stdin>")
+        file = None if path == STDIN else path if isinstance(path, Path) else Path(path)
+        name = str(file or STDIN_NAME)
         try:
-            return cls(name, decode(_contents(file)), file)
+            return cls(name, decode(_contents(file)), file, file and (real_path or real(file)))
         except OSError as error:
             failure = Unreadable(f"cannot be read: {error.strerror}", "check the path and its mode")
         except UnicodeError as error:
             failure = Unreadable(f"is not text: {error}", "save it as UTF-8")
+        except MemoryError:
+            failure = out_of_memory()
         except Unreadable as error:
             failure = error
         return cls(name, has_lines=False, failure=failure)
+
+    @property
+    def identity(self) -> "Path | Source":
+        """The same for two readings of one file."""
+        return self.real_path or self
 
     def position(self, at: int) -> tuple[int, int]:
         """The line and column, from 1."""
@@ -66,31 +77,80 @@ class Source:
         return [0, *(match.end() for match in _LINE_BREAK.finditer(self.text))]
 
 
+class Place(NamedTuple):
+    source: Source
+    at: int
+
+    def written(self) -> "Place":
+        """The place that a person would edit."""
+        return (self.source.origins and self.source.origins(self.at)) or self
+
+
+class Borrowed(Scalar):
+    """Text that a kustomization puts into an object of another file."""
+
+    def __init__(self, node: Node, source: Source) -> None:
+        super().__init__(node.string, True, node.at, node.at)
+        self.source = source
+
+
+def place_of(node: Node, whole: Place) -> Place:
+    """`whole` is the place of the object, which stands in for a node that nobody wrote."""
+    if isinstance(node, Borrowed):
+        return Place(node.source, node.at)
+    return Place(whole.source, node.at or whole.at)
+
+
+def out_of_memory() -> Unreadable:
+    return Unreadable("there is not enough memory to read this", "exclude it, or split it")
+
+
 def decode(data: bytes) -> str:
     """Stray bytes are kept as surrogates, since kubectl lets them pass and a fix must too."""
     return data.decode(json.detect_encoding(data), "surrogateescape")
 
 
-def read_all(
-    paths: Iterable[StrPath], is_excluded: Callable[[Path], bool] = lambda _: False
-) -> Iterator[Source]:
-    """The named files, and the YAML and JSON files under the named folders, each once."""
-    seen = set()
-    for named in paths:
-        for path in _files(Path(named)) if Path(named).is_dir() and named != STDIN else [named]:
-            real = os.path.realpath(path)
-            if real not in seen and (path == STDIN or not is_excluded(Path(path))):
-                seen.add(real)
-                yield Source.read(path)
+def real(path: StrPath) -> Path:
+    return Path(os.path.realpath(path))
 
 
-def _files(folder: Path) -> Iterator[Path]:
+def shown(path: Path) -> str:
+    """Relative to the working folder, if it is in that folder or in its repository."""
+    is_near = path.is_relative_to(repository_of(Path.cwd()))
+    return os.path.relpath(path) if is_near else str(path)
+
+
+def repository_of(folder: Path) -> Path:
+    """The top of the Git repository that holds `folder`, or else `folder`."""
+    tops = (each for each in (folder, *folder.parents) if os.path.lexists(each / ".git"))
+    return next(tops, folder)
+
+
+def real_files_under(folder: Path) -> Iterator[tuple[Path, Path]]:
+    """Each of `files_under`, after its real path."""
+    real_folder = cache(real)
+    for file in files_under(folder):
+        if os.path.islink(file):  # noqa: PTH114 (Path.is_symlink can raise)
+            yield real(file), file
+        else:
+            yield real_folder(os.path.dirname(file)) / file.name, file  # noqa: PTH120
+
+
+def is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (Path.is_file can raise)
+
+
+def is_manifest_name(name: str) -> bool:
+    return name.lower().endswith(_SUFFIXES) or name == "Kustomization"
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """The YAML and JSON files, without the hidden ones."""
     refused: list[OSError] = []
     for parent, folders, names in os.walk(folder, onerror=refused.append):
         folders[:] = sorted(each for each in folders if each[0] != "." and each != "node_modules")
         for name in sorted(names):
-            path = Path(parent, name)
-            if name.lower().endswith(_SUFFIXES) and name[0] != "." and os.path.isfile(path):  # noqa: PTH113
+            if is_manifest_name(name) and name[0] != "." and is_file(path := Path(parent, name)):
                 yield path
     yield from (Path(error.filename) for error in refused)  # Reading them will say why.
 
@@ -100,7 +160,8 @@ def _contents(file: Path | None) -> bytes:
         data = sys.stdin.buffer.read(MAX_BYTES + 1)
     else:
         with file.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
+            # Asking for the limit would reserve that much. A pipe has no size to ask for.
+            data = stream.read(min(os.fstat(stream.fileno()).st_size or MAX_BYTES, MAX_BYTES) + 1)
     if len(data) > MAX_BYTES:
         raise Unreadable(f"is larger than the limit of {MAX_BYTES // 2**20} MiB", "split it")
     return data

@@ -1,4 +1,8 @@
-"""Every rule. Names are kept for ever, since settings and annotations hold them."""
+"""Every rule. Names are kept for ever, since settings and annotations hold them.
+
+`places` walks an object to wherever labels and selectors stand, and hands them to `pairs` and
+`expressions`. `relations` has the rules that compare the objects of a build with each other.
+"""
 
 import enum
 from typing import Literal
@@ -19,7 +23,8 @@ class Rule(enum.Enum):
     UNREADABLE = "error", "The input cannot be read, or is past a limit."
     UNRENDERED_TEMPLATE = "error", "A template has not been rendered."
     NO_MANIFESTS = "error", "The input holds no Kubernetes object."
-    WRONG_KIND = "error", "A built-in kind is misspelled, or in another group."
+    WRONG_KIND = "error", "A built-in kind is misspelt, in another group, or in a removed version."
+    DUPLICATE_OBJECT = "warning", "A file defines one object twice, in different ways."
 
     LABEL_KEY = "error", "A label key is illegal."
     LABEL_VALUE = "error", "A label value is illegal."
@@ -33,6 +38,12 @@ class Rule(enum.Enum):
     SELECTOR_SHAPE = "error", "A selector is missing, not allowed, or in the wrong form."
     SELECTOR_CONTRADICTION = "warning", "A selector can match nothing."
     SELECTOR_MISMATCH = "error", "A workload's selector misses its own template."
+
+    SELECTS_NOTHING = "warning", "A selector matches nothing in the input."
+    SELECTS_TOO_MUCH = "warning", "A selector also matches Pods that are not meant."
+    TARGET_PORT = "warning", "A port is named that nothing selected has."
+    VERSION_IN_IMMUTABLE = "warning", "A label that changes with each release cannot be changed."
+    IMMUTABLE_CHANGE = "error", "Labels that cannot be changed differ from the base commit's."
 
     MISSING_SERVICE_NAME = "error", "A slice names no Service."
     MISSING_MANAGED_BY = "warning", "A slice names no manager."
@@ -50,17 +61,22 @@ class Rule(enum.Enum):
     SLICE_FQDN = "error", "A slice holds host names, which kube-proxy ignores."
     SLICE_BESIDE_SELECTOR = "warning", "A Service has both a selector and hand-made slices."
     SLICE_BESIDE_ENDPOINTS = "warning", "A Service has both Endpoints and hand-made slices."
+    MISSING_SERVICE = "warning", "A slice or backend names a Service that is not there."
+    BACKEND_SERVICE = "warning", "A backend's Service has a selector, or is an ExternalName."
+    BACKEND_PORT = "warning", "An ExternalBackend's ports do not match those of its Service."
 
+    MISSPELT_PREFIX = "warning", "A key's prefix is nearly a well-known one."
     RESERVED_PREFIX = "warning", "A key is invented under kubernetes.io or k8s.io."
     DEPRECATED_KEY = "warning", "A key is deprecated."
     APP_PROTOCOL = "error", "An appProtocol is illegal or unconventional."
     CRD_GROUP = "warning", "A CRD's group spells a version or a scope."
 
-    REQUIRED_LABEL = "warning", "A label that the policy requires is missing."
+    REQUIRED_LABEL = "warning", "A label that the policy requires is missing or empty."
     ALLOWED_PREFIX = "warning", "A key has a prefix that the policy does not allow."
     VALUE_PATTERN = "warning", "A value does not match the policy's pattern."
     UNKNOWN_IDENTITY = "warning", "An identity is not one that the policy knows."
     UNKNOWN_RULE = "warning", "An exemption names no rule."
+    UNUSED_SETTING = "warning", "A setting can match nothing."
 
 
 BY_NAME = {str(rule): rule for rule in Rule}

@@ -9,6 +9,7 @@ from slicekit.labels.lint.reading.nodes import Node
 from slicekit.labels.lint.reading.templates import has_placeholder
 from slicekit.labels.lint.rules import Rule, registry
 from slicekit.labels.lint.rules.subject import Subject
+from slicekit.labels.lint.spelling import within
 from slicekit.labels.syntax import is_reserved, key_problem
 
 _SERVICE_NAME = re.compile(r"(?=.{1,15}\Z)(?=.*[A-Za-z])[A-Za-z0-9]+(-[A-Za-z0-9]+)*")  # RFC 6335
@@ -18,11 +19,14 @@ _SCOPE_WORD = re.compile(r"(?:^|[-.])(namespaced|(?:cluster|namespace)-?(?:scope
 
 def check_keys(subject: Subject) -> None:
     """Every key that the walk met."""
+    own = subject.manifest.root["metadata"]["labels"]
     for key, nodes in subject.keys.items():
         if key in registry.DEPRECATED:
             since, successor = registry.DEPRECATED[key]
             # Both keys side by side serve old and new clusters alike, and servers set both.
-            if subject.version >= since and successor not in subject.keys:
+            # With nothing to replace it, a label does no harm on the object that has it.
+            is_harmless = successor in subject.keys if successor else bool(own[key])
+            if subject.version >= since and not is_harmless:
                 problem = f"{key} is deprecated since {since}"
                 for node in nodes:
                     fix = f"use {successor}" if successor else "remove it"
@@ -30,6 +34,45 @@ def check_keys(subject: Subject) -> None:
         elif invented := _invention(key):
             for node in nodes:
                 subject.report(node, Rule.RESERVED_PREFIX, *invented)
+        elif meant := _misspelling(key):
+            for node in nodes:
+                problem = f"{key} is nearly a well-known key, but nothing reads it"
+                subject.report(node, Rule.MISSPELT_PREFIX, problem, f"write {meant}")
+
+
+@lru_cache(1024)
+def _misspelling(key: str) -> str | None:
+    """The key that was meant, if the prefix of `key` is a slip for a well-known one."""
+    prefix, _, name = key.rpartition("/")
+    if key in _WELL_KNOWN or key in registry.ANNOTATIONS:
+        return None
+    if not prefix:  # Another character may stand for the slash.
+        return _BY_LETTERS.get(_letters(key)) if "." in key else None
+    if registry.is_under(prefix, registry.OPEN_DOMAINS):
+        return None
+    for known in _PREFIXES_BY_NAME.get(name, ()):
+        if within(prefix, known, 1 + (len(known) > 12)) or _stem(prefix) == _stem(known):
+            return f"{known}/{name}"
+    labels = prefix.split(".")
+    if not is_reserved(prefix) and within(".".join(labels[-2:]), "kubernetes.io", 2):
+        return ".".join([*labels[:-2], "kubernetes.io"]) + f"/{name}"
+    return None
+
+
+def _letters(key: str) -> str:
+    return re.sub(r"[-_./]", "", key)
+
+
+def _stem(prefix: str) -> str:
+    return re.sub(r"\.(?:io|sh|com|org|net|dev)$", "", prefix).replace("k8s", "kubernetes")
+
+
+_WELL_KNOWN = sorted(registry.REGISTERED | registry.OTHER_PROJECTS)
+_BY_LETTERS = {_letters(key): key for key in _WELL_KNOWN}
+_PREFIXES_BY_NAME = {
+    name: [key.partition("/")[0] for key in _WELL_KNOWN if key.endswith(f"/{name}")]
+    for name in {key.partition("/")[2] for key in _WELL_KNOWN}
+}
 
 
 @lru_cache(1024)
@@ -48,8 +91,8 @@ def _invention(key: str) -> tuple[str, str] | None:
         for each in registry.REGISTERED
         if each.startswith(f"{prefix}/")
     }
-    close = nearest(name, names)
-    fix = f"write {names[close]}" if close else f"use a domain of yours, as in example.com/{name}"
+    close = _misspelling(key) or names.get(nearest(name, names) or "")
+    fix = f"write {close}" if close else f"use a domain of yours, as in example.com/{name}"
     return f"Kubernetes reserves the prefix of {key}, and defines no such label", fix
 
 

@@ -33,6 +33,12 @@ class Condition(NamedTuple):
                 return (self.key in labels) == (self.operator == "Exists")
         return True  # An unknown operator has a finding of its own.
 
+    def __str__(self) -> str:
+        values = ",".join(sorted(self.values))
+        if self.operator == "In" and len(self.values) == 1:
+            return quoted(f"{self.key}={values}")
+        return quoted(f"{self.key} {self.operator} {values}".rstrip())
+
 
 def equalities(labels: Node) -> Iterator[Condition]:
     for key, value in labels.pairs():

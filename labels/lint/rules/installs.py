@@ -26,7 +26,7 @@ _Setting = tuple[Node, str]
 @attrs.frozen
 class _Install:
     origin: Origin
-    at: int
+    node: Node
     identity: str
     namespaces: frozenset[str]
 
@@ -40,6 +40,8 @@ class Installs:
         if manifest.group != "apps" or manifest.kind not in _KINDS:
             return
         for node in spec["template"]["spec"]["containers"].items:
+            if not _may_be_slicekit(node):
+                continue
             container = _Container(node, manifest.namespace)
             where, identity = container.identity()
             if not identity or _UNKNOWN in identity or "{{" in identity:
@@ -53,7 +55,7 @@ class Installs:
             check_known_identity(subject, where, identity)
             namespaces = container.namespaces()
             if spec["replicas"].text != "0" and not subject.is_fragment:
-                self._installs.append(_Install(subject.origin, where.at, identity, namespaces))
+                self._installs.append(_Install(subject.origin, where, identity, namespaces))
 
     def finish(self) -> None:
         first: dict[str, dict[str, _Install]] = {}
@@ -70,14 +72,24 @@ class Installs:
                 (each for each in rivals if each.origin.object != install.origin.object), None
             ):
                 problem = (
-                    f"{rival.origin.describe(rival.at)} also runs as {install.identity} in the "
+                    f"{rival.origin.describe(rival.node)} also runs as {install.identity} in the "
                     "same namespaces, so each would undo the other's writes"
                 )
                 fix = "give each its own --identity, or separate --namespace lists"
                 if not rival.origin.exempts(Rule.DUPLICATE_IDENTITY):
-                    install.origin.report(install.at, Rule.DUPLICATE_IDENTITY, problem, fix)
+                    install.origin.report(
+                        install.node, Rule.DUPLICATE_IDENTITY, problem, fix, other=rival.origin
+                    )
             for namespace in install.namespaces:
                 by_namespace.setdefault(namespace, install)
+
+
+def _may_be_slicekit(container: Node) -> bool:
+    """A quick test, which nearly all containers fail."""
+    words = [container["image"], *container["command"].items, *container["args"].items]
+    words += (each["name"] for each in container["env"].items)
+    text = " ".join([each.text for each in words])
+    return "slicekit" in text or "SLICEKIT_" in text or "--identity" in text
 
 
 class _Container:

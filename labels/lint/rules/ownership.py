@@ -14,8 +14,9 @@ from slicekit.labels.lint.findings import quoted
 from slicekit.labels.lint.reading.manifests import Manifest
 from slicekit.labels.lint.reading.nodes import Node, Scalar
 from slicekit.labels.lint.rules import Rule
+from slicekit.labels.lint.rules.pods import controller_of
 from slicekit.labels.lint.rules.subject import Subject
-from slicekit.labels.lint.rules.team import check_known_identity, controller_of
+from slicekit.labels.lint.rules.team import check_known_identity
 from slicekit.labels.syntax import MAX_NAME, key_problem, value_problem
 
 MANAGED_BY = manager_label(ENDPOINTSLICE_PREFIX)

@@ -128,7 +128,20 @@ def _is_no_literal(subject: Subject, node: Node) -> bool:
     """Whether illegal text stands for other text. Reports a placeholder that was never filled."""
     if subject.is_guess:
         return bool(_DIALECT.search(node.text))
-    if templates.has_placeholder(node.text):
+    if subject.manifest.is_encrypted and node.text.startswith("ENC["):
+        return True
+    if advice := templates.variable_advice(node.text):
+        if not (subject.origin.overlay.has_variables and "$(" in node.text):
+            problem = f"{quoted(node.text)} holds a variable, which a server would refuse"
+            subject.origin.report(
+                node,
+                Rule.UNRENDERED_TEMPLATE,
+                problem,
+                advice,
+                is_flux_variable="${" in node.text,
+            )
+        return True
+    if "{" in node.text and templates.has_placeholder(node.text):
         problem = f"{templates.PROBLEM}: a server would refuse {quoted(node.text)}"
         subject.report(node, Rule.UNRENDERED_TEMPLATE, problem, templates.FIX)
         return True

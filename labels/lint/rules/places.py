@@ -4,13 +4,12 @@ A layout mirrors the object: a dict for fields, a list of one for items, a tuple
 layouts of one node, and a check at each leaf.
 """
 
-import unicodedata
 from collections.abc import Callable
 
-from slicekit.labels.lint.findings import quoted
 from slicekit.labels.lint.reading.nodes import Map, Node
-from slicekit.labels.lint.rules import Rule, workloads
+from slicekit.labels.lint.rules import workloads
 from slicekit.labels.lint.rules.conventions import check_app_protocol, check_crd_group
+from slicekit.labels.lint.rules.custom import CUSTOM_KINDS, nodes_at
 from slicekit.labels.lint.rules.expressions import (
     check_plain_selector,
     check_preferred_term,
@@ -29,7 +28,8 @@ Layout = (
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
-_METADATA: Layout = {"labels": (check_labels, check_own_labels)}
+_LABELS: Layout = (check_labels, check_own_labels)
+_METADATA: Layout = {"labels": _LABELS}
 _NODE_SELECTOR: Layout = {"nodeSelectorTerms": [check_required_term]}
 _POD_AFFINITY: Layout = {
     _REQUIRED: [workloads.check_pod_affinity_term],
@@ -103,14 +103,21 @@ _KINDS: dict[tuple[str, str], Layout] = {
     },
     ("slicekit.dev", "PodBackend"): {"spec": ({"selector": check_selector}, _PORTS)},
     ("slicekit.dev", "ExternalBackend"): {"spec": _PORTS},
-    ("monitoring.coreos.com", "PodMonitor"): _SELECTS,
-    ("monitoring.coreos.com", "ServiceMonitor"): _SELECTS,
-    ("argoproj.io", "Rollout"): {"spec": ({"selector": check_selector}, _TEMPLATE)},
 }
 
-_BY_SPELLING = {
-    kind.lower(): (group, kind) for group, kind in _KINDS if "." not in group or is_reserved(group)
-} | {"list": ("", "List")}
+BUILT_IN_KINDS = frozenset(
+    (group, kind) for group, kind in _KINDS if "." not in group or is_reserved(group)
+)
+
+_CUSTOM_WORKLOAD: Layout = (_TEMPLATE, workloads.check_custom_workload)
+_GENERATORS: Layout = [{"options": _METADATA}]
+_KUSTOMIZATION: Layout = {
+    "commonLabels": _LABELS,
+    "labels": [{"pairs": _LABELS}],
+    "generatorOptions": _METADATA,
+    "configMapGenerator": _GENERATORS,
+    "secretGenerator": _GENERATORS,
+}
 
 _FAMILIAR_FIELDS: dict[str, Layout] = {
     "metadata": {"labels": check_labels},
@@ -130,22 +137,24 @@ def check_places(subject: Subject) -> None:
     _walk(subject, manifest.root, {"metadata": _METADATA})
     if layout := _KINDS.get((manifest.group, manifest.kind)):
         _walk(subject, manifest.root, layout)
-    else:
-        _check_kind(subject)
-        with subject.guessing():
-            _search(subject, manifest.root["spec"])
+        return
+    known: set[Node] = set()
+    if fields := CUSTOM_KINDS.get((manifest.group, manifest.kind)):
+        for paths, layout in (
+            (fields.labels, _LABELS),
+            (fields.selectors, check_selector),
+            (fields.workload, _CUSTOM_WORKLOAD),
+            (fields.job, _TEMPLATE),
+        ):
+            for node in nodes_at(manifest.root, paths):
+                _walk(subject, node, layout)
+                known.add(node)
+    with subject.guessing():
+        _search(subject, manifest.root["spec"], known)
 
 
-def _check_kind(subject: Subject) -> None:
-    """Otherwise a `deployment` would be taken for a custom kind, and pass unchecked."""
-    manifest = subject.manifest
-    spelling = unicodedata.normalize("NFKC", manifest.kind).strip(" .").lower()
-    group, kind = _BY_SPELLING.get(spelling, ("", ""))
-    # Every custom group has a dot, and may define a Service of its own.
-    if kind and (manifest.group == group or "." not in manifest.group):
-        problem = f"there is no kind {quoted(manifest.kind)} in {quoted(manifest.api_version)}"
-        field, right = ("kind", kind) if kind != manifest.kind else ("apiVersion", f"{group}/v1")
-        subject.report(manifest.root[field], Rule.WRONG_KIND, problem, f"write {right.lstrip('/')}")
+def check_kustomization(subject: Subject) -> None:
+    _walk(subject, subject.manifest.root, _KUSTOMIZATION)
 
 
 def _walk(subject: Subject, node: Node, layout: Layout) -> None:
@@ -165,11 +174,13 @@ def _walk(subject: Subject, node: Node, layout: Layout) -> None:
         layout(subject, node)
 
 
-def _search(subject: Subject, spec: Node) -> None:
+def _search(subject: Subject, spec: Node, known: set[Node]) -> None:
     """Finds what other kinds borrow from the built-in ones. A bare `labels` could be anything."""
     pending = [spec]
     while pending:
         node = pending.pop()
+        if node in known:
+            continue
         if _is_selector(node):
             check_selector(subject, node)
             continue

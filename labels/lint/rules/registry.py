@@ -46,6 +46,7 @@ OPEN_DOMAINS = (
     "kops.k8s.io",
     "minikube.k8s.io",
     "prow.k8s.io",
+    "sparkoperator.k8s.io",
 )
 """Any name may stand under these and their subdomains: users or another project choose it."""
 
@@ -82,6 +83,55 @@ APP_PROTOCOLS = {
     "kubernetes.io/ws": Version(1, 28),
     "kubernetes.io/wss": Version(1, 28),
 }
+
+
+OTHER_PROJECTS = frozenset(
+    [
+        "helm.sh/chart",
+        "argocd.argoproj.io/instance",
+        "argocd.argoproj.io/secret-type",
+        "istio.io/rev",
+        "istio.io/dataplane-mode",
+        "sidecar.istio.io/inject",
+        "karpenter.sh/capacity-type",
+        "karpenter.sh/nodepool",
+        "eks.amazonaws.com/nodegroup",
+        "cloud.google.com/gke-nodepool",
+        "azure.workload.identity/use",
+        "cnpg.io/cluster",
+    ]
+)
+"""Keys that are typed often enough to be misspelt."""
+
+_ADDED_KEYS = frozenset(
+    [
+        "pod-template-hash",
+        "pod-template-generation",
+        "controller-revision-hash",
+        "rollouts-pod-template-hash",
+        "controller-uid",
+        "job-name",
+        "topology.kubernetes.io/zone",
+        "topology.kubernetes.io/region",
+    ]
+)
+_ADDED_PREFIXES = (
+    "batch.kubernetes.io/",
+    "apps.kubernetes.io/",
+    "statefulset.kubernetes.io/",
+    "kustomize.toolkit.fluxcd.io/",
+    "helm.toolkit.fluxcd.io/",
+    "security.istio.io/",
+    "service.istio.io/",
+    "linkerd.io/",
+)
+INJECTED_PORTS = ("http-envoy-prom", "linkerd-admin", "linkerd-proxy", "dapr-http", "dapr-metrics")
+"""Those of sidecars that a webhook adds."""
+
+
+def is_added_later(key: str) -> bool:
+    """Whether Kubernetes, Flux or a service mesh sets the label, so that no file has it."""
+    return key in _ADDED_KEYS or key.startswith(_ADDED_PREFIXES)
 
 
 def is_under(domain: str, parents: tuple[str, ...]) -> bool:

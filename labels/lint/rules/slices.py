@@ -1,47 +1,41 @@
 """EndpointSlices against their Service, its Endpoints and each other."""
 
 import re
-from collections.abc import Collection
 
 import attrs
 
 from slicekit.labels.identity import DEFAULT_PREFIX, SERVICE_NAME
 from slicekit.labels.lint.findings import listed, quoted
-from slicekit.labels.lint.reading.nodes import Node
+from slicekit.labels.lint.reading.nodes import ABSENT, Node
 from slicekit.labels.lint.reading.templates import has_placeholder
 from slicekit.labels.lint.rules import Rule
 from slicekit.labels.lint.rules.ownership import MANAGED_BY, is_generated, is_slice
+from slicekit.labels.lint.rules.pods import controller_of
+from slicekit.labels.lint.rules.services import Service, Services, port_of
 from slicekit.labels.lint.rules.subject import Origin, Subject
-from slicekit.labels.lint.rules.team import controller_of
+from slicekit.labels.lint.rules.targets import Port
 
 _OWNER_ANNOTATION = f"{DEFAULT_PREFIX}/owner"
 _SKIP_MIRROR = "endpointslice.kubernetes.io/skip-mirror"
 _HOST_NAME = re.compile(r"[-.0-9]*+[A-Za-z][-.A-Za-z0-9]*")
 
 _Name = tuple[str, str]
-_Port = tuple[str, str]
-"""A name and a protocol, which is how kube-proxy pairs the ports of a slice and its Service."""
-
-
-@attrs.define
-class _Service:
-    ports: dict[_Port, None]
-    has_selector: bool
-    is_proxied: bool
-    uid: str
 
 
 @attrs.frozen
 class _Slice:
     origin: Origin
-    at: int
+    node: Node
+    """The name of its Service."""
+    namespace: str
     manager: str
     is_generated: bool
     owner_kind: str
     owner_uid: str
-    fqdn_at: int | None
-    ports: dict[_Port, int]
+    fqdn: Node
+    ports: dict[Port, Node]
     has_endpoints: bool
+    is_patched: bool
     addresses: list[str]
 
     @property
@@ -51,62 +45,46 @@ class _Slice:
 
 
 class Slices:
-    """`whole_kinds` are those of which the input holds every object, as that of a cluster does."""
-
-    def __init__(self, whole_kinds: Collection[str] = ()) -> None:
-        self._whole_kinds = whole_kinds
-        self._services: dict[_Name, _Service] = {}
-        self._mirrored: set[_Name] = set()
+    def __init__(self, services: Services, *, is_live: bool) -> None:
+        self._services = services
+        self._is_live = is_live
+        self._mirrored: dict[_Name, Origin] = {}
         self._slices: dict[_Name, list[_Slice]] = {}
 
     def add(self, subject: Subject) -> None:
         manifest = subject.manifest
         namespace, labels = manifest.namespace or "default", manifest.root["metadata"]["labels"]
-        if self._whole_kinds:
+        if self._is_live:
             _check_reference(subject)
         if is_slice(manifest):
             _check_addresses(subject)
             name = (namespace, labels[SERVICE_NAME].string)
             self._slices.setdefault(name, []).append(self._summary(subject))
-        elif (manifest.group, manifest.kind) == ("", "Service"):
-            self._add_service((namespace, manifest.name), manifest.root)
         elif (manifest.group, manifest.kind) == ("", "Endpoints"):
             is_skipped = labels[_SKIP_MIRROR].text == "true"
             if manifest.root["subsets"].items and not is_skipped:
-                self._mirrored.add((namespace, manifest.name))
+                self._mirrored[namespace, manifest.name] = subject.origin
 
-    def finish(self) -> None:
+    def finish(self, *, has_all_services: bool) -> None:
         for name, slices in self._slices.items():
-            service = self._services.get(name)
-            has_ips = any(each.fqdn_at is None and each.has_endpoints for each in slices)
+            service = self._services.get(*name)
+            has_ips = any(not each.fqdn and each.has_endpoints for each in slices)
             for each in slices:
-                if each.fqdn_at is not None:
-                    _report_fqdn(
-                        each, each.fqdn_at, bool(service and service.is_proxied) and not has_ips
-                    )
+                if each.fqdn:
+                    _report_fqdn(each, bool(service and service.is_proxied) and not has_ips)
                 if service and not each.is_generated:
                     _check_ports(each, name[1], service)
                 if each.is_hand_made:
                     self._check_neighbours(each, name, service)
-                if "Service" in self._whole_kinds and name[1]:
-                    _check_service_exists(each, name[1], service)
+                if self._is_live:
+                    if has_all_services and name[1]:
+                        _check_service_exists(each, name[1], service)
+                elif not service and each.is_hand_made:
+                    self._services.check_missing(
+                        each.origin, each.namespace, each.node, is_sure=has_all_services
+                    )
             if name[1]:
                 _check_overlap(slices)
-
-    def _add_service(self, name: _Name, root: Node) -> None:
-        spec = root["spec"]
-        is_external = spec["type"].text == "ExternalName"
-        service = _Service(
-            ports=dict.fromkeys(map(_port, spec["ports"].items)),
-            has_selector=bool(spec["selector"].strings()) and not is_external,
-            is_proxied=spec["clusterIP"].text != "None" and not is_external,
-            uid=root["metadata"]["uid"].text,
-        )
-        # Overlays can define one Service several times. Only what all of them bear out is reported.
-        known = self._services.setdefault(name, service)
-        known.ports |= service.ports
-        known.has_selector &= service.has_selector
-        known.is_proxied &= service.is_proxied
 
     def _summary(self, subject: Subject) -> _Slice:
         root = subject.manifest.root
@@ -114,39 +92,45 @@ class Slices:
         endpoints = root["endpoints"].items
         return _Slice(
             origin=subject.origin,
-            at=labels[SERVICE_NAME].at or root.at,
+            node=labels[SERVICE_NAME],
+            namespace=subject.manifest.namespace,
             manager=labels[MANAGED_BY].string,
             is_generated=is_generated(subject.manifest),
             owner_kind=owner["kind"].text if owner else "",
             owner_uid=owner["uid"].text if owner else "",
-            fqdn_at=root["addressType"].at if root["addressType"].text == "FQDN" else None,
-            ports={_port(port): (port["name"] or port).at for port in root["ports"].items},
+            fqdn=root["addressType"] if root["addressType"].text == "FQDN" else ABSENT,
+            ports={port_of(port): port["name"] or port for port in root["ports"].items},
             has_endpoints=bool(endpoints) and not subject.is_fragment,
+            is_patched=subject.is_patched,
             addresses=[
                 address.text
-                for endpoint in (endpoints if self._whole_kinds else ())
+                for endpoint in (endpoints if self._is_live else ())
                 for address in endpoint["addresses"].items
             ],
         )
 
-    def _check_neighbours(self, each: _Slice, name: _Name, service: _Service | None) -> None:
+    def _check_neighbours(self, each: _Slice, name: _Name, service: Service | None) -> None:
         if service and service.has_selector:
             problem = (
                 f"the Service {quoted(name[1])} has a selector, so the Pods that it matches share "
                 "the traffic with this slice"
             )
-            each.origin.report(each.at, Rule.SLICE_BESIDE_SELECTOR, problem, "remove the selector")
+            each.origin.report(
+                each.node,
+                Rule.SLICE_BESIDE_SELECTOR,
+                problem,
+                "remove the selector",
+                other=service.origin,
+            )
         elif name in self._mirrored:
             problem = (
                 f"Kubernetes mirrors the Endpoints {quoted(name[1])} into slices that share the "
                 "traffic with this one"
             )
             fix = f'delete the Endpoints, or label it {_SKIP_MIRROR}: "true"'
-            each.origin.report(each.at, Rule.SLICE_BESIDE_ENDPOINTS, problem, fix)
-
-
-def _port(port: Node) -> _Port:
-    return port["name"].string, port["protocol"].string or "TCP"
+            each.origin.report(
+                each.node, Rule.SLICE_BESIDE_ENDPOINTS, problem, fix, other=self._mirrored[name]
+            )
 
 
 def _check_addresses(subject: Subject) -> None:
@@ -160,14 +144,14 @@ def _check_addresses(subject: Subject) -> None:
                 subject.report(address, Rule.SLICE_FQDN, problem, fix)
 
 
-def _report_fqdn(each: _Slice, at: int, loses_traffic: bool) -> None:
+def _report_fqdn(each: _Slice, loses_traffic: bool) -> None:
     problem = "FQDN slices are deprecated, and kube-proxy sends no traffic to them"
     fix = "publish IP addresses, as an ExternalBackend does for host names"
-    each.origin.report(at, Rule.SLICE_FQDN, problem, fix, mild=not loses_traffic)
+    each.origin.report(each.fqdn, Rule.SLICE_FQDN, problem, fix, mild=not loses_traffic)
 
 
-def _check_ports(each: _Slice, name: str, service: _Service) -> None:
-    if not service.ports:
+def _check_ports(each: _Slice, name: str, service: Service) -> None:
+    if not service.ports or service.is_patched or each.is_patched:
         return
     matched = sum(port in service.ports for port in each.ports)
     # A spare port costs nothing while every port of the Service is served.
@@ -184,20 +168,29 @@ def _check_ports(each: _Slice, name: str, service: _Service) -> None:
         if not has_placeholder(port):
             what = f"{protocol} port named {quoted(port)}" if port else f"unnamed {protocol} port"
             problem = f"the Service {quoted(name)} has no {what}, so this port gets no traffic"
-            each.origin.report(each.ports[port, protocol], Rule.SLICE_PORT, problem, fix, mild=mild)
+            each.origin.report(
+                each.ports[port, protocol],
+                Rule.SLICE_PORT,
+                problem,
+                fix,
+                mild=mild,
+                other=service.origin,
+            )
     if not each.ports:
         problem = f"the slice has no ports, so the Service {quoted(name)} sends it no traffic"
         mild = mild or not each.is_hand_made  # A Pod can lack a named target port.
-        each.origin.report(each.at, Rule.SLICE_PORT, problem, fix, mild=mild)
+        each.origin.report(
+            each.node, Rule.SLICE_PORT, problem, fix, mild=mild, other=service.origin
+        )
 
 
-def _check_service_exists(each: _Slice, name: str, service: _Service | None) -> None:
+def _check_service_exists(each: _Slice, name: str, service: Service | None) -> None:
     if not service:
         problem = f"the Service {quoted(name)} does not exist"
-        each.origin.report(each.at, Rule.ORPHAN, problem, "create it, or delete the slice")
+        each.origin.report(each.node, Rule.ORPHAN, problem, "create it, or delete the slice")
     elif each.owner_kind == "Service" and each.owner_uid != service.uid:
         problem = f"the slice's owner is not the present Service {quoted(name)}"
-        each.origin.report(each.at, Rule.ORPHAN, problem, "delete the slice if it stays")
+        each.origin.report(each.node, Rule.ORPHAN, problem, "delete the slice if it stays")
 
 
 def _check_reference(subject: Subject) -> None:
@@ -224,4 +217,4 @@ def _check_overlap(slices: list[_Slice]) -> None:
         for rival, addresses in shared.items():
             problem = f"{listed(addresses, 3)} is also published by {rival}"
             fix = "leave each address to one manager, or the two can disagree on its readiness"
-            each.origin.report(each.at, Rule.DUPLICATE_ADDRESS, problem, fix)
+            each.origin.report(each.node, Rule.DUPLICATE_ADDRESS, problem, fix)

@@ -1,11 +1,13 @@
 """The checks that a policy asks for, and exemptions."""
 
 import re
+from collections.abc import Iterable
 
 from slicekit.labels.identity import BUILT_IN_MANAGERS, DEFAULT_PREFIX
 from slicekit.labels.lint.findings import listed, nearest, quoted
 from slicekit.labels.lint.reading.nodes import Node
 from slicekit.labels.lint.rules import BY_NAME, Rule
+from slicekit.labels.lint.rules.pods import controller_of, pod_templates
 from slicekit.labels.lint.rules.registry import is_under
 from slicekit.labels.lint.rules.subject import Subject
 from slicekit.labels.syntax import is_reserved, value_problem
@@ -30,11 +32,23 @@ def check_required(subject: Subject) -> None:
     metadata = manifest.root["metadata"]
     if not required or subject.is_fragment or controller_of(metadata):
         return
-    for key in dict.fromkeys((*required.get("*", ()), *required.get(manifest.kind, ()))):
-        if not metadata["labels"][key]:
-            where = metadata.key("labels") if metadata["labels"] else manifest.root.key("metadata")
-            problem = f"the policy requires the label {key} on a {manifest.kind}"
-            subject.report(where, Rule.REQUIRED_LABEL, problem, "add it to metadata.labels")
+    keys = dict.fromkeys((*required.get("*", ()), *required.get(manifest.kind, ())))
+    _require(subject, manifest.root, keys, f"a {manifest.kind}", "metadata.labels")
+    for template in pod_templates(manifest) if manifest.kind != "Pod" else ():
+        _require(subject, template.node, required.get("Pod", ()), "a Pod", "the template's labels")
+
+
+def _require(subject: Subject, holder: Node, keys: Iterable[str], what: str, place: str) -> None:
+    metadata = holder["metadata"]
+    for key in keys:
+        problem = f"the policy requires the label {key} on {what}"
+        if not (value := metadata["labels"][key]):
+            where = metadata.key("labels") if metadata["labels"] else holder.key("metadata")
+            subject.report(where, Rule.REQUIRED_LABEL, problem, f"add it to {place}")
+        elif value.type_name == "a string" and not value.text:
+            subject.report(
+                value, Rule.REQUIRED_LABEL, f"{problem}, and it is empty", "give it a value"
+            )
 
 
 def check_own_labels(subject: Subject, labels: Node) -> None:
@@ -62,12 +76,6 @@ def check_known_identity(subject: Subject, node: Node, identity: str) -> None:
         fix = f"{f'write {close}' if close else 'correct it'}, or add it to known-identities"
         problem = f"the policy does not know the identity {quoted(identity)}"
         subject.report(node, Rule.UNKNOWN_IDENTITY, problem, fix)
-
-
-def controller_of(metadata: Node) -> Node | None:
-    """The owner reference of the object's controller."""
-    references = metadata["ownerReferences"].items
-    return next((each for each in references if each["controller"].is_true), None)
 
 
 def _is_allowed(prefix: str, allowed: tuple[str, ...]) -> bool:

@@ -54,6 +54,13 @@ def check_replicas(subject: Subject, spec: Node) -> None:
     _check_match(subject, conditions(selector), spec)
 
 
+def check_custom_workload(subject: Subject, spec: Node) -> None:
+    """A Rollout may take its template from a Deployment, and then has none to match."""
+    check_selector(subject, spec["selector"], values_since=0)
+    if spec["template"]["metadata"] or spec["template"]["spec"]["containers"].items:
+        _check_match(subject, conditions(spec["selector"]), spec)
+
+
 def check_replication_controller(subject: Subject, spec: Node) -> None:
     check_plain_selector(subject, spec["selector"])
     if not spec["selector"].strings() and not _template_labels(spec):
@@ -153,7 +160,7 @@ def _check_match(
     labels = _template_labels(spec) | (added or {})
     for condition in wanted:
         found = labels.get(condition.key)
-        if condition.holds(labels) or (found is None and subject.is_fragment):
+        if condition.holds(labels) or subject.is_patched or (found is None and subject.is_fragment):
             continue
         if any(map(has_placeholder, (found or "", condition.key, *condition.values))):
             continue

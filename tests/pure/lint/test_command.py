@@ -4,21 +4,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
-from linting import labelled, manifest
+from linting import in_empty_repository, labelled, lint, manifest  # noqa: F401
 
-from slicekit.controller.cli import main
-
-
-@pytest.fixture(autouse=True)
-def in_empty_repository(tmp_path, monkeypatch):
-    (tmp_path / ".git").mkdir()
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("NO_COLOR", raising=False)
-
-
-def lint(*arguments, **options):
-    return CliRunner().invoke(main, ["lint", *arguments], catch_exceptions=False, **options)
+from slicekit.labels.lint.linter import Linter
+from slicekit.labels.lint.reading.yamltree import YamlReader
 
 
 @pytest.mark.parametrize(
@@ -32,6 +21,8 @@ def lint(*arguments, **options):
         ("", ["--allow-empty"], 0),
         ("", ["--fix"], 2),
         ("", ["--cluster"], 2),
+        ("", ["--render"], 2),
+        ("", ["--base=main"], 2),
         ("", ["missing.yaml"], 2),
         ("", ["--kubernetes-version=new"], 2),
     ],
@@ -76,6 +67,30 @@ def test_formats_for_machines():
     command = lint(".", "--format=github").output
     assert command.startswith("::error file=a%2C b.yaml,line=6,col=8,title=label-value::")
     assert "'5%25'" in command
+
+
+def test_every_sarif_result_has_a_file_in_the_repository_and_a_line(monkeypatch):
+    def locations(*arguments, **options):
+        (run,) = json.loads(lint("--format=sarif", *arguments, **options).output)["runs"]
+        places = [each["locations"][0]["physicalLocation"] for each in run["results"]]
+        return [(each["artifactLocation"]["uri"], each["region"]["startLine"]) for each in places]
+
+    Path("deep").mkdir()
+    monkeypatch.chdir("deep")
+    Path("a.yaml").write_text(labelled("a: 1"))
+    assert locations(".") == locations(str(Path.cwd())) == [("deep/a.yaml", 6)]
+    assert locations("-", input=labelled("a: 1")) == [("stdin", 6)]
+    assert locations("-", input="") == [("input", 1)]
+
+
+@pytest.mark.parametrize("where", [(YamlReader, "documents"), (Linter, "finish")])
+def test_running_out_of_memory_is_a_message(monkeypatch, where):
+    def exhaust(*_, **__):
+        raise MemoryError
+
+    monkeypatch.setattr(*where, exhaust)
+    result = lint("-", input=labelled("a: b"))
+    assert (result.exit_code, "memory" in result.output) == (1, True)
 
 
 def test_settings_are_found_above_the_working_folder(monkeypatch):

@@ -36,4 +36,4 @@ spec:
 )
 def test_the_servers_words_lead_to_the_text(field, message, text):
     (root,) = YamlReader().documents(TEXT)
-    assert locate(root, field, message) == TEXT.index(text)
+    assert locate(root, field, message).at == TEXT.index(text)

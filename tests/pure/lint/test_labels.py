@@ -42,6 +42,10 @@ PLACES = [
         webhooks=[{"objectSelector": SELECTOR}],
     ),
     manifest("slicekit.dev/v1alpha1", "PodBackend", spec={"selector": SELECTOR}),
+    manifest("postgresql.cnpg.io/v1", "Cluster", spec={"inheritedMetadata": {"labels": BAD}}),
+    manifest("helm.toolkit.fluxcd.io/v2", "HelmRelease", spec={"commonMetadata": {"labels": BAD}}),
+    manifest("keda.sh/v1alpha1", "ScaledJob", spec={"jobTargetRef": {"template": template(BAD)}}),
+    manifest("monitoring.coreos.com/v1", "Prometheus", spec={"ruleSelector": SELECTOR}),
     pod_with(nodeSelector=BAD),
     pod_with(volumes=[{"ephemeral": {"volumeClaimTemplate": {"metadata": {"labels": BAD}}}}]),
     pod_with(affinity={"podAffinity": {PREFERRED: [{"podAffinityTerm": TERM}]}}),
@@ -133,6 +137,47 @@ def test_unconventional_keys(key, fix):
     (finding,) = lint_text(labelled(f"{key}: a")).findings
     assert finding.severity == "warning"
     assert fix in finding.message
+
+
+@pytest.mark.parametrize(
+    ("key", "meant"),
+    [
+        ("app.kuberentes.io/name", "app.kubernetes.io/name"),
+        ("app.kubernetes.com/name", "app.kubernetes.io/name"),
+        ("app.kubernetes/part-of", "app.kubernetes.io/part-of"),
+        ("app.kubernetes.io.name", "app.kubernetes.io/name"),
+        ("apps.kubernetes.io/name", "app.kubernetes.io/name"),
+        ("node-role.kubernets.io/edge", "node-role.kubernetes.io/edge"),
+        ("helm.io/chart", "helm.sh/chart"),
+    ],
+)
+def test_a_misspelt_prefix_is_corrected(key, meant):
+    (finding,) = lint_text(labelled(f"{key}: a")).findings
+    assert finding.message.endswith(f"write {meant}")
+
+
+def test_the_prefixes_of_other_projects_are_no_slips():
+    keys = ["app.openshift.io/name", "kubernetes.azure.com/role", "app.kubesphere.io/name"]
+    assert found(manifest("v1", "Node", labels=dict.fromkeys(keys, "a"))) == []
+
+
+@pytest.mark.parametrize(
+    ("api_version", "kind", "minor"),
+    [
+        ("extensions/v1beta1", "Ingress", 22),
+        ("batch/v1beta1", "CronJob", 25),
+        ("autoscaling/v2beta2", "HorizontalPodAutoscaler", 26),
+        ("flowcontrol.apiserver.k8s.io/v1beta3", "FlowSchema", 32),
+    ],
+)
+def test_an_api_version_is_wrong_from_the_release_that_removed_it(api_version, kind, minor):
+    assert found(manifest(api_version, kind), kubernetes_version=f"1.{minor - 1}") == []
+    assert found(manifest(api_version, kind), kubernetes_version=f"1.{minor}") == ["wrong-kind"]
+
+
+def test_one_file_may_not_define_an_object_in_two_ways():
+    assert found_in(f"{labelled('a: b')}---\n{labelled('a: c')}") == ["duplicate-object?"]
+    assert found_in(f"{labelled('a: b')}---\n# Again.\n{labelled('a: b')}") == []
 
 
 def test_conventional_keys():

@@ -68,7 +68,8 @@ def test_the_labels_of_other_children(labels, expected):
 
 def install(name, arguments="run", image="example.com/slicekit:1", **variables):
     env = [{"name": key, "value": value} for key, value in variables.items()]
-    return workload(name=name, container={"image": image, "args": arguments.split(), "env": env})
+    container = {"image": image, "args": arguments.split(), "env": env}
+    return workload(name=name, labels={"app": name}, container=container)
 
 
 @pytest.mark.parametrize(

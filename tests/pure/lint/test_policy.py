@@ -4,6 +4,7 @@ from linting import (
     brief,
     endpoint_slice,
     found,
+    job_with,
     labelled,
     manifest,
     service_with,
@@ -26,6 +27,39 @@ def test_required_labels_go_by_kind(load):
     policy = load('required-labels: {"*": [team], Service: tier}')
     assert found(service_with(), policy=policy) == ["required-label?"] * 2
     assert found(manifest("v1", "ConfigMap", labels={"team": "a"}), policy=policy) == []
+
+
+def test_a_label_that_pods_must_have_is_required_of_templates_and_may_not_be_empty(load):
+    policy = load("required-labels: {Pod: [team]}")
+    for make in (lambda labels: workload(labels=labels), job_with):
+        assert found(make({"app": "a"}), policy=policy) == ["required-label?"]
+        assert found(make({"team": ""}), policy=policy) == ["required-label?"]
+        assert found(make({"team": "a"}), policy=policy) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "fix"),
+    [
+        ("required-labels: {Deployments: [a]}", "write Deployment"),
+        ("required-labels: {Statefulset: [a]}", "write StatefulSet"),
+        ("required-labels: {NetworkPolicies: [a]}", "write NetworkPolicy"),
+        ("required-labels: {Widgets: [a]}", "write Widget"),
+        ("value-patterns: {stagee: dev}", "write stage"),
+        ("helm-values: {charts/web: [a.yaml]}", "relative to this file"),
+    ],
+)
+def test_a_setting_that_can_match_nothing_is_reported(load, text, fix):
+    widget = manifest("example.com/v1", "Widget", labels={"stage": "dev"})
+    (finding,) = lint_objects([widget], policy=load(text)).findings
+    assert (finding.rule, finding.line, finding.message.endswith(fix)) == (
+        "unused-setting",
+        1,
+        True,
+    )
+
+
+def test_a_kind_that_is_merely_absent_is_a_fine_setting(load):
+    assert found(service_with(), policy=load("required-labels: {Gadget: [a], Job: [a]}")) == []
 
 
 def test_allowed_prefixes_cover_subdomains_and_leave_selectors_alone(load):
@@ -99,6 +133,9 @@ def test_an_annotation_exempts_one_object(names, expected):
         ("required-labels: {deployment: [a]}", "such as Deployment"),
         ("required-labels:\n  Pod: a, b", "holds ','"),
         ("kubernetes-version: latest", "not a Kubernetes version"),
+        ("complete: maybe", "write true or false"),
+        ("overrides: [{rules: {label-key: off}}]", "has no paths"),
+        ("overrides: [{path: a}]", "write paths"),
         ("rules: [", "not valid YAML"),
     ],
 )

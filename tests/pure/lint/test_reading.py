@@ -7,9 +7,10 @@ from linting import brief, found_in, labelled, manifest
 
 from slicekit.labels import lint_paths, lint_text
 from slicekit.labels.lint.reading import sources
+from slicekit.labels.lint.reading.manifests import documents
 
 BAD = labelled("version: 1.10")
-BAD_OBJECT = manifest("v1", "ConfigMap", labels={"version": 1})
+BAD_OBJECT = manifest("v1", "ConfigMap", "other", labels={"version": 1})
 
 
 def places(report):
@@ -55,7 +56,7 @@ def test_lists_are_opened_and_a_typed_list_lends_its_kind():
     report = lint_text(
         json.dumps({"apiVersion": "v1", "kind": "List", "items": [BAD_OBJECT, typed]})
     )
-    assert [each.object for each in report.findings] == ["ConfigMap demo", "Pod"]
+    assert [each.object for each in report.findings] == ["ConfigMap other", "Pod"]
 
 
 def test_an_anchor_can_be_defined_again():
@@ -129,6 +130,49 @@ def test_a_template_gets_one_warning(template):
 
 def test_placeholders_that_would_reach_the_server_get_one_error():
     assert found_in(labelled('a: "{{ .Values.a }}"', "b: ${B}")) == ["unrendered-template"]
+
+
+@pytest.mark.parametrize(
+    ("value", "advice"), [("${STAGE:=dev}", "Flux"), ("$STAGE", "envsubst"), ("a-$(B)", "vars")]
+)
+def test_a_variable_gets_advice_that_fits_it(value, advice):
+    (finding,) = lint_text(labelled(f"a: {value}")).findings
+    assert (finding.rule, advice in finding.message) == ("unrendered-template", True)
+    assert "helm" not in finding.message
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ({"postBuild": {"substitute": {"B": "b"}}}, []),
+        ({"patches": [{"patch": "spec: {postBuild: {}}"}]}, []),
+        ({"prune": True}, ["unrendered-template"]),
+    ],
+)
+def test_a_variable_that_flux_fills_in_is_no_mistake(spec, expected):
+    flux = manifest("kustomize.toolkit.fluxcd.io/v1", "Kustomization", spec=spec)
+    assert found_in(f"{labelled('a: ${B}')}---\n{json.dumps(flux)}") == expected
+
+
+def test_a_label_that_sops_has_encrypted_is_no_mistake():
+    text = labelled("a: ENC[AES256_GCM,data:AAAA,type:str]")
+    assert (found_in(text), found_in(f"{text}sops: {{version: 3.9.0}}")) == (["label-value"], [])
+
+
+ROWS = [{"id": number, "kind": "row", "apiVersion": "v1"} for number in range(30_000)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [json.dumps(ROWS), json.dumps({"kind": "Table", "rows": ROWS}), "- id: 1\n" * 150_000],
+    ids=["array", "object", "yaml"],
+)
+def test_no_tree_is_built_for_a_large_file_that_is_no_manifest(text):
+    assert list(documents(sources.Source("data", text))) == []
+
+
+def test_a_large_manifest_is_still_read():
+    assert found_in(json.dumps(BAD_OBJECT | {"rows": ROWS})) == ["label-type"]
 
 
 def test_braces_elsewhere_in_a_manifest_are_data():

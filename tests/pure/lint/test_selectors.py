@@ -86,6 +86,11 @@ def test_a_value_is_an_error_from_the_release_that_refuses_it(obj, minor):
     assert found(obj, kubernetes_version=f"1.{minor}") == ["label-value"]
 
 
+def rollout(**spec):
+    selector = {"matchLabels": {"app": "web"}}
+    return manifest("argoproj.io/v1alpha1", "Rollout", spec={"selector": selector, **spec})
+
+
 def job(**spec):
     return manifest("batch/v1", "Job", spec={"template": template({"app": "web"}), **spec})
 
@@ -101,6 +106,8 @@ def job(**spec):
             workload(selector={"matchExpressions": [expression("app", "NotIn", "web")]}),
             ["selector-mismatch"],
         ),
+        (rollout(template=template({"app": "db"})), ["selector-mismatch"]),
+        (rollout(workloadRef={"kind": "Deployment", "name": "web"}), []),
         (job(), []),
         (job(selector={"matchLabels": {"app": "web"}}), ["selector-shape"]),
         (job(selector={"matchLabels": {"app": "web"}}, manualSelector=True), []),

@@ -1,6 +1,7 @@
 """Feeding the linter from a cluster, with nothing but paged lists."""
 
 import asyncio
+import logging
 from collections.abc import Sequence
 
 from slicekit.controller.builtin.backends import BACKENDS
@@ -22,6 +23,7 @@ from slicekit.labels.lint.linter import Linter
 from slicekit.labels.lint.policy import Policy
 from slicekit.labels.lint.reading.nodes import Unreadable
 from slicekit.labels.lint.reading.sources import Source
+from slicekit.labels.lint.rules.matching import Coverage
 
 # Slices come before Services, so that one made meanwhile for a new Service is no orphan.
 _KINDS = (
@@ -43,6 +45,12 @@ _KINDS = (
     CRD,
     *BACKENDS,
 )
+# A team that has not granted these, or has no such CRDs, still gets the other checks.
+_OPTIONAL_KINDS = (
+    Kind("argoproj.io/v1alpha1", "Rollout"),
+    Kind("monitoring.coreos.com/v1", "ServiceMonitor"),
+    Kind("monitoring.coreos.com/v1", "PodMonitor"),
+)
 _MADE_FROM_TEMPLATES = ("Pod", "Job", "PersistentVolumeClaim")
 
 
@@ -57,6 +65,8 @@ def lint_cluster(
         async with connect(Target(kubeconfig, context)) as client:
             return await _lint(client, list(dict.fromkeys(namespaces)), policy, version)
 
+    # The server warns that Endpoints are deprecated, which says nothing about the user's objects.
+    logging.getLogger("slicekit").setLevel(logging.ERROR)
     return asyncio.run(run())
 
 
@@ -65,9 +75,10 @@ async def _lint(
 ) -> Report:
     served = (await client.get("/version"))["gitVersion"]
     whole_kinds = {kind.name for kind in _KINDS}
-    linter = Linter(policy, version or policy.kubernetes_version or served, whole_kinds=whole_kinds)
-    for kind in _KINDS:
+    linter = Linter(policy, version or policy.kubernetes_version or served, is_live=True)
+    for kind in (*_KINDS, *_OPTIONAL_KINDS):
         if namespaces and not kind.namespaced:
+            whole_kinds.discard(kind.name)
             continue
         # ConfigMaps can be large, so only children are read unless the policy is about them all.
         wants_all = kind != CONFIG_MAP or kind.name in policy.required_labels
@@ -77,15 +88,21 @@ async def _lint(
                 async for each in client.objects(kind, namespace, selector):
                     if _is_worth_checking(each):
                         linter.add_object(_trimmed(each))
+                    elif kind == POD:
+                        linter.add_target(_as_target(each))
             except ApiError as error:
                 if error.status in (0, 401):
                     raise
+                if error.status == 403 and kind in _OPTIONAL_KINDS:
+                    linter.note(f"Passed over {kind.resource}, for want of the right to list them.")
+                    break
                 if error.status != 404:
                     whole_kinds.discard(kind.name)
                     fix = "grant the right to list them" if error.status == 403 else "try again"
                     failure = Unreadable(f"cannot list {kind.resource}: {error.message}", fix)
                     linter.add(Source("", has_lines=False, failure=failure))
-    return linter.finish()
+    coverage = Coverage(frozenset(whole_kinds), frozenset(namespaces) or None, is_live=True)
+    return linter.finish(coverage=coverage)
 
 
 def _is_worth_checking(obj: Object) -> bool:
@@ -102,3 +119,12 @@ def _trimmed(obj: Object) -> Object:
     if obj["kind"] == "CustomResourceDefinition":
         del obj["spec"]["versions"]
     return {key: value for key, value in obj.items() if key not in ("status", "data", "binaryData")}
+
+
+def _as_target(pod: Object) -> Object:
+    """Only what selectors and named ports look at, since a cluster has many Pods."""
+    metadata = {key: pod["metadata"].get(key) for key in ("name", "namespace", "labels")}
+    metadata["ownerReferences"] = [{"controller": True}]
+    containers = [*pod["spec"]["containers"], *pod["spec"].get("initContainers", ())]
+    spec = {"containers": [{"ports": each.get("ports")} for each in containers]}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}

@@ -1,0 +1,1 @@
+"""The checks that need an API server: `lint --cluster` and `validate`."""

@@ -1,0 +1,107 @@
+"""The objects that `validate` sends, and what each server said of them."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import attrs
+
+from slicekit.controller.kinds import Object
+from slicekit.labels.lint.findings import Finding, counted, listed
+from slicekit.labels.lint.inputs.collection import Inputs
+from slicekit.labels.lint.inputs.overlays import Overlay
+from slicekit.labels.lint.reading.manifests import Manifest, documents, lacks_header, manifests
+from slicekit.labels.lint.reading.nodes import Node, Unreadable
+from slicekit.labels.lint.reading.sources import Place, Source, place_of
+from slicekit.labels.lint.rules import Rule
+
+
+@attrs.define
+class Entry:
+    """An object of the input, and what each version said of it."""
+
+    source: Source
+    manifest: Manifest
+    data: Object
+    overlay: Overlay
+    findings: dict[str, list[Finding]] = attrs.Factory(dict)
+    lacks_crd: set[str] = attrs.Factory(set)
+    """The versions that could not judge it."""
+
+    def place(self, node: Node) -> Place:
+        return place_of(node, Place(self.source, self.manifest.root.at)).written()
+
+    def verdict(self, version: str) -> str:
+        severities = {each.severity for each in self.findings[version]}
+        if not severities:
+            return "unchecked" if version in self.lacks_crd else "accepted"
+        return "refused" if "error" in severities else "warned"
+
+    def merged(self) -> Iterable[Finding]:
+        """Each finding once, with the versions that gave it in the place of a rule."""
+        versions: dict[Finding, list[str]] = {}
+        for version, findings in self.findings.items():
+            for finding in dict.fromkeys(findings):
+                versions.setdefault(finding, []).append(version)
+        for finding in sorted(versions, key=lambda each: (each.line, each.column)):
+            yield attrs.evolve(finding, rule=", ".join(versions[finding]))
+
+
+class Reading(NamedTuple):
+    entries: list[Entry]
+    unreadable: list[Finding]
+    notes: list[str]
+    """What was passed over, and why."""
+
+
+def read(inputs: Inputs) -> Reading:
+    entries: list[Entry] = []
+    unreadable: list[Finding] = []
+    encrypted: list[str] = []
+    patched: list[str] = []
+    for source, overlays in inputs:
+        for document in documents(source):
+            errors = [document if isinstance(document, Unreadable) else lacks_header(document)]
+            for manifest in manifests(document) if isinstance(document, Node) else ():
+                whole = [e for e in overlays if not e.is_patch and not e.hides(manifest)]
+                if manifest.is_encrypted:
+                    encrypted.append(Place(source, manifest.root.at).written().source.name)
+                    continue
+                if len(whole) < len(overlays):
+                    patched.append(source.name)
+                try:
+                    entries += _distinct(source, manifest, whole)
+                except Unreadable as error:
+                    errors.append(error)
+            for each in filter(None, errors):
+                finding = Finding(rule=str(Rule.UNREADABLE), severity="error", message=str(each))
+                unreadable.append(finding.at(Place(source, each.at).written()))
+    notes = list(inputs.notes)
+    for files, what in (
+        (encrypted, "that SOPS has encrypted"),
+        (patched, "that only --render can check, as patches or their targets"),
+    ):
+        if files:
+            where = listed(dict.fromkeys(files), 3)
+            notes.append(f"Passed over {counted(len(files), 'object')} {what}, in {where}.")
+    return Reading(entries, unreadable, notes)
+
+
+def _distinct(source: Source, written: Manifest, overlays: Sequence[Overlay]) -> list[Entry]:
+    entries: list[Entry] = []
+    for overlay in overlays:
+        manifest = overlay.apply(written)
+        data = _as_sent(manifest)
+        if all(data != each.data for each in entries):
+            entries.append(Entry(source, manifest, data, overlay))
+    return entries
+
+
+def _as_sent(manifest: Manifest) -> Object:
+    """As by `kubectl create`, which also takes objects that were exported from a cluster."""
+    data: Object = manifest.root.data() | {
+        "apiVersion": manifest.api_version,
+        "kind": manifest.kind,
+    }
+    if isinstance(data.get("metadata"), dict):
+        data["metadata"].pop("resourceVersion", None)
+    return data

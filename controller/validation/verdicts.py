@@ -1,0 +1,58 @@
+"""Having each wanted version of the server judge the objects."""
+
+from collections.abc import Sequence
+
+from slicekit.controller.kinds import CRD
+from slicekit.controller.localcluster.programs import server_folder
+from slicekit.controller.validation.objects import Entry
+from slicekit.controller.validation.remarks import Remark
+from slicekit.controller.validation.server import ask, is_kind
+from slicekit.labels.lint.findings import Finding
+from slicekit.labels.lint.reading.fieldpaths import locate
+
+
+def judge(
+    entries: list[Entry], versions: Sequence[str], flags: Sequence[str], *, allow_missing_crds: bool
+) -> list[str]:
+    """Fills in the findings of `entries`, and returns the exact versions that gave them."""
+    wanted: Sequence[str | None] = versions or [None]
+    for version in wanted:
+        server_folder(version)  # One that cannot be had is refused before any starts.
+    conflicts = _conflicting_crds(entries)
+    for version in wanted:
+        exact, remarks = ask(version, [entry.data for entry in entries], flags)
+        for entry, own, conflict in zip(entries, remarks, conflicts, strict=True):
+            if any(each.lacks_crd for each in own):
+                entry.lacks_crd.add(exact)
+                own = [] if allow_missing_crds else own
+            entry.findings[exact] = [_finding(entry, each) for each in (*conflict, *own)]
+    return list(entries[0].findings)
+
+
+def _conflicting_crds(entries: list[Entry]) -> list[list[Remark]]:
+    """For each entry, a remark if it is a CRD that differs from the first of its name."""
+    firsts: dict[str, Entry] = {}
+    remarks: list[list[Remark]] = []
+    for entry in entries:
+        is_crd = is_kind(entry.data, CRD)
+        first = firsts.setdefault(entry.manifest.name, entry) if is_crd else entry
+        remarks.append([])
+        if first is not entry and first.data.get("spec") != entry.data.get("spec"):
+            source, at = first.place(first.manifest.root)
+            message = (
+                f"a different CRD of this name is at {source.name}:{source.position(at)[0]}, and "
+                "objects were judged by that one; keep one of the two, or exclude the other"
+            )
+            remarks[-1].append(Remark("warning", message, "metadata.name"))
+    return remarks
+
+
+def _finding(entry: Entry, remark: Remark) -> Finding:
+    place = entry.place(locate(entry.manifest.root, remark.field, remark.message))
+    return Finding(
+        rule="server",
+        severity=remark.severity,
+        message=remark.message,
+        object=str(entry.manifest),
+        build=entry.overlay.build.name_beside(place.source),
+    ).at(place)

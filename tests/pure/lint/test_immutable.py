@@ -1,0 +1,95 @@
+"""Labels that block the next upgrade."""
+
+from pathlib import Path
+
+import pytest
+from linting import (
+    commit,
+    found,
+    found_by,
+    in_empty_repository,  # noqa: F401
+    job_with,
+    lint,
+    linted,
+    save,
+    service_with,
+    workload,
+)
+
+CHART = {"helm.sh/chart": "cart-0.7.0"}
+BLOCKS = ["version-in-immutable?"]
+WEB, WIDER = {"app": "web"}, {"app": "web", "tier": "api"}
+
+
+def with_claim(labels):
+    claims = [{"metadata": {"name": "data", "labels": labels}}]
+    return workload("StatefulSet", volumeClaimTemplates=claims)
+
+
+@pytest.mark.parametrize(
+    ("obj", "expected"),
+    [
+        (workload(labels=CHART), BLOCKS),
+        (workload("DaemonSet", labels={"app.kubernetes.io/version": "v2"}), BLOCKS),
+        (workload(labels={"chart": "cart-0.7.0"}), BLOCKS),
+        (workload(labels={"example.com/commit": "4d719f1"}), BLOCKS),
+        (with_claim(CHART), BLOCKS),
+        (job_with(CHART), BLOCKS),
+        (workload(labels={"version": "v1"}), []),
+        (workload(name="db-1-2-3", labels={"version": "1.2.3"}), []),
+        (workload(labels=WEB | CHART, selector={"matchLabels": WEB}), []),
+        (service_with(selector=CHART), []),
+        (job_with(CHART, metadata={"annotations": {"helm.sh/hook": "pre-upgrade"}}), []),
+        (job_with(CHART, "migrate-12"), []),
+        (job_with(CHART, ttlSecondsAfterFinished=60), []),
+    ],
+)
+def test_a_label_that_changes_with_each_release(obj, expected):
+    assert found(obj) == expected
+
+
+@pytest.mark.parametrize("make", [lambda labels: workload(labels=labels), with_claim, job_with])
+def test_a_change_since_the_base_is_an_error(make):
+    save("app.yaml", make(WEB))
+    commit()
+    save("app.yaml", "# Moved down.\n", make(WEB))
+    assert found_by("--base=HEAD", ".") == []
+    save("app.yaml", make(WIDER))
+    (finding,) = linted("--base=HEAD", ".")["findings"]
+    assert (finding["rule"], finding["severity"]) == ("immutable-change", "error")
+    assert "gains 'tier=api'" in finding["message"]
+
+
+def test_what_may_change_is_no_finding():
+    save("app.yaml", workload(), service_with(selector=WEB))
+    commit()
+    changed = workload(labels=WIDER, selector={"matchLabels": WEB})
+    save("app.yaml", changed, service_with(selector=WIDER))
+    assert found_by("--base=HEAD", ".") == []
+
+
+def test_an_object_is_followed_to_another_file_but_a_copy_is_new(monkeypatch):
+    save("prod/app.yaml", workload())
+    commit()
+    save("staging/app.yaml", workload(labels=WIDER))
+    assert found_by("--base=HEAD", ".") == []
+    Path("prod/app.yaml").unlink()
+    monkeypatch.chdir("staging")
+    assert found_by("--base=HEAD", "app.yaml") == [("app.yaml", "immutable-change")]
+
+
+def test_a_kustomization_can_change_a_selector():
+    save("base/app.yaml", workload())
+    save("base/kustomization.yaml", {"resources": ["app.yaml"]})
+    save("prod/kustomization.yaml", {"resources": ["../base"]})
+    commit()
+    save("prod/kustomization.yaml", {"resources": ["../base"], "commonLabels": {"a": "b"}})
+    assert found_by("--base=HEAD", "prod") == [("base/app.yaml", "immutable-change")]
+
+
+@pytest.mark.parametrize("ref", ["nowhere", "--output=x", ""])
+def test_a_base_that_is_no_commit_is_refused(ref):
+    save("app.yaml", workload())
+    commit()
+    result = lint(f"--base={ref}", ".")
+    assert (result.exit_code, "commit" in result.output) == (2, True)

@@ -1,0 +1,153 @@
+"""Kustomize folders and charts without --render. With it, see tests/cluster/test_lint_render.py."""
+
+import subprocess
+
+import pytest
+from linting import (
+    found_by,
+    in_empty_repository,  # noqa: F401
+    labelled,
+    lint,
+    linted,
+    manifest,
+    save,
+    service_with,
+    template,
+    workload,
+)
+
+from slicekit.labels.lint.inputs import programs
+
+TEAM = {"labels": [{"pairs": {"team": "shop"}}]}
+BARE = manifest("apps/v1", "Deployment", spec={"template": template(None)})
+
+
+@pytest.fixture
+def base():
+    save(".slicekit-lint.yaml", {"required-labels": {"Deployment": ["team"]}})
+    save("base/app.yaml", workload())
+    save("base/kustomization.yaml", {"resources": ["app.yaml"]})
+
+
+def overlay(name, **fields):
+    save(f"{name}/kustomization.yaml", {"resources": ["../base"], **fields})
+
+
+def test_each_overlay_is_judged_by_the_labels_that_it_adds(base):
+    overlay("prod", **TEAM)
+    assert found_by(".") == []
+    overlay("dev", labels=[{"pairs": {"stage": "dev"}}])
+    (finding,) = linted(".")["findings"]
+    assert [finding[each] for each in ("file", "rule", "build")] == [
+        "base/app.yaml",
+        "required-label",
+        "dev",
+    ]
+
+
+def test_a_component_adds_labels_to_what_its_user_lists(base):
+    save("team/kustomization.yaml", {"kind": "Component", **TEAM})
+    overlay("prod", components=["../team"])
+    assert found_by(".") == []
+
+
+@pytest.mark.parametrize("selects", [True, False])
+def test_a_parent_can_give_the_selector(selects):
+    save("base/app.yaml", BARE)
+    save("base/kustomization.yaml", {"resources": ["app.yaml"]})
+    labels = [{"pairs": {"app": "web"}, "includeSelectors": selects}]
+    save("kustomization.yaml", {"resources": ["base"], "labels": labels})
+    expected = [] if selects else [("base/app.yaml", "selector-shape")]
+    assert found_by(".") == found_by("base/app.yaml") == expected
+
+
+def test_a_mistake_in_an_added_label_is_reported_once_where_it_is_written():
+    save("app.yaml", workload(), service_with())
+    fields = {"commonLabels": {"a": "b c", "helm.sh/chart": "web-1.0"}, "resources": ["app.yaml"]}
+    save("kustomization.yaml", fields | {"secretGenerator": [{"options": {"labels": {"d": 1}}}]})
+    rules = ["label-value", "version-in-immutable", "label-type"]
+    assert found_by(".") == [("kustomization.yaml", each) for each in rules]
+
+
+def test_a_patch_skips_checks_only_if_it_touches_labels_and_then_says_so(base):
+    overlay("prod", patches=[{"path": "../shared/change.yaml"}])
+    save("shared/change.yaml", manifest("apps/v1", "Deployment", spec={"replicas": 5}))
+    assert found_by(".") == [("base/app.yaml", "required-label")]
+    save("shared/change.yaml", manifest("apps/v1", "Deployment", labels={"team": "shop"}))
+    report = linted(".")
+    assert report["findings"] == []
+    assert ["Deployment demo" in each and "--render" in each for each in report["notes"]] == [True]
+
+
+def test_a_patch_that_is_not_listed_yet_is_no_whole_object(base):
+    overlay("prod", **TEAM)
+    save("prod/webhook_patch.yaml", BARE)
+    assert found_by(".") == []
+
+
+def test_builds_are_not_compared_with_each_other():
+    for name in ("a", "b"):
+        save(f"{name}/app.yaml", workload(name=name))
+        save(f"{name}/kustomization.yaml", {"resources": ["app.yaml"], "namespace": "shop"})
+    assert found_by(".") == []
+    save("kustomization.yaml", {"resources": ["a", "b"]})
+    assert found_by(".") == [("a/app.yaml", "selects-too-much")]
+
+
+def test_a_build_with_remote_parts_is_never_complete():
+    save(".slicekit-lint.yaml", {"complete": True})
+    save("service.yaml", service_with(selector={"app": "web"}))
+    save("kustomization.yaml", {"resources": ["service.yaml"]})
+    assert found_by(".") == [("service.yaml", "selects-nothing")]
+    save("kustomization.yaml", {"resources": ["service.yaml", "https://example.com/web"]})
+    assert (found_by("."), len(linted(".")["notes"])) == ([], 1)
+
+
+def test_kustomizations_that_multiply_or_loop_come_to_an_end():
+    for level in range(25):
+        for side in "ab":
+            inner = [f"../a{level + 1}", f"../b{level + 1}", f"../{side}{max(level, 1)}"]
+            save(f"{side}{level}/kustomization.yaml", {"resources": inner})
+    save("a25/app.yaml", labelled("a: 1"))
+    save("a25/kustomization.yaml", {"resources": ["app.yaml"]})
+    assert found_by("a0") == [("a25/app.yaml", "label-type")]
+
+
+@pytest.fixture
+def chart():
+    save("web/Chart.yaml", {"name": "shop"})
+    save("web/templates/a.yaml", "{{- if .Values.on }}\n" + labelled("a: {{ .Values.a }}"))
+    save("web/charts/db/Chart.yaml", {"name": "db"})
+    save("web/charts/db/templates/a.yaml", labelled('a: "{{ .Values.a }}"'))
+
+
+@pytest.mark.parametrize("path", [".", "web/templates/a.yaml"])
+def test_a_chart_is_one_note_and_starts_no_program(chart, monkeypatch, path):
+    monkeypatch.delattr(subprocess, "Popen")
+    report = linted(path)
+    assert (report["findings"], len(report["notes"])) == ([], 1)
+    assert "1 Helm chart ('web')" in report["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("comment", "place"),
+    [
+        ("shop/templates/a.yaml", "web/templates/a.yaml:7:8"),
+        ("shop/charts/packed/templates/a.yaml", "web/Chart.yaml:1:1"),
+        ("other/templates/a.yaml", "other/templates/a.yaml"),
+        ("shop/../../secret.yaml", "<stdin>:8:8"),
+    ],
+)
+def test_piped_helm_output_is_traced_to_its_template(chart, comment, place):
+    output = lint("-", input=f"---\n# Source: {comment}\n{labelled('a: 1+1')}").output
+    assert output.startswith(f"{place}: error")
+
+
+def test_a_program_that_is_missing_or_hangs_is_named(chart, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("PATH", "")
+        (finding,) = linted("--render", ".")["findings"]
+    assert (finding["file"], "cannot run helm" in finding["message"]) == ("web/Chart.yaml", True)
+    monkeypatch.setattr(programs, "TIMEOUT", 0.01)
+    with pytest.raises(programs.Unreadable, match="did not end"):
+        programs.run(["sleep", "5"])
