@@ -1,6 +1,7 @@
 """HTTP to the API server."""
 
 import asyncio
+import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -22,6 +23,7 @@ from slicekit.controller.kube.warning_headers import WarningLog, warnings_in
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
+_METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 PAGE_SIZE = 500
 TIMEOUT = 65
 """The server gives up on a request after 60 seconds, and its own answer says more than ours."""
@@ -82,6 +84,7 @@ class Client:
         *,
         params: Mapping[str, str] | None = None,
         content_type: str = JSON,
+        accept: str = JSON,
         timeout: float = TIMEOUT,
         compress: bool = False,
         warnings: list[str] | None = None,
@@ -93,7 +96,7 @@ class Client:
         """
         action = f"{_VERBS[method]} {path}"
         compress = compress and self.credentials.may_compress
-        headers = {"Accept-Encoding": "gzip" if compress else "identity"}
+        headers = {"Accept": accept, "Accept-Encoding": "gzip" if compress else "identity"}
         data = None
         if body is not None:
             headers["Content-Type"] = content_type
@@ -120,26 +123,46 @@ class Client:
         return found
 
     async def pages(
-        self, kind: Kind, namespace: str = "", selector: str = "", *, size: int = PAGE_SIZE
+        self,
+        kind: Kind,
+        namespace: str = "",
+        selector: str = "",
+        *,
+        name: str = "",
+        size: int = PAGE_SIZE,
+        timeout: float = TIMEOUT,
+        metadata_only: bool = False,
     ) -> AsyncGenerator[Page]:
-        """One consistent list. A 410 on the way means that it must be started again."""
+        """One consistent list, of all objects or of the one with `name`. `timeout` is per page.
+
+        A 410 on the way means that it must be started again.
+        """
+        path, accept = kind.path(namespace), _METADATA_LIST if metadata_only else JSON
         params = {"limit": str(size), "labelSelector": selector}
+        if name:
+            params["fieldSelector"] = "metadata.name=" + re.sub(r"[\\,=]", r"\\\g<0>", name)
         while True:
-            reply = await self.request("GET", kind.path(namespace), params=params, compress=True)
-            page = _decode_page(reply)
+            reply = await self.request(
+                "GET", path, params=params, accept=accept, timeout=timeout, compress=True
+            )
+            try:
+                page = _decode_page(reply)
+            except (ValueError, RecursionError) as error:
+                message = f"the reply is not a list ({error})"
+                raise ApiError(f"list {path}", 0, {"message": message}) from None
             yield page
             if not page.metadata.token:
                 return
             params["continue"] = page.metadata.token
 
     async def objects(
-        self, kind: Kind, namespace: str = "", selector: str = ""
+        self, kind: Kind, namespace: str = "", selector: str = "", *, metadata_only: bool = False
     ) -> AsyncIterator[Object]:
-        """Every object of a kind, whole, a page at a time."""
-        async for page in self.pages(kind, namespace, selector):
+        """Every object of a kind, a page at a time."""
+        async for page in self.pages(kind, namespace, selector, metadata_only=metadata_only):
             for item in page.items or ():
                 found = orjson.loads(memoryview(item))
-                yield {"apiVersion": kind.api_version, "kind": kind.name, **found}
+                yield {**found, "apiVersion": kind.api_version, "kind": kind.name}
 
     async def lines(
         self, path: str, params: Mapping[str, str], *, silence: float

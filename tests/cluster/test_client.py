@@ -80,3 +80,16 @@ async def test_two_clients_are_two_users_and_one_follows_its_kubeconfig(
             while not (await user_of(remote))["username"].endswith(":second"):
                 await asyncio.sleep(0.1)
         assert (await user_of(client))["username"] == "admin"
+
+
+async def test_a_list_can_ask_for_one_name_or_for_metadata_alone(client, cluster, namespace):
+    for name in ("one", "two"):
+        cluster.api.create(service(name, namespace))
+    for name, count in (("one", 1), ("one,metadata.name=one", 0)):
+        (page,) = [each async for each in client.pages(SERVICE, namespace, name=name)]
+        assert len(page.items) == count
+    found = [each async for each in client.objects(SERVICE, namespace, metadata_only=True)]
+    assert [(each["kind"], each["metadata"]["name"], "spec" in each) for each in found] == [
+        ("Service", "one", False),
+        ("Service", "two", False),
+    ]
