@@ -103,15 +103,18 @@ def command(
         raise click.UsageError("give files, folders, or - for standard input")
     # Charts are rendered once, for the newest of the versions.
     newest = max((Version(*map(int, each.split(".")[:2])) for each in versions), default=NEWEST)
-    entries, unreadable, notes = reading = read(
-        Inputs(paths, load_policy(config), newest, render=render)
-    )
-    if not any(reading):
+    reading = read(Inputs(paths, load_policy(config), newest, render=render))
+    entries, unreadable, notes = reading.entries, reading.unreadable, reading.notes
+    if not (entries or unreadable or notes):
         raise SlicekitError(NO_MANIFESTS)
     flags = [*feature_gates, *runtime_config]
     servers = (
-        judge(entries, versions, flags, allow_missing_crds=allow_missing_crds) if entries else []
+        judge(reading, versions, flags, allow_missing_crds=allow_missing_crds) if entries else []
     )
+    if count := sum(each.has_variables for each in entries):
+        notes.append(
+            f"Passed over the variables that Flux fills in, in {counted(count, 'object')}."
+        )
     findings = [*unreadable, *_findings(entries)]
     if form == "json":
         show(_as_json(reading, servers))

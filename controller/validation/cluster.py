@@ -88,7 +88,7 @@ async def _lint(
                 async for each in client.objects(kind, namespace, selector):
                     if _is_worth_checking(each):
                         linter.add_object(_trimmed(each))
-                    elif kind == POD:
+                    elif kind == POD and "deletionTimestamp" not in each["metadata"]:
                         linter.add_target(_as_target(each))
             except ApiError as error:
                 if error.status in (0, 401):
@@ -123,8 +123,8 @@ def _trimmed(obj: Object) -> Object:
 
 def _as_target(pod: Object) -> Object:
     """Only what selectors and named ports look at, since a cluster has many Pods."""
-    metadata = {key: pod["metadata"].get(key) for key in ("name", "namespace", "labels")}
-    metadata["ownerReferences"] = [{"controller": True}]
+    fields = ("name", "namespace", "labels", "ownerReferences")
+    metadata = {key: pod["metadata"].get(key) for key in fields}
     containers = [*pod["spec"]["containers"], *pod["spec"].get("initContainers", ())]
     spec = {"containers": [{"ports": each.get("ports")} for each in containers]}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}

@@ -9,7 +9,13 @@ from slicekit.controller.kinds import Object
 from slicekit.labels.lint.findings import Finding, counted, listed
 from slicekit.labels.lint.inputs.collection import Inputs
 from slicekit.labels.lint.inputs.overlays import Overlay
-from slicekit.labels.lint.reading.manifests import Manifest, documents, lacks_header, manifests
+from slicekit.labels.lint.reading.manifests import (
+    Manifest,
+    documents,
+    fills_in_variables,
+    lacks_header,
+    manifests,
+)
 from slicekit.labels.lint.reading.nodes import Node, Unreadable
 from slicekit.labels.lint.reading.sources import Place, Source, place_of
 from slicekit.labels.lint.rules import Rule
@@ -26,6 +32,8 @@ class Entry:
     findings: dict[str, list[Finding]] = attrs.Factory(dict)
     lacks_crd: set[str] = attrs.Factory(set)
     """The versions that could not judge it."""
+    has_variables: bool = False
+    """A server refused a `${NAME}` that Flux will have replaced."""
 
     def place(self, node: Node) -> Place:
         return place_of(node, Place(self.source, self.manifest.root.at)).written()
@@ -33,7 +41,7 @@ class Entry:
     def verdict(self, version: str) -> str:
         severities = {each.severity for each in self.findings[version]}
         if not severities:
-            return "unchecked" if version in self.lacks_crd else "accepted"
+            return "unchecked" if version in self.lacks_crd or self.has_variables else "accepted"
         return "refused" if "error" in severities else "warned"
 
     def merged(self) -> Iterable[Finding]:
@@ -51,6 +59,7 @@ class Reading(NamedTuple):
     unreadable: list[Finding]
     notes: list[str]
     """What was passed over, and why."""
+    flux_fills_in_variables: bool
 
 
 def read(inputs: Inputs) -> Reading:
@@ -58,10 +67,14 @@ def read(inputs: Inputs) -> Reading:
     unreadable: list[Finding] = []
     encrypted: list[str] = []
     patched: list[str] = []
+    flux_fills_in_variables = False
     for source, overlays in inputs:
         for document in documents(source):
             errors = [document if isinstance(document, Unreadable) else lacks_header(document)]
             for manifest in manifests(document) if isinstance(document, Node) else ():
+                flux_fills_in_variables |= fills_in_variables(manifest)
+                if inputs.policy.excludes_origin(Place(source, manifest.root.at)):
+                    continue
                 whole = [e for e in overlays if not e.is_patch and not e.hides(manifest)]
                 if manifest.is_encrypted:
                     encrypted.append(Place(source, manifest.root.at).written().source.name)
@@ -78,12 +91,12 @@ def read(inputs: Inputs) -> Reading:
     notes = list(inputs.notes)
     for files, what in (
         (encrypted, "that SOPS has encrypted"),
-        (patched, "that only --render can check, as patches or their targets"),
+        (patched, "that no build includes" if inputs.render else "that only --render can complete"),
     ):
         if files:
             where = listed(dict.fromkeys(files), 3)
             notes.append(f"Passed over {counted(len(files), 'object')} {what}, in {where}.")
-    return Reading(entries, unreadable, notes)
+    return Reading(entries, unreadable, notes, flux_fills_in_variables)
 
 
 def _distinct(source: Source, written: Manifest, overlays: Sequence[Overlay]) -> list[Entry]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from slicekit.controller.kinds import CRD
 from slicekit.controller.localcluster.programs import server_folder
-from slicekit.controller.validation.objects import Entry
+from slicekit.controller.validation.objects import Entry, Reading
 from slicekit.controller.validation.remarks import Remark
 from slicekit.controller.validation.server import ask, is_kind
 from slicekit.labels.lint.findings import Finding
@@ -12,9 +12,10 @@ from slicekit.labels.lint.reading.fieldpaths import locate
 
 
 def judge(
-    entries: list[Entry], versions: Sequence[str], flags: Sequence[str], *, allow_missing_crds: bool
+    reading: Reading, versions: Sequence[str], flags: Sequence[str], *, allow_missing_crds: bool
 ) -> list[str]:
-    """Fills in the findings of `entries`, and returns the exact versions that gave them."""
+    """Fills in the findings of the entries, and returns the exact versions that gave them."""
+    entries = reading.entries
     wanted: Sequence[str | None] = versions or [None]
     for version in wanted:
         server_folder(version)  # One that cannot be had is refused before any starts.
@@ -25,6 +26,10 @@ def judge(
             if any(each.lacks_crd for each in own):
                 entry.lacks_crd.add(exact)
                 own = [] if allow_missing_crds else own
+            if reading.flux_fills_in_variables:
+                literal = [each for each in own if not _is_about_variable(entry, each)]
+                entry.has_variables |= len(literal) < len(own)
+                own = literal
             entry.findings[exact] = [_finding(entry, each) for each in (*conflict, *own)]
     return list(entries[0].findings)
 
@@ -45,6 +50,12 @@ def _conflicting_crds(entries: list[Entry]) -> list[list[Remark]]:
             )
             remarks[-1].append(Remark("warning", message, "metadata.name"))
     return remarks
+
+
+def _is_about_variable(entry: Entry, remark: Remark) -> bool:
+    """The server quotes a bad value. For one of the wrong type, it names only the field."""
+    node = locate(entry.manifest.root, remark.field, remark.message)
+    return "${" in remark.message + node.text
 
 
 def _finding(entry: Entry, remark: Remark) -> Finding:

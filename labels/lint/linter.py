@@ -234,6 +234,8 @@ class Linter:
                 f"Some objects of {counted(len(partial), 'Kustomize folder')} "
                 f"({listed(partial, 3)}) are not in files here. --render checks them."
             )
+        if self._run.excluded:
+            yield f"Left out findings in the excluded {listed(sorted(self._run.excluded), 3)}."
         yield from settings.notes_on_patterns(self.policy)
         if self._fixed:
             yield f"Quoted {counted(self._fixed, 'value')}."

@@ -12,7 +12,7 @@ from slicekit.labels.lint.findings import nearest, quoted
 from slicekit.labels.lint.patterns import Patterns
 from slicekit.labels.lint.reading.manifests import documents
 from slicekit.labels.lint.reading.nodes import ABSENT, List, Map, Node, Scalar, Unreadable
-from slicekit.labels.lint.reading.sources import Source, StrPath, real
+from slicekit.labels.lint.reading.sources import Place, Source, StrPath, real
 from slicekit.labels.lint.rules import BY_NAME, Severity
 from slicekit.labels.lint.versions import Version
 from slicekit.labels.syntax import key_problem, subdomain_problem, value_problem
@@ -73,6 +73,11 @@ class Policy:
 
     def excludes(self, path: Path) -> bool:
         return self._excluded.match(path)
+
+    def excludes_origin(self, place: Place) -> bool:
+        """Whether rendered text was written in a file that is excluded."""
+        file = place.written().source.path if self.exclude and place.source.origins else None
+        return file is not None and self.excludes(file)
 
     def level(self, rule: str, path: Path | None) -> Level | None:
         """The severity that the settings give a rule in a file. The last override wins."""

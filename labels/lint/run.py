@@ -27,6 +27,8 @@ class Run:
     def __init__(self, policy: Policy, version: Version) -> None:
         self.policy = policy
         self.version = version
+        self.excluded: set[str] = set()
+        """The excluded files that rendered text with a finding was written in."""
         self._records: dict[_Key, Record] = {}
         self._repeats: dict[tuple[Source, str], _Key] = {}
         self._order: dict[Path | Source, int] = {}
@@ -49,7 +51,8 @@ class Run:
     ) -> None:
         """`mild` marks a case of an error rule that a server accepts and that loses no traffic."""
         source, at = written = place.written()
-        if written is not place and source.path and self.policy.excludes(source.path):
+        if self.policy.excludes_origin(place):
+            self.excluded.add(source.name)
             return
         usual: Severity = "warning" if mild else rule.severity
         severity = self.policy.level(str(rule), source.path) or usual
@@ -64,7 +67,11 @@ class Run:
         # A chart's helper repeats its labels in every template, and one change mends them all.
         if not record and written is not place and rule is Rule.DUPLICATE_KEY:
             record = self._records.get(self._repeats.setdefault((place.source, message), key))
-        if not record or (record.finding.severity, severity) == ("warning", "error"):
+        if (
+            not record
+            or (record.finding.severity, severity) == ("warning", "error")
+            or (record.is_flux_variable and not is_flux_variable)
+        ):
             finding = Finding(
                 rule=str(rule), severity=severity, message=message, object=object, build=build
             )

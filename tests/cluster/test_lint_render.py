@@ -109,6 +109,7 @@ def test_a_finding_in_a_kustomize_build_is_at_the_text_that_caused_it():
     }
     save(".slicekit-lint.yaml", {"exclude": ["base"]})
     assert "base/app.yaml" not in dict(found_by("--render", "."))
+    assert "excluded 'base/app.yaml'" in linted("--render", ".")["notes"][0]
 
 
 @pytest.mark.parametrize("reach", ["includeSelectors", "includeTemplates", None])

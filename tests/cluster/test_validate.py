@@ -2,7 +2,7 @@
 
 import json
 
-from linting import manifest, save
+from linting import manifest, save, workload
 from running import slicekit
 
 WIDGETS = """\
@@ -79,6 +79,8 @@ def test_a_gitops_repository(cluster, tmp_path, monkeypatch):
     save("settings/.slicekit-lint.yaml", {"exclude": ["../vendor"]})
     save("secret.yaml", manifest("v1", "Secret", data={"a": "ENC[...]"}, sops={"version": "3"}))
     save("gadgets.yaml", *(GADGET.replace("one", name) + "\n" for name in ("a", "b")))
+    flux = manifest("kustomize.toolkit.fluxcd.io/v1", "Kustomization", spec={"postBuild": {}})
+    save("flux.yaml", flux, manifest("v1", "ConfigMap", "${APP}"), workload(replicas="${COUNT}"))
     target = {"type": "Value", "value": "5"}
     autoscaler = {
         "minReplicas": 0,
@@ -104,10 +106,11 @@ def test_a_gitops_repository(cluster, tmp_path, monkeypatch):
     )
     assert result.returncode == 0, result.stdout
     assert "b-crd.yaml:3:12: warning: a different CRD of this name is at" in result.stdout
-    sops, unchecked, summary = result.stdout.splitlines()[-3:]
+    sops, variables, _, unchecked, summary = result.stdout.splitlines()[-5:]
     assert "SOPS" in sops
+    assert "Flux fills in, in 2 objects" in variables
     assert "2 objects of kind Gadget" in unchecked
-    assert summary.endswith("none of 5 objects, and warned of 1. Not checked: 2 objects.")
+    assert summary.endswith("none of 5 objects, and warned of 1. Not checked: 5 objects.")
 
 
 def test_a_version_that_cannot_be_had_lists_those_that_can(cluster):

@@ -149,3 +149,11 @@ def endpoint_slice(name="web-1", labels=None, metadata=None, address="192.0.2.1"
     return manifest(
         "discovery.k8s.io/v1", "EndpointSlice", name, labels, metadata, **usual | fields
     )
+
+
+def containers_in(value):
+    """Each dict or list under `value`, once with each of its keys."""
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from containers_in(value[key])

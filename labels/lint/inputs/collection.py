@@ -53,7 +53,7 @@ class Inputs:
         changed: frozenset[Path] | None = None,
     ) -> None:
         """With `changed`, a set of real paths, only what depends on one of them is rendered."""
-        self._policy = policy
+        self.policy = policy
         self._version = version
         self.render = render
         self._changed = changed
@@ -94,7 +94,7 @@ class Inputs:
                 if not result or not result.source.failure:
                     built.update(path for path, _ in parts if path.name not in KUSTOMIZATION_FILES)
             for path, _ in parts:
-                if not self._policy.excludes(path):
+                if not self.policy.excludes(path):
                     files.setdefault(path, Path(shown(path)))
         overlays = self._overlays(files)
         for path, spelling in files.items():
@@ -129,7 +129,7 @@ class Inputs:
         folders = dict.fromkeys(each.parent for each in files)
         above = (each for folder in folders for each in (folder, *folder.parents))
         found = filter(None, map(self._kustomizations.at, dict.fromkeys(above)))
-        wanted = [each.folder for each in found if not self._policy.excludes(each.file)]
+        wanted = [each.folder for each in found if not self.policy.excludes(each.file)]
         overlays: dict[Path, list[Overlay]] = {}
         for top in self._kustomizations.tops(wanted):
             for path, overlay in self._kustomizations.files(top):
@@ -158,7 +158,7 @@ class Inputs:
     def _templated(self, chart: Path) -> Iterator[Input]:
         if description(chart)["type"].text == "library":
             return
-        for values in self._policy.helm_values.get(chart) or [()]:
+        for values in self.policy.helm_values.get(chart) or [()]:
             if not self._is_changed(chart, *values):
                 continue
             name = " with ".join(filter(None, [shown(chart), ", ".join(map(shown, values))]))

@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ class ResourceMap:
     def __call__(self, at: int) -> Place:
         number = bisect.bisect_right(self._sections, at, key=lambda each: each[0]) - 1
         start, section = self._sections[max(number, 0)]
-        document = next(readable_documents(Source("", section)), ABSENT)
+        document = _parse(section)
         field = _field_at(document, at - start)
         built = next(manifests(document), None)
         if not built or not (candidates := self._candidates(built)):
@@ -68,6 +68,12 @@ class ResourceMap:
         names = (name for name in _parts(built.name[:253]) if (built.kind, name) in self._written)
         named = self._written.get((built.kind, next(names, "")), [])
         return [each for each in named if each.manifest.namespace in ("", built.namespace)] or named
+
+
+@lru_cache(4)
+def _parse(section: str) -> Node:
+    """Findings in one object come together, and it may be large."""
+    return next(readable_documents(Source("", section)), ABSENT)
 
 
 def _parts(name: str) -> Iterator[str]:

@@ -75,25 +75,25 @@ def is_kustomization(document: Node, source: Source) -> bool:
     return document["apiVersion"].text.startswith("kustomize.config.k8s.io/")
 
 
-class _Header(msgspec.Struct, rename="camel"):
-    api_version: str = ""
-    kind: str = ""
+class _Header(msgspec.Struct, rename="camel", gc=False):
+    api_version: object = None
+    kind: object = None
 
 
 def _may_hold_objects(text: str) -> bool:
     """Decided without a tree, which takes forty times the memory of its text."""
-    if not re.search(r"""apiVersion["']?\s*:""", text):
+    if not all(re.search(rf"""{key}["']?\s*:""", text) for key in ("apiVersion", "kind")):
         return False
     if not jsontree.looks_like_json(text):
         return True
     try:
-        if text.lstrip().startswith("["):
+        if re.match(r"\s*\[", text):
             msgspec.json.decode(text, type=msgspec.Raw)
             return False
-        header = msgspec.json.decode(text, type=_Header)
+        headers = msgspec.json.Decoder(_Header).decode_lines(text)
     except (ValueError, RecursionError):
-        return True  # It is several values in a row, or YAML, or the parser will say what is wrong.
-    return bool(header.api_version and header.kind)
+        return True  # It is YAML, or the parser will say what is wrong with it.
+    return any(each.api_version and each.kind for each in headers)
 
 
 def _documents(source: Source) -> Iterator[Node | Unreadable]:

@@ -144,11 +144,15 @@ def is_manifest_name(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES) or name == "Kustomization"
 
 
+def is_skipped(folder_name: str) -> bool:
+    return folder_name.startswith(".") or folder_name == "node_modules"
+
+
 def files_under(folder: Path) -> Iterator[Path]:
     """The YAML and JSON files, without the hidden ones."""
     refused: list[OSError] = []
     for parent, folders, names in os.walk(folder, onerror=refused.append):
-        folders[:] = sorted(each for each in folders if each[0] != "." and each != "node_modules")
+        folders[:] = sorted(each for each in folders if not is_skipped(each))
         for name in sorted(names):
             if is_manifest_name(name) and name[0] != "." and is_file(path := Path(parent, name)):
                 yield path

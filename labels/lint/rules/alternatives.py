@@ -2,8 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterator, Set
+from functools import cache, cached_property
 from pathlib import Path
 
 from slicekit.labels.lint.reading.manifests import Manifest, manifests, readable_documents
@@ -23,8 +23,7 @@ class Definitions:
         self._by_source: dict[Source, Counter[_Identity]] = {}
         self._origins: dict[tuple[Source, int], Origin] = {}
         """Of each definition after the first in its source."""
-        self._by_folder: dict[Path, set[_Identity]] = {}
-        self._are_alternatives = cache(self._compare)
+        self._overlap = cache(self._find_overlap)
 
     def add(self, subject: Subject, written: Manifest) -> None:
         source = subject.origin.source
@@ -41,24 +40,34 @@ class Definitions:
 
         The sign of that is an object that both files define, or both their folders.
         """
-        if one.source is other.source or one.overlay.build.folder:
+        a, b = one.source, other.source
+        if a is b or one.overlay.build.folder or not a.path or not b.path:
             return True
-        return not self._are_alternatives(one.source, other.source)
+        if a.path.parent == b.path.parent:
+            return not self._overlap(a, b)
+        return not self._overlap(a.path.parent, b.path.parent)
 
     def finish(self) -> None:
         for source in dict.fromkeys(source for source, _ in self._origins):
             self._report_duplicates(source)
 
-    def _compare(self, one: Source, other: Source) -> bool:
-        if not one.path or not other.path:
-            return False
-        if one.path.parent == other.path.parent:
-            return _share(set(self._by_source.get(one, ())), set(self._by_source.get(other, ())))
-        if not self._by_folder:
-            for source, counts in self._by_source.items():
-                if source.path:
-                    self._by_folder.setdefault(source.path.parent, set()).update(counts)
-        return _share(*(self._by_folder.get(each.parent, set()) for each in (one.path, other.path)))
+    def _find_overlap(self, one: Source | Path, other: Source | Path) -> bool:
+        """Files that belong together often each repeat their Namespace."""
+        shared = self._defined_in(one) & self._defined_in(other)
+        return any(kind != "Namespace" for _, kind, _, _ in shared)
+
+    def _defined_in(self, place: Source | Path) -> Set[_Identity]:
+        if isinstance(place, Source):
+            return self._by_source.get(place, Counter()).keys()
+        return self._by_folder.get(place, set())
+
+    @cached_property
+    def _by_folder(self) -> dict[Path, set[_Identity]]:
+        found: dict[Path, set[_Identity]] = {}
+        for source, counts in self._by_source.items():
+            if source.path:
+                found.setdefault(source.path.parent, set()).update(counts)
+        return found
 
     def _report_duplicates(self, source: Source) -> None:
         """Reads the source again, since trees are not kept and duplicates are rare."""
@@ -89,8 +98,3 @@ class Definitions:
 
 def _identity(manifest: Manifest) -> _Identity:
     return manifest.group, manifest.kind, manifest.namespace, manifest.name
-
-
-def _share(one: set[_Identity], other: set[_Identity]) -> bool:
-    """Files that belong together often each repeat their Namespace."""
-    return any(kind != "Namespace" for _, kind, _, _ in one & other)

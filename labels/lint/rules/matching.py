@@ -144,6 +144,8 @@ class Matching:
 
     def _check_breadth(self, selection: Selection, matches: list[Target]) -> None:
         use = selection.use
+        if use is Use.SERVICE_MONITOR:
+            _check_twins(selection, [each for each in matches if self._meets(selection, each)])
         if not use.if_passing or selection.is_hook:
             return
         lasting = [each for each in matches if not each.passing and self._meets(selection, each)]
@@ -152,17 +154,18 @@ class Matching:
             self._check_budgets(selection, lasting)
         elif selection.own and use is Use.WORKLOAD:
             self._check_rivals(selection, selection.own, lasting)
-        elif use is not Use.SPREAD:
+        elif use in (Use.SERVICE, Use.BACKEND):
             _check_strangers(selection, lasting)
 
     def _check_passing(self, selection: Selection, lasting: list[Target]) -> None:
         own = selection.own
         if own and own.passing:
             return
-        has_lasting = any(not each.is_copy for each in lasting)
         for each in self._targets["Pod"].passing.matching(selection.scope, selection.conditions):
             # A Service or budget may be meant for a Job, but not for a hook.
-            is_unmeant = has_lasting or each.passing != "Job"
+            is_unmeant = bool(lasting) or each.passing != "Job"
+            if selection.use is Use.POD_MONITOR and each.ports.isdisjoint(selection.ports):
+                continue
             if is_unmeant and not (own and each in self._reported) and self._meets(selection, each):
                 self._reported.add(each)
                 what = "" if each.passing == "Job" else f"the {each.passing} "
@@ -238,15 +241,24 @@ def _too_much(selection: Selection, target: Target, what: str) -> None:
 
 def _check_strangers(selection: Selection, lasting: list[Target]) -> None:
     """Two workloads behind one Service are usual, as for a canary, if both serve its ports."""
-    numbered = [port for port in selection.ports if port[0].isdigit()]
-    served = next((port for port in numbered if any(port in each.ports for each in lasting)), None)
-    for each in lasting if served else ():
-        if served and not each.is_copy and each.ports.isdisjoint(selection.ports):
-            what = (
-                f"the Pods of {each.describe()}, which unlike the others have no port {served[0]}"
-            )
-            _too_much(selection, each, what)
-            return
+    served = (port for port in selection.ports if any(port in each.ports for each in lasting))
+    strangers = (e for e in lasting if not e.is_copy and e.ports.isdisjoint(selection.ports))
+    if (stranger := next(strangers, None)) and (port := next(served, None)):
+        lacks = f"which unlike the rest have no port {quoted(port[0])}"
+        what = f"the Pods of {stranger.describe()}, {lacks}"
+        _too_much(selection, stranger, what)
+
+
+def _check_twins(selection: Selection, services: list[Target]) -> None:
+    """A chart often gives a headless Service the labels and ports of the usual one."""
+    firsts: dict[object, Target] = {}
+    for each in services:
+        for port in each.ports.intersection(selection.ports) if each.beside else ():
+            first = firsts.setdefault((each.namespace, frozenset(each.beside.items()), port), each)
+            if first.name != each.name:
+                what = f"{each.describe()}, so the Pods of {first.origin.object} are scraped twice"
+                _too_much(selection, each, what)
+                return
 
 
 def _check_ports(selection: Selection, matches: list[Target]) -> None:

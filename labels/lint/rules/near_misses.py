@@ -83,8 +83,11 @@ class NearMisses:
         for dropped in conditions:
             rest = [each for each in conditions if each is not dropped]
             if any(each.key in _NAME_KEYS and each.operator == "In" for each in rest):
-                found = self._index.matching(scope, rest)
-                yield from (each for each in found if each not in served and not each.passing)
+                for each in self._index.matching(scope, rest):
+                    # With another value and a selector of its own, it is another component.
+                    is_sibling = each in served and dropped.key in each.labels
+                    if not is_sibling and not each.passing:
+                        yield each
 
 
 def _meaning(key: str) -> str:

@@ -33,7 +33,7 @@ class Use(enum.Enum):
     POLICY = "Pod", "the policy applies to nothing"
     PEER = "Pod", "the peer allows no traffic"
     PEER_NAMESPACE = "Namespace", "the peer allows no traffic"
-    POD_MONITOR = "Pod", "nothing is scraped"
+    POD_MONITOR = "Pod", "nothing is scraped", "which Prometheus then scrapes too"
     SERVICE_MONITOR = "Service", "nothing is scraped"
 
 

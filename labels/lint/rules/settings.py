@@ -9,7 +9,7 @@ from slicekit.labels.lint.inputs.charts import CHART_FILE
 from slicekit.labels.lint.patterns import Patterns
 from slicekit.labels.lint.policy import Policy, entries
 from slicekit.labels.lint.reading.nodes import Node
-from slicekit.labels.lint.reading.sources import Place, is_file
+from slicekit.labels.lint.reading.sources import Place, is_file, is_skipped
 from slicekit.labels.lint.rules import Rule
 from slicekit.labels.lint.rules.custom import CUSTOM_KINDS
 from slicekit.labels.lint.rules.places import BUILT_IN_KINDS
@@ -62,7 +62,9 @@ def notes_on_patterns(policy: Policy) -> Iterator[str]:
     for parent, folders, names in os.walk(policy.folder):
         if not unmatched:
             return
-        folders[:] = [each for each in folders if each != ".git"]
+        # The linter does not look into these, so one made-up file stands for all that each holds.
+        names += [f"{each}/any.yaml" for each in folders if is_skipped(each)]
+        folders[:] = [each for each in folders if not is_skipped(each)]
         for path in (Path(parent, name) for name in names):
             unmatched = {text: each for text, each in unmatched.items() if not each.match(path)}
     if unmatched:

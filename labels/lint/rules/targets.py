@@ -11,7 +11,7 @@ import attrs
 from slicekit.labels.lint.reading.nodes import Node
 from slicekit.labels.lint.reading.templates import has_placeholder
 from slicekit.labels.lint.rules.expressions import Condition
-from slicekit.labels.lint.rules.pods import PodTemplate, hook_of, is_copy
+from slicekit.labels.lint.rules.pods import PodTemplate, controller_of, hook_of, is_copy
 from slicekit.labels.lint.rules.subject import Origin, Subject
 
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
@@ -67,7 +67,9 @@ def pods_of(subject: Subject, template: PodTemplate) -> Target:
     )
     # A chart can install a lasting workload as a hook.
     if template.is_job or manifest.kind == "Pod":
-        target.passing = hook_of(manifest) or ("Job" if template.is_job else "")
+        owner = controller_of(manifest.root["metadata"])
+        is_job = template.is_job or (owner is not None and owner["kind"].text == "Job")
+        target.passing = hook_of(manifest) or ("Job" if is_job else "")
     target.is_copy = is_copy(manifest)
     return target
 

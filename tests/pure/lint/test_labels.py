@@ -2,6 +2,7 @@ import copy
 
 import pytest
 from linting import (
+    containers_in,
     endpoint_slice,
     expression,
     found,
@@ -224,13 +225,6 @@ def test_app_protocols(name, version, expected):
 def test_crd_groups(group, warnings):
     crd = manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", spec={"group": group})
     assert found(crd) == ["crd-group?"] * warnings
-
-
-def containers_in(value):
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield value, key
-            yield from containers_in(value[key])
 
 
 def test_no_field_of_the_wrong_type_raises():

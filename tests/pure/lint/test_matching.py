@@ -1,11 +1,13 @@
 """Selectors against their targets."""
 
+import copy
 import random
 
 import pytest
 from linting import (
     SERVICE_NAME,
     budget,
+    containers_in,
     endpoint_slice,
     expression,
     found,
@@ -167,6 +169,22 @@ def test_two_workloads_may_share_a_service_if_both_have_its_port():
     assert found(service, stable, workload(labels=CART | {"track": "worker"})) == TOO_MUCH
 
 
+def test_a_monitor_may_not_scrape_a_job_or_the_same_pods_twice():
+    ports, pods = [{"port": "http"}], cart(CART | {"a": "b"})
+    of_pods = monitor("PodMonitor", CART, podMetricsEndpoints=ports)
+    listening = job_with(CART, template=template(CART, containers=[HTTP]))
+    assert (found(pods, job_with(CART), of_pods), found(pods, listening, of_pods)) == ([], TOO_MUCH)
+    of_services = monitor("ServiceMonitor", CART, endpoints=ports)
+    usual = service_with(labels=CART, selector=CART)
+    assert found(usual, service_with("headless", CART, selector=CART), of_services) == TOO_MUCH
+    assert found(usual, service_with("other", CART, selector={"a": "b"}), of_services) == []
+
+
+def test_a_second_service_may_not_ask_for_a_label_that_the_pods_lack():
+    metrics = service_with("metrics", selector=CART | {"component": "metrics"})
+    assert found(cart(), service_with(selector=CART), metrics) == NOTHING
+
+
 def test_folders_that_define_the_same_object_are_for_different_clusters():
     save("staging/all.yaml", in_namespace("shop", cart(name="cart-staging")))
     save("prod/all.yaml", in_namespace("shop", cart(name="cart-prod")))
@@ -233,6 +251,26 @@ def test_a_missing_service(make):
 )
 def test_a_backend_against_its_service(spec, ports, expected):
     assert found(service_with(**spec), backend("ExternalBackend", ports=ports)) == expected
+
+
+def test_no_field_of_the_wrong_type_raises():
+    ports = [{"port": "http", "name": "http", "targetPort": "http"}]
+    objects = [
+        cart(),
+        job_with(CART),
+        service_with(labels=CART, ports=ports),
+        peer(podSelector={"app": "carts"}, namespaceSelector=CART),
+        monitor("ServiceMonitor", CART, endpoints=ports, namespaceSelector={"matchNames": ["a"]}),
+        backend(selector={"matchExpressions": [expression("app", "In", "carts")]}),
+        backend("ExternalBackend", ports=ports),
+    ]
+    objects, rules = copy.deepcopy(objects), set()
+    for holder, key in list(containers_in(objects)):
+        right = holder[key]
+        for holder[key] in (None, "x", [None], {"": {}}):
+            rules.update(found(*objects, policy=COMPLETE))
+        holder[key] = right
+    assert {*NOTHING, *TOO_MUCH, *PORT, "backend-port?"} <= rules
 
 
 def test_the_index_finds_a_match_exactly_when_there_is_one():

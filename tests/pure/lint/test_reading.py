@@ -164,8 +164,13 @@ ROWS = [{"id": number, "kind": "row", "apiVersion": "v1"} for number in range(30
 
 @pytest.mark.parametrize(
     "text",
-    [json.dumps(ROWS), json.dumps({"kind": "Table", "rows": ROWS}), "- id: 1\n" * 150_000],
-    ids=["array", "object", "yaml"],
+    [
+        json.dumps(ROWS),
+        json.dumps({"kind": "Table", "rows": ROWS}),
+        "- id: 1\n" * 150_000,
+        f"{json.dumps({'row': ROWS[0]})}\n" * 30_000,
+    ],
+    ids=["array", "object", "yaml", "lines"],
 )
 def test_no_tree_is_built_for_a_large_file_that_is_no_manifest(text):
     assert list(documents(sources.Source("data", text))) == []

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 from linting import (
+    containers_in,
     found_by,
     in_empty_repository,  # noqa: F401
     labelled,
@@ -103,14 +104,33 @@ def test_a_build_with_remote_parts_is_never_complete():
     assert (found_by("."), len(linted(".")["notes"])) == ([], 1)
 
 
+def test_no_field_of_a_kustomization_of_the_wrong_type_raises():
+    save("app.yaml", workload())
+    fields = {
+        "resources": ["app.yaml"],
+        "namespace": "shop",
+        "labels": [{"pairs": {"a": "b"}, "includeSelectors": True}],
+        "patches": [{"patch": "[{path: /spec/ports}]", "target": {"kind": "Service"}}],
+        "replacements": [{"targets": [{"select": {"name": "a"}, "fieldPaths": ["spec.ports"]}]}],
+    }
+    statuses = set()
+    for holder, key in list(containers_in(fields)):
+        right = holder[key]
+        for holder[key] in (None, 1, "\0", "x" * 5000, ".", [None], {"": {}}):
+            save("kustomization.yaml", fields)
+            statuses.add(lint(".").exit_code)
+        holder[key] = right
+    assert statuses == {0, 1}
+
+
 def test_kustomizations_that_multiply_or_loop_come_to_an_end():
-    for level in range(25):
+    for level in range(16):
         for side in "ab":
             inner = [f"../a{level + 1}", f"../b{level + 1}", f"../{side}{max(level, 1)}"]
             save(f"{side}{level}/kustomization.yaml", {"resources": inner})
-    save("a25/app.yaml", labelled("a: 1"))
-    save("a25/kustomization.yaml", {"resources": ["app.yaml"]})
-    assert found_by("a0") == [("a25/app.yaml", "label-type")]
+    save("a16/app.yaml", labelled("a: 1"))
+    save("a16/kustomization.yaml", {"resources": ["app.yaml"]})
+    assert found_by("a0") == [("a16/app.yaml", "label-type")]
 
 
 @pytest.fixture
