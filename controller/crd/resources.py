@@ -33,6 +33,7 @@ class _Declaration:
     cls: type
     kind: Kind
     short_names: Sequence[str]
+    older_versions: Sequence[str]
     spec_schema: Object
     status_class: type | None
     status_fields: Object
@@ -51,6 +52,7 @@ def custom_resource(
     rules: Sequence[Rule] = (),
     status: type | None = None,
     waiting_message: str | None = None,
+    older_versions: Sequence[str] = (),
 ) -> Callable[[Class], Class]:
     """Makes a class the `spec` of a custom kind of the same name, with `rules` across its fields.
 
@@ -58,11 +60,13 @@ def custom_resource(
 
     `status` is an attrs class whose fields join the standard ones in the kind's status. With a
     `waiting_message`, an object has Ready=Unknown and that message until a controller serves it.
+    `older_versions` stay served, with the same fields and a warning.
     """
     if not isinstance(api_version, str):
         raise ValueError('give a group and version, as in @custom_resource("example.com/v1")')
-    if isinstance(short_names, str):
-        raise ValueError(f"short_names takes a list, such as [{short_names!r}]")
+    for argument, names in (("short_names", short_names), ("older_versions", older_versions)):
+        if isinstance(names, str):
+            raise ValueError(f"{argument} takes a list, such as [{names!r}]")
     if isinstance(rules, Rule) or not all(isinstance(rule, Rule) for rule in rules):
         raise ValueError("rules takes a list of Rule(expression, message)")
     if not isinstance(waiting_message, str | None):
@@ -75,6 +79,7 @@ def custom_resource(
         kind = Kind(api_version, cls.__name__, namespaced=namespaced)
         kind = attrs.evolve(kind, plural=plural or kind.plural)
         _check_names(kind, short_names)
+        _check_older_versions(kind, older_versions)
         place = Place(kind.name, ".spec", columns=[])
         schema = within_cost(schema_of(cls, place))
         for rule in rules:
@@ -84,6 +89,7 @@ def custom_resource(
             cls=cls,
             kind=kind,
             short_names=short_names,
+            older_versions=older_versions,
             spec_schema=schema,
             status_class=status,
             status_fields=own_fields(status, in_status),
@@ -153,6 +159,12 @@ def crd_of(cls: type) -> Object:
         "additionalPrinterColumns": [*declared.columns, *STANDARD_COLUMNS],
         "schema": {"openAPIV3Schema": _root_schema(declared)},
     }
+    # With no conversion, versions share the stored object. A schema with fewer fields would make
+    # each write through its version erase the others.
+    older = [
+        version | {"name": name, "storage": False, "deprecated": True}
+        for name in declared.older_versions
+    ]
     crd = {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -161,7 +173,7 @@ def crd_of(cls: type) -> Object:
             "group": kind.group,
             "names": names,
             "scope": "Namespaced" if kind.namespaced else "Cluster",
-            "versions": [version],
+            "versions": [version, *older],
         },
     }
     # Schemas share parts, which YAML would print as aliases. This copy shares none.
@@ -216,3 +228,11 @@ def _check_names(kind: Kind, short_names: Sequence[str]) -> None:
             )
     if len(f"{kind.name}List") > 63 or subdomain_problem(kind.resource):
         raise ValueError(f"{kind.name}: a kind has up to 59 characters, and PLURAL.GROUP up to 253")
+
+
+def _check_older_versions(kind: Kind, older_versions: Sequence[str]) -> None:
+    for name in older_versions:
+        if not _NAME.fullmatch(name):
+            raise ValueError(f"{kind.name}: the older version {name!r} is not one like 'v1alpha1'")
+        if [_version(kind), *older_versions].count(name) > 1:
+            raise ValueError(f"{kind.name}: the version {name} is given twice")

@@ -9,7 +9,7 @@ import attrs
 import pytest
 import yaml
 from backends import Backends
-from manual import manual_blocks
+from manual import DOCS, blocks_in, manual_blocks
 
 from slicekit.controller import Selector, custom_resource
 from slicekit.controller.builtin.external_spec import ExternalBackend
@@ -107,7 +107,8 @@ def test_a_backends_schema_refuses_what_it_can_and_takes_the_largest_spec(plane,
 
 
 def test_the_example_of_the_reference(plane, tmp_path):
-    (tmp_path / "example.py").write_text(manual_blocks("custom-resources.md", language="python"))
+    example = blocks_in((DOCS / "custom-resources.md").read_text())[0].text
+    (tmp_path / "example.py").write_text(example)
     cls = runpy.run_path(str(tmp_path / "example.py"))["Inventory"]
     manifest = yaml.safe_load(manual_blocks("custom-resources.md", language="yaml"))
     crd = plane.api.create(json.loads(json.dumps(crd_of(cls)).replace("example.com", "crds.test")))
