@@ -12,11 +12,12 @@ import msgspec
 import orjson
 from yarl import URL
 
+from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.kube.advice import no_answer, on_refusal
+from slicekit.controller.kube.credentials import NO_CREDENTIALS, Credentials
 from slicekit.controller.kube.errors import ApiError
-from slicekit.controller.kube.files import WatchedFiles
-from slicekit.controller.kube.renewal import Renewal, load_credentials
+from slicekit.controller.kube.renewal import Renewal
 from slicekit.controller.kube.renewal import Target as Target
 from slicekit.controller.kube.sessions import Sessions
 from slicekit.controller.kube.warning_headers import WarningLog, warnings_in
@@ -49,17 +50,17 @@ _decode_page = msgspec.json.Decoder(Page).decode
 
 @asynccontextmanager
 async def connect(
-    target: Target, *, retry_reads: bool = True, pinned: bool = True
+    target: Target, *, retry_reads: bool = True, pinned: bool = True, lazy: bool = False
 ) -> AsyncIterator["Client"]:
     """With `retry_reads`, a read that the server throttles is made again when the server says.
 
-    A client that is not `pinned` follows its kubeconfig to another context or server.
+    A client that is not `pinned` follows its kubeconfig to another context or server. A `lazy` one
+    loads its credentials for its first request, and until it has them each request gets no answer.
     """
-    files = WatchedFiles()
-    renewal = Renewal(target, files, await load_credentials(target, files), is_pinned=pinned)
-    sessions = Sessions()
+    renewal, sessions = Renewal(target, is_pinned=pinned), Sessions()
     try:
-        yield Client(sessions, renewal, retry_reads=retry_reads)
+        first = NO_CREDENTIALS if lazy else await renewal.current()
+        yield Client(sessions, renewal, first, retry_reads=retry_reads)
     finally:
         await renewal.close()
         await sessions.close()
@@ -68,8 +69,10 @@ async def connect(
 class Client:
     """Makes each write once. Callers know whether a retry is safe, and when."""
 
-    def __init__(self, sessions: Sessions, renewal: Renewal, *, retry_reads: bool) -> None:
-        self.credentials = renewal.current()
+    def __init__(
+        self, sessions: Sessions, renewal: Renewal, credentials: Credentials, *, retry_reads: bool
+    ) -> None:
+        self.credentials = credentials
         """Those of the latest request."""
         self._sessions = sessions
         self._renewal = renewal
@@ -192,7 +195,10 @@ class Client:
         timeout: aiohttp.ClientTimeout,
         warnings: list[str] | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        credentials = self.credentials = self._renewal.current()
+        try:
+            credentials = self.credentials = await self._renewal.current(_CONNECT_TIMEOUT)
+        except SlicekitError as error:
+            raise ApiError(action, 0, {"message": str(error)}) from error
         query = f"?{urlencode(params)}" if params else ""
         try:
             async with self._sessions.through(credentials.proxy).request(

@@ -39,6 +39,18 @@ class Credentials:
         return re.sub(r"^(\w+://)?.*@", r"\1", self.server)
 
 
+NO_CREDENTIALS = Credentials(
+    server="",
+    context="",
+    namespace="",
+    headers=[],
+    tls=ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+    proxy=None,
+    source="",
+)
+"""What a client shows before it has loaded any. No request is made with them."""
+
+
 def is_in_pod() -> bool:
     return bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
 

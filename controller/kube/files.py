@@ -1,5 +1,6 @@
 """The files that credentials come from, and whether any has changed since it was read."""
 
+import os
 import stat
 from pathlib import Path
 
@@ -11,8 +12,13 @@ class WatchedFiles:
         self._stamps: dict[Path, _Stamp] = {}
         self._piped: dict[Path, bytes] = {}
 
+    def exists(self, path: Path) -> bool:
+        """A file that is missing is watched too, since it may come."""
+        self._stamps[path] = _stamp(path)
+        return os.path.lexists(path)
+
     def read(self, path: Path) -> bytes:
-        """Raises OSError. A file that is missing is watched too, since it may come."""
+        """Raises OSError."""
         if path in self._piped:
             return self._piped[path]
         # The stamp comes first, so that a write during the read shows as a change.

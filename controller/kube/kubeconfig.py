@@ -164,6 +164,8 @@ def _without_nulls(value: Any) -> Any:
 
 def _resolve_paths(file: _File, folder: Path) -> None:
     def resolved(path: str) -> str:
+        if "\0" in path:
+            raise KubeconfigError(f"the path {path!r} holds a null character")
         return path and os.path.normpath(folder / path)
 
     for cluster in (each.cluster for each in file.clusters):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import time
 from collections.abc import Callable
@@ -40,7 +41,7 @@ async def load_credentials(target: Target, files: WatchedFiles) -> Credentials:
     paths = [Path(os.path.expanduser(each)) for each in parts if each]  # noqa: PTH111
     # Someone who names a kubeconfig or a context never means the cluster that we run in.
     may_use_pod = is_in_pod() and not (target.kubeconfig or target.context)
-    if not any(map(os.path.lexists, paths)):
+    if not any(map(files.exists, paths)):
         if may_use_pod:
             return from_service_account(files)
         raise SlicekitError(
@@ -74,33 +75,30 @@ class Renewal:
     """
 
     def __init__(
-        self,
-        target: Target,
-        files: WatchedFiles,
-        first: Credentials,
-        *,
-        is_pinned: bool,
-        clock: Callable[[], float] = time.monotonic,
+        self, target: Target, *, is_pinned: bool, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._credentials = first
-        if is_pinned and first.context != IN_CLUSTER:
-            target = attrs.evolve(target, context=first.context)
+        self.credentials: Credentials | None = None
         self._target = target
-        self._files = files
         self._is_pinned = is_pinned
         self._clock = clock
-        self._next_check = clock() + _CHECK_EVERY
-        self._due = clock() + first.lifetime
+        self._files = WatchedFiles()
+        self._next_check = self._due = -math.inf
         self._backoff = Backoff(first=2, longest=60)
         self._loading: asyncio.Task[None] | None = None
+        self._problem = "the credentials are still being loaded"
 
-    def current(self) -> Credentials:
+    async def current(self, patience: float | None = None) -> Credentials:
+        """Waits only while there are none yet, and raises SlicekitError if none come."""
         self._load_if_due()
-        return self._credentials
+        if not self.credentials and self._loading:
+            await asyncio.wait([self._loading], timeout=patience)
+        if not self.credentials:
+            raise SlicekitError(self._problem)
+        return self.credentials
 
     def note_refusal(self, refused: Credentials) -> None:
-        if refused is self._credentials and not self._backoff.failures:
-            self._due = 0
+        if refused is self.credentials and not self._backoff.failures:
+            self._due = -math.inf
             self._load_if_due()
 
     async def close(self) -> None:
@@ -118,18 +116,26 @@ class Renewal:
 
     async def _load(self) -> None:
         try:
-            loaded = await load_credentials(self._target, self._files)
-            if self._is_pinned and loaded.server != self._credentials.server:
-                raise SlicekitError(
-                    f"the kubeconfig now names another server, {loaded.shown_server}; "
-                    "restart to use it"
-                )
+            self.credentials = await self._successor()
         except SlicekitError as error:
-            log.warning("keeping the old credentials: %s", error)
+            self._problem = str(error)
             self._due = self._clock() + self._backoff.next()
+            if self.credentials:
+                log.warning("keeping the old credentials: %s", error)
         else:
-            self._credentials = loaded
-            self._due = self._clock() + loaded.lifetime
+            self._due = self._clock() + self.credentials.lifetime
             self._backoff.reset()
         finally:
             self._loading = None
+
+    async def _successor(self) -> Credentials:
+        old = self.credentials
+        if not (old and self._is_pinned):
+            return await load_credentials(self._target, self._files)
+        context = self._target.context if old.context == IN_CLUSTER else old.context
+        loaded = await load_credentials(Target(self._target.kubeconfig, context), self._files)
+        if loaded.server != old.server:
+            raise SlicekitError(
+                f"the kubeconfig now names another server, {loaded.shown_server}; restart to use it"
+            )
+        return loaded

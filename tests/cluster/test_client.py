@@ -93,3 +93,13 @@ async def test_a_list_can_ask_for_one_name_or_for_metadata_alone(client, cluster
         ("Service", "one", False),
         ("Service", "two", False),
     ]
+
+
+async def test_a_lazy_client_says_why_it_has_no_credentials_until_it_has(cluster, tmp_path):
+    async with connect(Target(str(tmp_path / "later")), lazy=True) as remote:
+        with pytest.raises(ApiError, match="there is no kubeconfig at") as caught:
+            await user_of(remote)
+        assert caught.value.status == 0
+        (tmp_path / "later").symlink_to(cluster.kubeconfig)
+        await asyncio.sleep(1.1)  # Files are checked once a second.
+        assert (await user_of(remote))["username"] == "admin"

@@ -91,6 +91,7 @@ CASES = {
     "tokenFile before token": Case({"token": SECRET, "tokenFile": "robot.token"}, gives=ROBOT),
     "token for want of tokenFile": Case({"token": "<admin>", "tokenFile": "none"}),
     "no tokenFile": refused("`tokenFile`.*No such file", user={"tokenFile": "none"}),
+    "no path": refused("null character", user={"tokenFile": "\0"}),
     "a password": refused("`username`", user={"username": "me", "password": SECRET}),
     "a password and a token": refused("`username`", user={"username": "me", "token": "<admin>"}),
     "no credentials": refused("`user` has no credentials", user={}),

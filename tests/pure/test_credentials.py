@@ -52,16 +52,14 @@ class Holder:
 
     async def start(self, *arguments, is_pinned=True, **options):
         self.save(*arguments, **options)
-        target, files = Target(str(self.path)), WatchedFiles()
-        first = await load_credentials(target, files)
-        self.renewal = Renewal(target, files, first, is_pinned=is_pinned, clock=lambda: self.now)
-        return first
+        self.renewal = Renewal(Target(str(self.path)), is_pinned=is_pinned, clock=lambda: self.now)
+        return await self.renewal.current()
 
     async def after(self, seconds):
         self.now += seconds
-        self.renewal.current()
+        await self.renewal.current()
         await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
-        return self.renewal.current()
+        return await self.renewal.current()
 
 
 @pytest.fixture
