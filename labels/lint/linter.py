@@ -193,7 +193,9 @@ class Linter:
             relations.finish(coverage or (_COMPLETE if is_complete else Coverage()))
         settings.check_settings(self._run, self._kinds, self._keys)
         has_failed = any(each.finding.severity == "error" for each in self._run.records())
-        if not (self._kinds or self._has_charts or allow_empty or has_failed):
+        if not (
+            self._kinds or self._has_charts or self._run.templates or allow_empty or has_failed
+        ):
             self._run.report(Place(Source("", has_lines=False), 0), Rule.NO_MANIFESTS, NO_MANIFESTS)
         records = [
             each
@@ -234,6 +236,9 @@ class Linter:
                 f"Some objects of {counted(len(partial), 'Kustomize folder')} "
                 f"({listed(partial, 3)}) are not in files here. --render checks them."
             )
+        if templates := sorted(self._run.templates):
+            where = f"{counted(len(templates), 'template')} ({listed(templates, 3)})"
+            yield f"Passed over the placeholders in {where}. Lint what they render."
         if self._run.excluded:
             yield f"Left out findings in the excluded {listed(sorted(self._run.excluded), 3)}."
         yield from settings.notes_on_patterns(self.policy)

@@ -8,6 +8,7 @@ import attrs
 from slicekit.labels.lint.findings import Finding
 from slicekit.labels.lint.policy import Policy
 from slicekit.labels.lint.reading.sources import Place, Source
+from slicekit.labels.lint.reading.templates import is_named_as_template
 from slicekit.labels.lint.rules import Rule, Severity
 from slicekit.labels.lint.versions import Version
 
@@ -29,6 +30,8 @@ class Run:
         self.version = version
         self.excluded: set[str] = set()
         """The excluded files that rendered text with a finding was written in."""
+        self.templates: set[str] = set()
+        """The files that are templates, and say so in their names."""
         self._records: dict[_Key, Record] = {}
         self._repeats: dict[tuple[Source, str], _Key] = {}
         self._order: dict[Path | Source, int] = {}
@@ -53,6 +56,9 @@ class Run:
         source, at = written = place.written()
         if self.policy.excludes_origin(place):
             self.excluded.add(source.name)
+            return
+        if rule is Rule.UNRENDERED_TEMPLATE and is_named_as_template(place.source.name):
+            self.templates.add(source.name)
             return
         usual: Severity = "warning" if mild else rule.severity
         severity = self.policy.level(str(rule), source.path) or usual

@@ -112,6 +112,16 @@ def test_a_finding_in_a_kustomize_build_is_at_the_text_that_caused_it():
     assert "excluded 'base/app.yaml'" in linted("--render", ".")["notes"][0]
 
 
+def test_a_build_that_fails_is_an_error_and_its_files_are_still_checked():
+    save("base/app.yaml", workload())
+    save("base/kustomization.yaml", {"resources": ["app.yaml"]})
+    save("good/kustomization.yaml", {"resources": ["../base"]})
+    save("bad/service.yaml", service_with(selector={"app": "webs"}))
+    save("bad/kustomization.yaml", {"resources": ["../base", "service.yaml", "missing.yaml"]})
+    expected = [("bad/kustomization.yaml", "unreadable"), ("bad/service.yaml", "selects-nothing")]
+    assert found_by("--render", ".") == expected
+
+
 @pytest.mark.parametrize("reach", ["includeSelectors", "includeTemplates", None])
 def test_labels_are_added_without_rendering_just_where_kustomize_adds_them(reach):
     term = {"topologyKey": "zone", "labelSelector": {"matchLabels": WEB}}

@@ -14,6 +14,7 @@ from slicekit.labels.lint.reading.sources import Place, Source, files_under, is_
 CHART_FILE = "Chart.yaml"
 _SOURCE_COMMENT = re.compile(r"^# Source: ([^\r\n]+)", re.MULTILINE)
 _LINE = re.compile(r"^.*$", re.MULTILINE)
+_BLOCK = re.compile(r"indent [0-9]|toYaml|^\s*\{\{-?\s*(?:include|template|tpl)\b")
 _MAX_ALIGNED = 3000
 """Aligning takes quadratic time, so a longer template is pointed at as a whole."""
 
@@ -63,26 +64,25 @@ class TemplateMap:
 
 
 def _aligned(rendered: list[re.Match[str]], template: Source) -> Callable[[int], Place]:
-    """Pairs lines by their keys. A line that an action made goes to the line of that action."""
+    """Pairs lines by their text, or else by their key. The rest go to the action that made them."""
     written = list(_LINE.finditer(template.text))
     if not rendered or max(len(rendered), len(written)) > _MAX_ALIGNED:
         return lambda _: Place(template, 0)
-    made, model = (
-        [line[0].partition(":")[0].rstrip() for line in each] for each in (rendered, written)
-    )
+    literal = {line[0].rstrip() for line in written if "{{" not in line[0]}
+
+    def token(line: re.Match[str]) -> str:
+        text = line[0].rstrip()
+        return text if text in literal else text.partition(":")[0] + ":"
+
+    matcher = difflib.SequenceMatcher(None, [*map(token, rendered)], [*map(token, written)], False)
     partners: list[re.Match[str]] = []
-    for tag, start, end, first, last in difflib.SequenceMatcher(
-        None, made, model, autojunk=False
-    ).get_opcodes():
+    for tag, start, end, first, last in matcher.get_opcodes():
         if tag == "equal":
             partners += written[first:last]
         else:
-            actions = [
-                each for each in written[first:last] if re.search(r"include|toYaml", each[0])
-            ]
-            partners += [actions[0] if actions else written[min(first, len(written) - 1)]] * (
-                end - start
-            )
+            # The action can stand on the line of the key above, as in `labels: {{ include ... }}`.
+            actions = (each for each in written[max(first - 1, 0) : last] if _BLOCK.search(each[0]))
+            partners += [next(actions, written[min(first, len(written) - 1)])] * (end - start)
 
     def place(at: int) -> Place:
         number = max(bisect.bisect_right(rendered, at, key=lambda each: each.start()) - 1, 0)

@@ -84,21 +84,22 @@ class Inputs:
             yield Input(attrs.evolve(source, origins=TemplateMap(source.text, chart_named)))
         files = dict(self._files)
         built: set[Path] = set()
+        failed: set[Path] = set()
         found = [each.parent for each in files if each.name in KUSTOMIZATION_FILES]
         for top in self._kustomizations.tops(found):
             parts = list(self._kustomizations.files(top))
             if self.render and not top.is_component:
                 result = self._built(top, parts)
                 yield from filter(None, [result])
-                # The files of a build that fails are still checked, as without rendering.
-                if not result or not result.source.failure:
-                    built.update(path for path, _ in parts if path.name not in KUSTOMIZATION_FILES)
+                outcome = failed if result and result.source.failure else built
+                outcome.update(path for path, _ in parts if path.name not in KUSTOMIZATION_FILES)
             for path, _ in parts:
                 if not self.policy.excludes(path):
                     files.setdefault(path, Path(shown(path)))
         overlays = self._overlays(files)
         for path, spelling in files.items():
-            if path not in built:
+            # The files of a build that fails are still checked, as without rendering.
+            if path not in built or path in failed:
                 yield Input(
                     Source.read(spelling, path), overlays.get(path) or [self._unlisted(path)]
                 )

@@ -106,8 +106,7 @@ class Overlay:
         if not self.labels and self.namespace is None:
             return manifest
         root = manifest.root
-        is_built_in = "." not in manifest.group or manifest.group.endswith(".k8s.io")
-        kind = manifest.kind if is_built_in else ""
+        kind = "" if _is_custom(manifest) else manifest.kind
         for pairs, to_templates, to_selectors in () if self.is_patch else self.labels:
             paths = ["metadata.labels"]
             paths += _TEMPLATES.get(kind, ()) if to_templates or to_selectors else ()
@@ -123,13 +122,19 @@ class Overlay:
         """Whether the build changes the object in a way that `apply` does not know."""
         if self.is_patch:
             return False
-        if self.has_own_fields and self.labels and "." in manifest.group:
-            return True
+        if self.has_own_fields and self.labels and _is_custom(manifest):
+            spec = manifest.root["spec"]
+            if spec["selector"] or spec["template"]:
+                return True
         return bool(self.patches) and any(
             kind in ("", manifest.kind)
             and (name in ("", manifest.name) or (self.renames and manifest.name in name))
             for kind, name in self.patches
         )
+
+
+def _is_custom(manifest: Manifest) -> bool:
+    return "." in manifest.group and not manifest.group.endswith(".k8s.io")
 
 
 def _key(name: str, at: int) -> Scalar:

@@ -154,20 +154,21 @@ class Matching:
             self._check_budgets(selection, lasting)
         elif selection.own and use is Use.WORKLOAD:
             self._check_rivals(selection, selection.own, lasting)
-        elif use in (Use.SERVICE, Use.BACKEND):
+        elif use in (Use.SERVICE, Use.BACKEND) and not selection.is_headless:
             _check_strangers(selection, lasting)
 
     def _check_passing(self, selection: Selection, lasting: list[Target]) -> None:
         own = selection.own
         if own and own.passing:
             return
-        for each in self._targets["Pod"].passing.matching(selection.scope, selection.conditions):
+        passing = self._targets["Pod"].passing.matching(selection.scope, selection.conditions)
+        for each in passing:
             # A Service or budget may be meant for a Job, but not for a hook.
             is_unmeant = bool(lasting) or each.passing != "Job"
             if selection.use is Use.POD_MONITOR and each.ports.isdisjoint(selection.ports):
                 continue
             if is_unmeant and not (own and each in self._reported) and self._meets(selection, each):
-                self._reported.add(each)
+                self._reported.update(passing)
                 what = "" if each.passing == "Job" else f"the {each.passing} "
                 what = f"{'' if each.kind == 'Pod' else 'the Pods of '}{what}{each.describe()}"
                 _too_much(selection, each, f"{what}, {selection.use.if_passing}")
@@ -263,6 +264,9 @@ def _check_twins(selection: Selection, services: list[Target]) -> None:
 
 def _check_ports(selection: Selection, matches: list[Target]) -> None:
     if len(matches) == MAX_MATCHES:
+        return
+    # Charts list optional ports on a headless Service, where a spare one does no harm.
+    if selection.is_headless and any(not e.ports.isdisjoint(selection.ports) for e in matches):
         return
     for port, node in selection.ports.items():
         name, protocol = port

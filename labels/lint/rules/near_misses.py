@@ -99,8 +99,8 @@ def _failing(selection: Selection, target: Target) -> Condition:
 
 
 def _may_be_set_later(miss: NearMiss) -> bool:
-    key = miss.condition.key
-    return key not in miss.target.labels and bool(_SET_AT_RUN_TIME.search(key))
+    _, key, _, values = miss.condition
+    return key not in miss.target.labels and any(map(_SET_AT_RUN_TIME.search, (key, *values)))
 
 
 def _misplaced(selection: Selection, target: Target) -> NearMiss:

@@ -51,6 +51,8 @@ class Selection:
     own: Target | None = None
     """The Pods of the object that has the selector."""
     is_hook: bool = False
+    is_headless: bool = False
+    """Its clients go straight to a Pod and a port of their own choice."""
 
 
 def selections(subject: Subject) -> Iterator[Selection]:
@@ -59,12 +61,8 @@ def selections(subject: Subject) -> Iterator[Selection]:
     match manifest.group, manifest.kind:
         case "", "Service" if spec["type"].text != "ExternalName":
             for each in _plain(subject, Use.SERVICE, spec["selector"]):
-                is_headless = spec["clusterIP"].text == "None"
-                each.ports = {
-                    port: node
-                    for port, node in target_ports(spec).items()
-                    if not (is_headless and port[0].isdigit())
-                }
+                each.ports = _target_ports(spec)
+                each.is_headless = spec["clusterIP"].text == "None"
                 yield each
         case "policy", "PodDisruptionBudget":
             yield from labelled(subject, Use.BUDGET, spec["selector"])
@@ -86,7 +84,7 @@ def selections_of_pods(subject: Subject, template: PodTemplate, own: Target) -> 
         yield each
 
 
-def target_ports(service_spec: Node) -> dict[Port, Node]:
+def _target_ports(service_spec: Node) -> dict[Port, Node]:
     return {
         (node.text, port["protocol"].string or "TCP"): node
         for port in service_spec["ports"].items

@@ -77,6 +77,7 @@ SELECTING_PODS = {
         ({"app": "postgres"}, []),
         ({"app": "cart-2"}, []),
         ({"app": "cart", "role": "master"}, []),
+        ({"app": "cart", "operator": "leader"}, []),
         ({"app": "cart", "statefulset.kubernetes.io/pod-name": "cart-0"}, []),
     ],
 )
@@ -209,6 +210,12 @@ def test_a_named_target_port_must_be_on_a_selected_pod(port, expected):
     assert found(cart(), service_with(selector=CART, ports=ports)) == expected
     chosen = backend(selector={"matchLabels": CART})
     assert found(cart(), service_with(ports=ports), chosen) == expected
+
+
+def test_a_headless_service_may_have_spare_ports():
+    spare, served = {"name": "tls", "targetPort": "tls"}, {"name": "http", "targetPort": "http"}
+    assert found(cart(), service_with(selector=CART, clusterIP="None", ports=[spare])) == PORT
+    assert found(cart(), service_with(selector=CART, clusterIP="None", ports=[spare, served])) == []
 
 
 @pytest.mark.parametrize(("name", "expected"), [("http", []), ("metrics", PORT)])

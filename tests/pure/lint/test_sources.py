@@ -163,6 +163,16 @@ def test_piped_helm_output_is_traced_to_its_template(chart, comment, place):
     assert output.startswith(f"{place}: error")
 
 
+def test_a_rendered_line_goes_to_its_own_line_or_to_the_action_that_made_it(chart):
+    def service(labels, *ports):
+        head = f"apiVersion: v1\nkind: Service\nmetadata:\n  labels:{labels}\nspec:\n  ports:\n"
+        return head + "".join(f"  - port: 80\n    appProtocol: {each}\n" for each in ports)
+
+    save("web/templates/a.yaml", service(' {{ include "a" . | nindent 4 }}', "http", "a+b", "http"))
+    rendered = "# Source: shop/templates/a.yaml\n" + service("\n    a: b c", "a+b", "http")
+    assert [each["line"] for each in linted("-", input=rendered)["findings"]] == [4, 10]
+
+
 def test_a_program_that_is_missing_or_hangs_is_named(chart, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "")
