@@ -6,6 +6,8 @@ from urllib.parse import quote
 
 import attrs
 
+from slicekit.labels import Selector
+
 Object = dict[str, Any]
 """An API object, as its JSON decodes."""
 
@@ -42,6 +44,10 @@ class Kind:
         kw_only=True, eq=False, default=None, converter=_split_paths
     )
     optional: bool = attrs.field(kw_only=True, eq=False, default=False)
+    selector: Selector | None = attrs.field(kw_only=True, eq=False, default=None)
+    """Set by `matching`."""
+    names: tuple[str, ...] | None = attrs.field(kw_only=True, eq=False, default=None)
+    """Set by `by_name`, and empty if that was given no names."""
 
     @plural.default
     def _regular_plural(self) -> str:
@@ -55,6 +61,22 @@ class Kind:
     def only(self, *fields: str | Path) -> Self:
         """The same kind, cut down to `fields`. A change to any other field then costs nothing."""
         return attrs.evolve(self, fields=fields)
+
+    def matching(self, selector: Selector) -> Self:
+        """The same kind, narrowed by label. The server sends only the objects that match."""
+        if not isinstance(selector, Selector):
+            raise TypeError("matching takes a Selector, such as Selector.from_labels({'a': 'b'})")
+        earlier = self.selector.requirements if self.selector else ()
+        return attrs.evolve(self, selector=Selector(earlier + selector.requirements))
+
+    def by_name(self, *names: str) -> Self:
+        """The same kind, of which each object that is read by name is watched alone.
+
+        That needs no right to list the kind. With `names`, the generated RBAC allows only those.
+        """
+        if not all(isinstance(name, str) and name for name in names):
+            raise TypeError("by_name takes the names of objects, such as by_name('credentials')")
+        return attrs.evolve(self, names=names)
 
     @property
     def group(self) -> str:
@@ -98,5 +120,6 @@ SERVICE = Kind("v1", "Service")
 NODE = Kind("v1", "Node", namespaced=False)
 NAMESPACE = Kind("v1", "Namespace", namespaced=False)
 CONFIG_MAP = Kind("v1", "ConfigMap")
+SECRET = Kind("v1", "Secret")
 ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice")
 CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", namespaced=False)

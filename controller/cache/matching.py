@@ -78,44 +78,50 @@ def _paths(namespace: str, selector: Selector) -> Iterator[list[_Step]]:
 
 
 class LabelIndex:
-    """Finds the objects that a selector may match."""
-
-    _EVERY = ("", "")
+    """Finds the objects of one namespace that a selector may match."""
 
     def __init__(self) -> None:
-        # The keys are in dicts, which take half the memory of sets.
-        self._namespaces: dict[str, dict[tuple[str, str], dict[str, None]]] = {}
+        # Keys by label and value. They are in dicts, which take half the memory of sets, and a
+        # value that only one object has, such as a StatefulSet Pod's name, needs no dict at all.
+        self._keys: dict[str, dict[str, str | dict[str, None]]] = {}
 
-    def add(self, namespace: str, key: str, labels: Labels) -> None:
-        index = self._namespaces.setdefault(namespace, {})
-        for pair in (self._EVERY, *labels.items()):
-            if pair in index:
-                index[pair][key] = None
+    def add(self, key: str, labels: Labels) -> None:
+        for label, value in labels.items():
+            values = self._keys.get(label) or self._keys.setdefault(label, {})
+            keys = values.get(value)
+            if keys is None:
+                values[value] = key
+            elif isinstance(keys, str):
+                values[value] = {keys: None, key: None}
             else:
-                index[pair] = {key: None}
+                keys[key] = None
 
-    def remove(self, namespace: str, key: str, labels: Labels) -> None:
-        index = self._namespaces[namespace]
-        for pair in (self._EVERY, *labels.items()):
-            del index[pair][key]
-            if not index[pair]:
-                del index[pair]
-        if not index:
-            del self._namespaces[namespace]
+    def remove(self, key: str, labels: Labels) -> None:
+        for label, value in labels.items():
+            values = self._keys[label]
+            keys = values[value]
+            if isinstance(keys, dict) and len(keys) > 1:
+                del keys[key]
+            elif len(values) > 1:
+                del values[value]
+            else:
+                del self._keys[label]
 
-    def candidates(self, namespace: str, selector: Selector) -> set[str]:
-        """The keys that meet the selector's `In` requirements. The caller checks the others."""
-        found: set[str] = set()
-        for each in [namespace] if namespace else self._namespaces:
-            index = self._namespaces.get(each, {})
-            demands = [
-                [index.get((demand.key, value), {}) for value in demand.values]
-                for demand in selector.requirements
-                if demand.operator == "In"
-            ]
-            demands.sort(key=lambda choices: sum(map(len, choices)))
-            keys = set().union(*(demands[0] if demands else [index.get(self._EVERY, {})]))
-            for choices in demands[1:]:
-                keys = {key for choice in choices for key in choice.keys() & keys}
-            found |= keys
-        return found
+    def candidates(self, selector: Selector) -> set[str] | None:
+        """The keys that meet the selector's `In` requirements, or None if it has none."""
+        demands = [
+            [self._having(demand.key, value) for value in demand.values]
+            for demand in selector.requirements
+            if demand.operator == "In"
+        ]
+        if not demands:
+            return None
+        demands.sort(key=lambda choices: sum(map(len, choices)))
+        keys: set[str] = set().union(*demands[0])
+        for choices in demands[1:]:
+            keys = {key for choice in choices for key in choice.keys() & keys}
+        return keys
+
+    def _having(self, label: str, value: str) -> dict[str, None]:
+        keys = self._keys.get(label, {}).get(value, {})
+        return {keys: None} if isinstance(keys, str) else keys

@@ -1,82 +1,89 @@
-"""The cache of one watched kind."""
+"""The objects of one kind, as compressed JSON."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 
-import orjson
+from slicekit.controller.cache.matching import LabelIndex, Labels
+from slicekit.controller.encoding import Compressor
+from slicekit.controller.kinds import Object
+from slicekit.controller.kube.fields import decoder_of
+from slicekit.labels import Selector
 
-from slicekit.controller.api.reading import Readership
-from slicekit.controller.cache.pacing import Pacer
-from slicekit.controller.encoding import Compressor, canonical
-from slicekit.controller.kinds import Object, split_key
-from slicekit.controller.kube.fields import Encoded
-
-Listener = Callable[[str, Object | None, Object | None], None]
-"""Takes a key, the object before and the object after."""
+_decode_labels = decoder_of(frozenset([("metadata", "labels")]))
 
 
 class Store:
-    """Keeps objects compressed. A Pod then takes some 150 bytes, where its dicts take 5 kB."""
+    """A Pod takes some 150 bytes here, where its dicts take 5 kB."""
 
-    def __init__(self, listener: Listener | None = None) -> None:
+    def __init__(self) -> None:
         self._namespaces: dict[str, dict[str, bytes]] = {}
+        self._indexes: dict[str, LabelIndex] = {}
+        self._is_indexed = False
         self._compressor = Compressor(b"")
-        self._listener = listener
-        self._readership = Readership()
 
-    def get(self, key: str) -> Object | None:
-        data = self._namespaces.get(split_key(key)[0], {}).get(key)
-        return self._decode(data) if data else None
+    def namespaces(self) -> list[str]:
+        return list(self._namespaces)
 
-    def read(self, key: str) -> Object | None:
-        """Like `get`, and the current reader hears of the next change."""
-        self._readership.record(key)
-        return self.get(key)
+    def get(self, key: str) -> bytes | None:
+        objects = self._namespaces.get(key.rpartition("/")[0])
+        compressed = objects.get(key) if objects else None
+        return self._compressor.expand(compressed) if compressed else None
 
-    def read_all(self, namespace: str) -> list[Object]:
-        self._readership.record(f"{namespace}/")
-        found = sorted(pair for objects in self._within(namespace) for pair in objects.items())
-        return [self._decode(data) for _, data in found]
+    def keys(self, namespace: str) -> list[str]:
+        return [key for each in self._within(namespace) for key in self._namespaces[each]]
 
-    async def listing(self, namespace: str) -> set[str]:
-        return set().union(*self._within(namespace))
+    def candidates(self, namespace: str, selector: Selector) -> set[str]:
+        """From the first call on, new namespaces are indexed as they fill. Others are on demand."""
+        self._is_indexed = True
+        found: set[str] = set()
+        for each in self._within(namespace):
+            keys = self._index(each).candidates(selector)
+            found.update(self._namespaces[each] if keys is None else keys)
+        return found
 
-    def put(self, key: str, obj: Object, encoded: Encoded) -> None:
-        del obj["metadata"]["resourceVersion"]
-        data = canonical(obj)
-        if not self._namespaces:
-            self._compressor = Compressor(model=data)
-        objects = self._namespaces.setdefault(split_key(key)[0], {})
-        old = objects.get(key)
-        if old is None or self._compressor.expand(old) != data:
-            objects[key] = self._compressor.compress(data)
-            self._changed(key, old, obj)
+    def put(self, key: str, data: bytes, obj: Object) -> bytes | None:
+        """`data` is `obj` encoded. Returns what was there before."""
+        namespace = key.rpartition("/")[0]
+        if namespace not in self._namespaces:
+            if not self._namespaces:
+                self._compressor = Compressor(model=data)
+            self._namespaces[namespace] = {}
+            if self._is_indexed:
+                self._indexes[namespace] = LabelIndex()
+        old = self.get(key)
+        if old != data:
+            self._namespaces[namespace][key] = self._compressor.compress(data)
+            if index := self._indexes.get(namespace):
+                before = _labels(_decode_labels(old)) if old else {}
+                if before != _labels(obj):
+                    index.remove(key, before)
+                    index.add(key, _labels(obj))
+        return old
 
-    def remove(self, key: str, obj: Object | None = None) -> None:
-        namespace = split_key(key)[0]
-        objects = self._namespaces.get(namespace, {})
-        if old := objects.pop(key, None):
-            if not objects:
-                del self._namespaces[namespace]
-            self._changed(key, old, None)
+    def remove(self, key: str) -> bytes | None:
+        """Returns what was there."""
+        namespace = key.rpartition("/")[0]
+        if old := self.get(key):
+            del self._namespaces[namespace][key]
+            if not self._namespaces[namespace]:
+                self.drop(namespace)
+            elif index := self._indexes.get(namespace):
+                index.remove(key, _labels(_decode_labels(old)))
+        return old
 
-    async def listed(self, namespace: str, gone: set[str]) -> None:
-        pacer = Pacer()
-        for key in gone:
-            self.remove(key)
-            if pacer.is_due():
-                await pacer.pause()
+    def drop(self, namespace: str) -> None:
+        del self._namespaces[namespace]
+        self._indexes.pop(namespace, None)
 
-    def _decode(self, data: bytes) -> Object:
-        obj: Object = orjson.loads(self._compressor.expand(data))
-        return obj
+    def _within(self, namespace: str) -> Iterable[str]:
+        return self._namespaces.keys() & {namespace} if namespace else self._namespaces
 
-    def _within(self, namespace: str) -> Iterator[dict[str, bytes]]:
-        if not namespace:
-            yield from self._namespaces.values()
-        elif namespace in self._namespaces:
-            yield self._namespaces[namespace]
+    def _index(self, namespace: str) -> LabelIndex:
+        if namespace not in self._indexes:
+            index = self._indexes[namespace] = LabelIndex()
+            for key, compressed in self._namespaces[namespace].items():
+                index.add(key, _labels(_decode_labels(self._compressor.expand(compressed))))
+        return self._indexes[namespace]
 
-    def _changed(self, key: str, old: bytes | None, new: Object | None) -> None:
-        self._readership.changed(key, f"{split_key(key)[0]}/", "/")
-        if self._listener:
-            self._listener(key, self._decode(old) if old else None, new)
+
+def _labels(obj: Object) -> Labels:
+    return obj["metadata"].get("labels") or {}

@@ -1,6 +1,7 @@
 """Decoding only the fields of an object that are in use."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, TypedDict, cast
 
 import msgspec
@@ -9,19 +10,47 @@ import orjson
 from slicekit.controller.kinds import Kind, Object, Path
 
 Encoded = bytes | msgspec.Raw
+Decoder = Callable[[Encoded], Object]
+Fields = frozenset[Path] | None
+"""The paths that are kept of an object. None keeps it whole."""
 
 _ALWAYS = [
-    ("metadata", name)
-    for name in ("name", "namespace", "uid", "resourceVersion", "labels", "deletionTimestamp")
+    ("metadata", name) for name in ("name", "namespace", "uid", "labels", "deletionTimestamp")
 ]
+_VERSION = ("metadata", "resourceVersion")
 _SCALAR = str | int | float | bool | None
 
 
-def decoder(kind: Kind) -> Callable[[Encoded], Object]:
-    """What turns an encoded object into its `kind.fields`. The rest is skipped, not built."""
-    if kind.fields is None:
+def fields_of(kind: Kind) -> Fields:
+    """What a cache keeps of `kind`. A version would make every write look like a change."""
+    return None if kind.fields is None else frozenset([*_ALWAYS, *kind.fields]) - {_VERSION}
+
+
+def includes(fields: Fields, others: Fields) -> bool:
+    if fields is None or others is None:
+        return fields is None
+    return all(any(path[: n + 1] in fields for n in range(len(path))) for path in others)
+
+
+def union(fields: Fields, others: Fields) -> Fields:
+    return None if fields is None or others is None else fields | others
+
+
+def decoder(kind: Kind) -> Decoder:
+    """What turns an encoded object into its `kind.fields` and its version."""
+    return decoder_of(with_version(fields_of(kind)))
+
+
+def with_version(fields: Fields) -> Fields:
+    return union(fields, frozenset([_VERSION]))
+
+
+@cache  # A decoder is made of classes, which only the cycle collector would free.
+def decoder_of(fields: Fields) -> Decoder:
+    """What turns an encoded object into `fields`. The rest is skipped, not built."""
+    if fields is None:
         return _decode_whole
-    return msgspec.json.Decoder(_typed_dict([*_ALWAYS, *kind.fields])).decode
+    return msgspec.json.Decoder(_typed_dict(sorted(fields))).decode
 
 
 def _decode_whole(encoded: Encoded) -> Object:

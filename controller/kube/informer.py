@@ -1,186 +1,257 @@
-"""Keeping a copy of a collection current: list it, then watch it from the list's version."""
+"""Keeping a copy of a collection current. `Progress` decides each step, and this carries it out."""
 
 import asyncio
 import logging
-import random
 import time
-from collections.abc import Callable
-from contextlib import aclosing, suppress
-from typing import Protocol
+import traceback
+from collections.abc import Callable, Coroutine
+from contextlib import aclosing
+from typing import Any, Protocol
 
-import attrs
 import msgspec
 import orjson
 
-from slicekit.controller.kinds import Kind, Object, key_of
-from slicekit.controller.kube.backoff import Backoff
-from slicekit.controller.kube.client import Client
+from slicekit.controller.errors import SlicekitError
+from slicekit.controller.kinds import Object, key_of
+from slicekit.controller.kube.collection import Collection
 from slicekit.controller.kube.discovery import is_served, may_be_custom
 from slicekit.controller.kube.errors import ApiError, KindNotServed
-from slicekit.controller.kube.fields import Encoded, decoder
+from slicekit.controller.kube.fields import Decoder, Encoded, decoder_of
+from slicekit.controller.kube.progress import SILENCE_SECONDS, Event, Progress, Step
 
 log = logging.getLogger("slicekit")
 
-# Bookmarks are no heartbeat, so a dead connection shows only as a watch that outlives its time.
-WATCH_SECONDS = 60
-_GRACE_SECONDS = 5
-_CATCH_UP_SECONDS = 1
-_DISCOVERY_LAG = 0.25
+Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+
+_TURN_SECONDS = 0.01
+_WARN_EVERY = 60
 
 
-class Sink(Protocol):
-    """Receives a collection. An empty `namespace` means all of them."""
+class Receiver(Protocol):
+    """Keeps the copy. `version` is that of the event, or of the list that has the object."""
 
-    async def listing(self, namespace: str) -> set[str]:
-        """A list is about to start, perhaps again before it has ended. Returns the keys held."""
+    def list_started(self) -> set[str]:
+        """Returns the keys held. The informer takes those that it finds out of that set."""
 
-    def put(self, key: str, obj: Object, encoded: Encoded) -> None: ...
+    def put(self, key: str, obj: Object, encoded: Encoded, version: int) -> None: ...
 
-    def remove(self, key: str, obj: Object) -> None: ...
+    def remove(self, key: str, obj: Object, version: int) -> None: ...
 
-    async def listed(self, namespace: str, gone: set[str]) -> None:
-        """The list is complete, and did not have the keys in `gone`."""
+    async def list_ended(self, gone: set[str], version: int) -> None: ...
+
+    def progressed(self) -> None:
+        """The informer's `progress` may have changed."""
+
+    def restarted(self) -> None:
+        """A request has failed or expired."""
 
 
-class _Event(msgspec.Struct):
+class _Line(msgspec.Struct):
     type: str
     object: msgspec.Raw
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
-_decode_head = decoder(Kind("v1", "Any").only())
+_decode_line = msgspec.json.Decoder(_Line).decode
+_decode_head = decoder_of(
+    frozenset(("metadata", name) for name in ("name", "namespace", "uid", "resourceVersion"))
+)
+# The server stores deeper nesting than the decoders take.
+_UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
 
-@attrs.define(eq=False)
 class Informer:
-    client: Client
-    kind: Kind
-    sink: Sink
-    namespace: str = ""
-    selector: str = ""
-    on_restart: Callable[[], None] = lambda: None
-    synced: asyncio.Event = attrs.field(init=False, factory=asyncio.Event)
-    _version: str = attrs.field(init=False, default="")
-    _caught_up: Callable[[], None] | None = attrs.field(init=False, default=None)
-    _interruption: asyncio.Timeout | None = attrs.field(init=False, default=None)
+    def __init__(
+        self, collection: Collection, decode: Decoder, receiver: Receiver, *, is_remote: bool
+    ) -> None:
+        self.collection = collection
+        # Listing a kind that is not installed gives 403 if nobody has granted a right to it.
+        first = Step.DISCOVER if collection.kind.optional else Step.LIST
+        self.progress = Progress(first, time.monotonic())
+        self._decode = decode
+        self._receiver = receiver
+        self._is_remote = is_remote
+        self._running: tuple[Spawn, asyncio.Task[None]] | None = None
+        self._pause_at = self._warn_at = 0.0
 
-    def catch_up(self, done: Callable[[], None]) -> None:
-        """Calls `done` once the sink has all that happened up to now.
+    def start(self, spawn: Spawn) -> None:
+        self.progress.heard(time.monotonic())
+        self._running = spawn, spawn(self._run())
 
-        The open watch may be dead unnoticed. A new, brief one that the server ends is proof.
-        """
-        self._caught_up = done
-        if self._interruption and not self._interruption.expired():
-            self._interruption.reschedule(0)
+    def stop(self) -> None:
+        if self._running:
+            self._running[1].cancel()
+            self._running = None
 
-    def confirm(self) -> None:
-        """The sink is up to date."""
-        done, self._caught_up = self._caught_up, None
-        if done:
-            done()
+    def catch_up(self) -> None:
+        if self.progress.catch_up():
+            self._abandon_step()
 
-    async def run(self) -> None:
-        """Ends only with KindNotServed, or with the ApiError of a denied first list."""
-        backoff = Backoff(longest=5)
-        self._version = ""
+    def decode_with(self, decode: Decoder) -> None:
+        """Lists again, for other fields."""
+        self._decode = decode
+        self.progress.list_again()
+        self._abandon_step()
+
+    def _abandon_step(self) -> None:
+        self.progress.abandoned(time.monotonic())
+        if self._running:
+            spawn, task = self._running
+            task.cancel()
+            self._running = spawn, spawn(self._run())
+        self._receiver.progressed()
+
+    async def _run(self) -> None:
+        """Ends only with the SlicekitError of a kind that is declared wrongly."""
+        steps = {
+            Step.DISCOVER: self._discover,
+            Step.LIST: self._list,
+            Step.PROBE: self._probe,
+            Step.WATCH: self._watch,
+        }
         while True:
+            pause = 0.0
+            step = self.progress.begin(time.monotonic())
+            self._receiver.progressed()
             try:
-                if not self._version or await self._server_went_back():
-                    await self._list()
-                await self._watch(backoff)
-                await asyncio.sleep(backoff.next() if backoff.failures else 0)
-                backoff.failures += 1  # A watch that ends with no event must not make us spin.
-            except ApiError as error:
-                if error.status == 404:
-                    raise KindNotServed(self.kind) from error
-                if error.status == 403 and not self.synced.is_set():
+                await steps[step]()
+            except KindNotServed:
+                pause = await self._not_served()
+            except SlicekitError as error:
+                if not isinstance(error, ApiError) and not self._is_remote:
                     raise
-                self.on_restart()
-                if error.status == 410:
-                    self._version = ""
-                    log.info("listing %s again: %s", self.kind.resource, error.message)
-                else:
-                    log.warning("%s", error)
-                await asyncio.sleep(backoff.next(error.retry_after))
+                pause = self._failed(error)
+            self._receiver.progressed()
+            await asyncio.sleep(pause)
+
+    async def _discover(self) -> None:
+        await self._check_served()
+        self.progress.served(time.monotonic())
 
     async def _list(self) -> None:
-        self._version = ""
-        unseen = await self.sink.listing(self.namespace)
-        decode = decoder(self.kind)
-        async for page in self.client.pages(self.kind, self.namespace, self.selector):
-            for encoded in page.items or ():
-                unseen.discard(self._put(decode, encoded)[0])
-        if self.synced.is_set():
-            await self._check_kind_stays()
-        await self.sink.listed(self.namespace, unseen)
-        self._version = page.metadata.version
-        self.synced.set()
+        unseen, size = self._receiver.list_started(), 0
+        async with aclosing(self.collection.pages(self.progress.page_size)) as pages:
+            async for page in pages:
+                version = int(page.metadata.version)
+                for encoded in page.items or ():
+                    if obj := self._read(encoded, self._decode):
+                        self._put(obj, encoded, version)
+                    if obj := obj or self._read(encoded, _decode_head):
+                        unseen.discard(key_of(obj))
+                    size += 1
+                    if time.monotonic() > self._pause_at:
+                        await self._pause()
+                self.progress.heard(time.monotonic())
+        if may_be_custom(self.collection.kind):
+            await self._check_served()
+        await self._receiver.list_ended(unseen, version)
+        self.progress.listed(version, size, time.monotonic())
 
-    async def _watch(self, backoff: Backoff) -> None:
-        started, is_brief = time.monotonic(), self._caught_up is not None
-        usual = random.randint(WATCH_SECONDS * 3 // 4, WATCH_SECONDS)
-        with suppress(TimeoutError):
+    async def _probe(self) -> None:
+        self.progress.probed(await self.collection.current_version(), time.monotonic())
+
+    async def _watch(self) -> None:
+        version, seconds = self.progress.watch_request()
+        started = time.monotonic()
+        async with aclosing(self.collection.lines(version, seconds, SILENCE_SECONDS)) as batches:
+            async for batch in batches:
+                await self._take(batch)
+                if self.progress.step is not Step.WATCH:
+                    log.info("listing %s again: the server's history has changed", self.collection)
+                    return
+                self.progress.watch_works(time.monotonic())
+                self._receiver.progressed()
+        took = time.monotonic() - started
+        if took < 0.9 * seconds:
+            raise ApiError(f"watch {self.collection}", 0, {"message": "the server ended it early"})
+        self.progress.watch_works(time.monotonic())
+        if took > SILENCE_SECONDS:  # This process was stopped, and anything may have happened.
+            self.progress.abandoned(time.monotonic())
+
+    async def _take(self, batch: list[bytes]) -> None:
+        lines = []
+        for text in batch:
             try:
-                async with asyncio.timeout(None) as self._interruption:
-                    await self._stream(_CATCH_UP_SECONDS if is_brief else usual, backoff)
-            finally:
-                self._interruption = None
-            if time.monotonic() - started < 0.9 * _CATCH_UP_SECONDS:
-                return  # It was cut short.
-            if is_brief:
-                self.confirm()
-        backoff.reset()
+                lines.append(_decode_line(text))
+            except _UNREADABLE as error:
+                self._warn(error)
+                lines.append(_Line("", msgspec.Raw(b"null")))
+        # Deleting a CRD first deletes its objects, which must not pass for ordinary deletions.
+        if may_be_custom(self.collection.kind) and any(each.type == "DELETED" for each in lines):
+            await self._check_served()
+        for line in lines:
+            try:
+                self._apply(line)
+            except _UNREADABLE as error:
+                self._warn(error)
+                self.progress.skipped(time.monotonic())
+            if self.progress.step is not Step.WATCH:
+                return
+            if len(lines) > 1 and time.monotonic() > self._pause_at:
+                await self._pause()
 
-    async def _stream(self, seconds: int, backoff: Backoff) -> None:
-        decode = decoder(self.kind)
-        params = {
-            "watch": "true",
-            "resourceVersion": self._version,
-            "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(seconds),
-            "labelSelector": self.selector,
-        }
-        path = self.kind.path(self.namespace)
-        batches = self.client.lines(path, params, silence=seconds + _GRACE_SECONDS)
-        async with aclosing(batches):
-            async for lines in batches:
-                events = [_decode_event(line) for line in lines]
-                if any(event.type == "DELETED" for event in events):
-                    await self._check_kind_stays()
-                for event in events:
-                    if event.type == "ERROR":
-                        status = orjson.loads(memoryview(event.object))
-                        raise ApiError(f"watch {path}", status.get("code", 500), status)
-                    if event.type in ("ADDED", "MODIFIED"):
-                        _, self._version = self._put(decode, event.object)
-                    else:
-                        head = _decode_head(event.object)
-                        self._version = head["metadata"]["resourceVersion"]
-                        if event.type == "DELETED":
-                            self.sink.remove(key_of(head), head)
-                    backoff.reset()
+    def _apply(self, line: _Line) -> None:
+        if line.type == "ERROR":
+            status = orjson.loads(memoryview(line.object))
+            raise ApiError(f"watch {self.collection}", status.get("code", 500), status)
+        is_put = line.type in ("ADDED", "MODIFIED")
+        obj = self._read(line.object, self._decode) if is_put else None
+        head = obj or _decode_head(line.object)
+        metadata = head["metadata"]
+        event = Event(line.type, int(metadata["resourceVersion"]), metadata.get("uid", ""))
+        if self.progress.is_news(event):
+            if obj:
+                self._put(obj, line.object, event.version)
+            elif line.type == "DELETED":
+                self._receiver.remove(key_of(head), head, event.version)
+            self.progress.applied(event)
 
-    def _put(self, decode: Callable[[Encoded], Object], encoded: Encoded) -> tuple[str, str]:
-        """Returns the object's key and version."""
+    def _read(self, encoded: Encoded, decode: Decoder) -> Object | None:
         try:
             obj = decode(encoded)
-            key, version = key_of(obj), obj["metadata"]["resourceVersion"]
-            self.sink.put(key, obj, encoded)
-        except (orjson.JSONDecodeError, orjson.JSONEncodeError, RecursionError) as error:
-            # The server stores deeper nesting than orjson takes. One object must not stop all.
-            head = _decode_head(encoded)
-            key, version = key_of(head), head["metadata"]["resourceVersion"]
-            log.warning("ignoring this version of %s %s: %s", self.kind.name, key, error)
-        return key, version
+            key_of(obj)
+        except _UNREADABLE as error:
+            self._warn(error)
+            return None
+        return obj
 
-    async def _server_went_back(self) -> bool:
-        """After etcd is restored our version lies in the future, and a watch would stay silent."""
-        async with aclosing(self.client.pages(self.kind, self.namespace, size=1)) as pages:
-            return int((await anext(pages)).metadata.version) < int(self._version)
+    def _put(self, obj: Object, encoded: Encoded, version: int) -> None:
+        key = key_of(obj)
+        try:
+            self._receiver.put(key, obj, encoded, version)
+        except _UNREADABLE as error:
+            self._warn(error, f"this version of {key}")
 
-    async def _check_kind_stays(self) -> None:
-        """Deleting a CRD first deletes its objects, which must not pass for ordinary deletions."""
-        if may_be_custom(self.kind):
-            await asyncio.sleep(_DISCOVERY_LAG)
-            if not await is_served(self.client, self.kind):
-                raise KindNotServed(self.kind)
+    def _warn(self, error: Exception, what: str = "an object") -> None:
+        if time.monotonic() >= self._warn_at:
+            self._warn_at = time.monotonic() + _WARN_EVERY
+            log.warning("%s: ignoring %s, which cannot be read: %s", self.collection, what, error)
+
+    async def _pause(self) -> None:
+        await asyncio.sleep(0)
+        self._pause_at = time.monotonic() + _TURN_SECONDS
+
+    async def _check_served(self) -> None:
+        if not await is_served(self.collection.client, self.collection.kind):
+            raise KindNotServed(self.collection.kind)
+
+    async def _not_served(self) -> float:
+        if self.collection.kind.optional:
+            await self._receiver.list_ended(self._receiver.list_started(), 0)
+        return self.progress.not_served(time.monotonic())
+
+    def _failed(self, error: SlicekitError) -> float:
+        status, wait = (error.status, error.retry_after) if isinstance(error, ApiError) else (0, 0)
+        pause = self.progress.failed(str(error), status, wait, time.monotonic())
+        if status == 410 and self.progress.step is Step.LIST:
+            log.info("listing %s again: its version has expired", self.collection)
+        self._receiver.restarted()
+        _free_frames(error)
+        return pause
+
+
+def _free_frames(error: BaseException | None) -> None:
+    """Frames and exceptions refer to each other, and the cycle collector runs rarely."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error.__traceback__ = None
+        error = error.__cause__ or error.__context__

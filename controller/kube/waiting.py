@@ -1,7 +1,6 @@
 """Waiting for kinds to be served, through discovery alone."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Sequence
 
 from slicekit.controller.kinds import Kind
@@ -10,24 +9,27 @@ from slicekit.controller.kube.client import Client
 from slicekit.controller.kube.discovery import is_served
 from slicekit.controller.kube.errors import ApiError
 
-log = logging.getLogger("slicekit")
-
 _POLL_SECONDS = 0.5
 
 
 async def wait_until_served(
-    client: Client, kinds: Sequence[Kind], on_missing: Callable[[list[Kind]], Awaitable[None]]
+    client: Client,
+    kinds: Sequence[Kind],
+    on_waiting: Callable[[list[Kind], str], Awaitable[None]],
 ) -> None:
-    """Calls `on_missing` after each look that finds some of `kinds` missing."""
+    """Calls `on_waiting` after each look that does not find all of `kinds`. It may raise.
+
+    It gets the kinds that are not known to be served, and why discovery failed, or else "".
+    """
     backoff = Backoff(first=_POLL_SECONDS, longest=2)
+    missing = list(kinds)
     while True:
+        failure, pause = "", _POLL_SECONDS
         try:
             missing = [kind for kind in kinds if not await is_served(client, kind)]
         except ApiError as error:
-            log.warning("%s", error)
-            await asyncio.sleep(backoff.next(error.retry_after))
-            continue
+            failure, pause = str(error), backoff.next(error.retry_after)
         if not missing:
             return
-        await on_missing(missing)
-        await asyncio.sleep(_POLL_SECONDS)
+        await on_waiting(missing, failure)
+        await asyncio.sleep(pause)

@@ -1,0 +1,108 @@
+"""All the watches of a process. Its controllers get their views here."""
+
+import asyncio
+import time
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import MappingProxyType
+
+from slicekit.controller.cache.feed import Feed
+from slicekit.controller.cache.shared import SharedCache, SharedView
+from slicekit.controller.cache.views import ChangeListener, Sink
+from slicekit.controller.cache.watch import Cluster, Watch
+from slicekit.controller.errors import SlicekitError, first_leaf
+from slicekit.controller.kinds import Kind
+from slicekit.controller.kube.client import Client
+
+_TICK_SECONDS = 1
+
+
+class Watches:
+    """Implements `Caches`. Views may be opened and acquired before it runs, and while it does."""
+
+    def __init__(
+        self,
+        client: Client,
+        namespaces: Sequence[str],
+        remotes: Mapping[str, Client] = MappingProxyType({}),
+    ) -> None:
+        self._clusters = {name: Cluster(name, remote, ()) for name, remote in remotes.items()}
+        self._clusters[""] = Cluster("", client, namespaces)
+        self._caches: dict[Hashable, SharedCache] = {}
+
+    def view(
+        self,
+        kind: Kind,
+        on_change: ChangeListener,
+        on_lag: Callable[[], None],
+        *,
+        cluster: str = "",
+        on_restart: Callable[[], None] = lambda: None,
+    ) -> SharedView:
+        if cluster not in self._clusters:
+            raise SlicekitError(f"there is no cluster {cluster}; run with --remote {cluster}=FILE")
+        key = cluster, _sharing_key(kind)
+        if key not in self._caches:
+            self._caches[key] = SharedCache(self._clusters[cluster], kind)
+        return SharedView(self._caches[key], kind, on_change, on_lag, on_restart)
+
+    def feed(
+        self,
+        kind: Kind,
+        selector: str,
+        sink: Sink,
+        on_lag: Callable[[], None],
+        *,
+        on_restart: Callable[[], None] = lambda: None,
+    ) -> Feed:
+        return Feed(self._clusters[""], kind, selector, sink, on_lag, on_restart)
+
+    def catch_up(self) -> None:
+        """Makes each cache unusable until it has reached a version read after this call."""
+        for watch in self._watches():
+            watch.informer.catch_up()
+            watch.progressed()
+
+    async def run(self) -> None:
+        """Runs until cancelled. Raises SlicekitError for a kind that is declared wrongly."""
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                try:
+                    for cluster in self._clusters.values():
+                        cluster.start(tasks.create_task)
+                    while True:
+                        await asyncio.sleep(_TICK_SECONDS)
+                        self._tick()
+                finally:
+                    for cluster in self._clusters.values():
+                        cluster.stop()
+        except BaseExceptionGroup as group:
+            raise first_leaf(group) from None
+
+    def _tick(self) -> None:
+        for watch in self._watches():
+            watch.check_silence()
+        for key, cache in list(self._caches.items()):
+            cache.expire(time.monotonic())
+            if cache.is_unused:
+                del self._caches[key]
+
+    def _watches(self) -> list[Watch]:
+        return [watch for cluster in self._clusters.values() for watch in cluster.watches]
+
+
+def _sharing_key(kind: Kind) -> Hashable:
+    """Equal for the declarations of a kind that one watch and store can serve."""
+    # Whole objects are kept without this field, so they cannot serve a view that asks for it.
+    needs_managers = any(
+        path[:2] in (("metadata",), ("metadata", "managedFields")) for path in kind.fields or ()
+    )
+    selector = str(kind.selector or "")
+    return (
+        kind,
+        kind.plural,
+        kind.namespaced,
+        kind.optional,
+        selector,
+        kind.names is None,
+        needs_managers,
+    )

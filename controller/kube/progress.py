@@ -1,0 +1,206 @@
+"""The state machine of an informer: what it does next, and what its copy is worth. No I/O.
+
+    DISCOVER --served--> LIST --complete--> WATCH --ends on time--> WATCH
+       ^                  ^                 |   ^
+       |                  +--expired, or----+   |
+      404, from           |  another history    |
+      any step            |                 breaks, or must catch up
+                          |                 v   |
+                          +--went back------ PROBE
+
+A watch that breaks may hide a restore of etcd, after which the same versions name other changes.
+So the next watch starts just before the last event that we saw. If the server sends that event
+again, it still has our history. If it cannot be asked, the collection is listed a little later.
+"""
+
+import math
+import random
+from enum import Enum, auto
+from typing import NamedTuple
+
+from slicekit.controller.kube.backoff import Backoff
+
+# Bookmarks are no heartbeat. Only the punctual end of a short watch shows that the connection is
+# alive, and only a new watch shows that we still have the right to it.
+WATCH_SECONDS = (6, 8)
+SILENCE_SECONDS = 12
+VERIFY_AFTER_SECONDS = (20, 40)
+"""From a break to the list that rules out a restore. One list serves all breaks until then."""
+QUICK_LIST = 5_000
+"""Up to this many objects, listing is a faster way to catch up than waiting for a bookmark."""
+_BOOKMARK_SECONDS = 3  # The shortest watch that gets a bookmark.
+_PAGE_SIZE = 500
+
+
+class Step(Enum):
+    DISCOVER = auto()
+    """Ask whether the kind is served."""
+    LIST = auto()
+    PROBE = auto()
+    """Read the server's current version."""
+    WATCH = auto()
+
+
+class Event(NamedTuple):
+    type: str
+    version: int
+    uid: str = ""
+
+
+class Failure(NamedTuple):
+    message: str
+    status: int
+    """Of the reply, or 0 if there was none."""
+    since: float
+
+
+class Progress:
+    """Only its methods change its fields. Times are on the monotonic clock."""
+
+    def __init__(self, first: Step, now: float) -> None:
+        self.step = first
+        self.version = 0
+        """The copy has every change up to this version."""
+        self.has_listed = False
+        self.is_behind = False
+        """True from `catch_up` until the copy is as new as that moment."""
+        self.missing_since: float | None = None
+        self.failure: Failure | None = None
+        self.page_size = _PAGE_SIZE
+        self._size = 0
+        self._heard_at = now
+        self._backoff = Backoff(longest=5)
+        self._target: int | None = None  # The version that ends `is_behind`.
+        self._began_after_catch_up = False  # Of the step in progress.
+        self._catch_up_by = math.inf
+        self._verify_at = math.inf
+        self._last_event: Event | None = None
+        self._awaits_replay = False
+
+    def begin(self, now: float) -> Step:
+        """Starts the next step."""
+        if self.step is Step.WATCH and now >= min(self._verify_at, self._catch_up_by):
+            self.step = Step.LIST
+        self._began_after_catch_up = True
+        return self.step
+
+    def catch_up(self) -> bool:
+        """Returns whether to abandon the step in progress. A long list is worth finishing."""
+        self.is_behind, self._target, self._began_after_catch_up = True, None, False
+        self._catch_up_by = math.inf
+        return self.step is not Step.LIST or self.failure is not None
+
+    def abandoned(self, now: float) -> None:
+        """The step was cut short. A watch may have been dead already, so that is a break."""
+        if self.step in (Step.WATCH, Step.PROBE):
+            self.distrust(now)
+            self._awaits_replay = self._last_event is not None
+            is_quick = self.is_behind and self._size <= QUICK_LIST
+            self.step = Step.LIST if is_quick else Step.PROBE
+
+    def distrust(self, now: float) -> None:
+        self._verify_at = min(self._verify_at, now + random.uniform(*VERIFY_AFTER_SECONDS))
+
+    def skipped(self, now: float) -> None:
+        """A line could not be read, so only a list can tell what it changed."""
+        self._last_event, self._awaits_replay = None, False
+        self.distrust(now)
+
+    def list_again(self) -> None:
+        if self.step is not Step.DISCOVER:
+            self.step = Step.LIST
+
+    def heard(self, now: float) -> None:
+        self._heard_at = now
+
+    def check_silence(self, now: float) -> None:
+        if not self.failure and now - self._heard_at > SILENCE_SECONDS:
+            self.failure = Failure(f"no answer for {SILENCE_SECONDS} s", 0, self._heard_at)
+
+    def served(self, now: float) -> None:
+        self.step, self._heard_at = Step.LIST, now
+
+    def not_served(self, now: float) -> float:
+        """Returns how long to wait."""
+        self.step, self.failure, self._heard_at = Step.DISCOVER, None, now
+        if self.missing_since is None:
+            self.missing_since = now
+        self.is_behind &= not self._began_after_catch_up
+        return min(self._backoff.next(), 2)
+
+    def listed(self, version: int, size: int, now: float) -> None:
+        self.version, self._size, self.page_size = version, size, _PAGE_SIZE
+        self.has_listed, self.missing_since, self.failure, self._heard_at = True, None, None, now
+        self._last_event, self._awaits_replay = None, False
+        self._verify_at = self._catch_up_by = math.inf
+        self.is_behind &= not self._began_after_catch_up
+        if not self.is_behind:
+            self.step = Step.WATCH
+        elif size > QUICK_LIST:
+            self.step = Step.PROBE
+
+    def probed(self, version: int, now: float) -> None:
+        self._heard_at = now
+        # A watch from a version that lies in the server's future would stay silent.
+        self.step = Step.LIST if version < self.version else Step.WATCH
+        if self.step is Step.WATCH and self.is_behind and self._target is None:
+            # The watch of a quiet kind may never reach it, and looks like one that lags.
+            self._target, self._catch_up_by = version, now + _BOOKMARK_SECONDS - 1
+            self._check_target()
+
+    def watch_request(self) -> tuple[int, int]:
+        """The version to watch from, and for how many seconds."""
+        start = self.version
+        if self._awaits_replay and self._last_event:
+            start = self._last_event.version - 1
+        if self.is_behind:
+            return start, _BOOKMARK_SECONDS
+        # After a failure, a watch that ends soon shows soon that all is well.
+        return start, 1 if self.failure else random.randint(*WATCH_SECONDS)
+
+    def is_news(self, event: Event) -> bool:
+        """Whether to apply an event. If it shows another history, the step becomes LIST."""
+        if event.type == "BOOKMARK":
+            return not self._awaits_replay and event.version > self.version
+        if self._awaits_replay and event == self._last_event:
+            self._awaits_replay, self._verify_at = False, math.inf
+            self._check_target()
+            return False
+        if self._awaits_replay or event.version < self.version:
+            self.step = Step.LIST
+            return False
+        return True
+
+    def applied(self, event: Event) -> None:
+        self.version = event.version
+        if event.type != "BOOKMARK":
+            self._last_event = event
+            self._size += (event.type == "ADDED") - (event.type == "DELETED")
+        self._check_target()
+
+    def watch_works(self, now: float) -> None:
+        """The watch has sent events, or has ended on time."""
+        self.failure, self._heard_at = None, now
+        self._backoff.reset()
+
+    def failed(self, message: str, status: int, retry_after: float, now: float) -> float:
+        """Returns how long to wait."""
+        # One broken connection is routine, and is not worth a change to every owner's status.
+        if self._backoff.failures or not self.has_listed or self.failure:
+            self.failure = Failure(message, status, self.failure.since if self.failure else now)
+        self.check_silence(now)
+        if status == 404:
+            self.step = Step.DISCOVER
+        elif status != 410:
+            self.abandoned(now)
+        elif self.step is Step.LIST:
+            self.page_size *= 8  # In the end there is one page, which no compaction can outrun.
+        elif self._awaits_replay:
+            self._last_event, self._awaits_replay = None, False
+        else:
+            self.step = Step.LIST
+        return self._backoff.next(retry_after)
+
+    def _check_target(self) -> None:
+        if self._target is not None and self.version >= self._target and not self._awaits_replay:
+            self.is_behind, self._target, self._catch_up_by = False, None, math.inf
