@@ -1,6 +1,7 @@
 """The objects of one kind, as compressed JSON."""
 
 from collections.abc import Iterable
+from itertools import chain, islice
 
 from slicekit.controller.cache.matching import LabelIndex, Labels
 from slicekit.controller.encoding import Compressor
@@ -30,6 +31,10 @@ class Store:
 
     def keys(self, namespace: str) -> list[str]:
         return [key for each in self._within(namespace) for key in self._namespaces[each]]
+
+    def sample(self, size: int) -> list[str]:
+        """The first keys."""
+        return list(islice(chain.from_iterable(self._namespaces.values()), size))
 
     def candidates(self, namespace: str, selector: Selector) -> set[str]:
         """From the first call on, new namespaces are indexed as they fill. Others are on demand."""

@@ -6,14 +6,18 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import MappingProxyType
 
 from slicekit.controller.cache.feed import Feed
-from slicekit.controller.cache.shared import SharedCache, SharedView
+from slicekit.controller.cache.misspellings import warn_of_unknown_fields
+from slicekit.controller.cache.shared import SharedCache
+from slicekit.controller.cache.shared_view import SharedView
 from slicekit.controller.cache.views import ChangeListener, Sink
 from slicekit.controller.cache.watch import Cluster, Watch
 from slicekit.controller.errors import SlicekitError, first_leaf
 from slicekit.controller.kinds import Kind
 from slicekit.controller.kube.client import Client
+from slicekit.controller.kube.informer import Spawn
 
 _TICK_SECONDS = 1
+_SAMPLE_SIZE = 20
 
 
 class Watches:
@@ -28,6 +32,7 @@ class Watches:
         self._clusters = {name: Cluster(name, remote, ()) for name, remote in remotes.items()}
         self._clusters[""] = Cluster("", client, namespaces)
         self._caches: dict[Hashable, SharedCache] = {}
+        self._unchecked: list[tuple[Kind, SharedCache, SharedView]] = []
 
     def view(
         self,
@@ -43,7 +48,10 @@ class Watches:
         key = cluster, _sharing_key(kind)
         if key not in self._caches:
             self._caches[key] = SharedCache(self._clusters[cluster], kind)
-        return SharedView(self._caches[key], kind, on_change, on_lag, on_restart)
+        view = SharedView(self._caches[key], kind, on_change, on_lag, on_restart)
+        if kind.fields:
+            self._unchecked.append((kind, self._caches[key], view))
+        return view
 
     def feed(
         self,
@@ -72,6 +80,7 @@ class Watches:
                     while True:
                         await asyncio.sleep(_TICK_SECONDS)
                         self._tick()
+                        self._check_fields(tasks.create_task)
                 finally:
                     for cluster in self._clusters.values():
                         cluster.stop()
@@ -85,6 +94,17 @@ class Watches:
             cache.expire(time.monotonic())
             if cache.is_unused:
                 del self._caches[key]
+
+    def _check_fields(self, spawn: Spawn) -> None:
+        """Checks the paths of each view once, when there are objects."""
+        views, self._unchecked = self._unchecked, []
+        for kind, cache, view in views:
+            if sample := [
+                obj for key in cache.store.sample(_SAMPLE_SIZE) if (obj := view.get(key))
+            ]:
+                spawn(warn_of_unknown_fields(cache.cluster.client, kind, sample))
+            elif view in cache.views:
+                self._unchecked.append((kind, cache, view))
 
     def _watches(self) -> list[Watch]:
         return [watch for cluster in self._clusters.values() for watch in cluster.watches]

@@ -7,10 +7,9 @@ import attrs
 import msgspec
 
 from slicekit.controller.kinds import Kind
-from slicekit.controller.kube.client import Client, Page
+from slicekit.controller.kube.client import TIMEOUT, Client, Page
 from slicekit.controller.kube.errors import ApiError
 
-_PAGE_TIMEOUT = 65  # The server gives up after 60.
 _decode_page = msgspec.json.Decoder(Page).decode
 
 
@@ -32,7 +31,7 @@ class Collection:
         """One consistent list. A 410 on the way means that it must be started again."""
         params = {**self._selectors(), "limit": str(size)}
         while True:
-            page = await self._page(self.namespace, params, _PAGE_TIMEOUT)
+            page = await self._page(self.namespace, params)
             yield page
             if not page.metadata.token:
                 return
@@ -62,7 +61,7 @@ class Collection:
         by_name = {"fieldSelector": _named(self.name)} if self.name else {}
         return {"labelSelector": self.selector, **by_name}
 
-    async def _page(self, namespace: str, params: dict[str, str], timeout: float) -> Page:
+    async def _page(self, namespace: str, params: dict[str, str], timeout: float = TIMEOUT) -> Page:
         path = self.kind.path(namespace)
         reply = await self.client.request(
             "GET", path, params=params, timeout=timeout, compress=True

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import time
 import traceback
 from collections.abc import Callable, Coroutine
@@ -17,12 +18,13 @@ from slicekit.controller.kube.collection import Collection
 from slicekit.controller.kube.discovery import is_served, may_be_custom
 from slicekit.controller.kube.errors import ApiError, KindNotServed
 from slicekit.controller.kube.fields import Decoder, Encoded, decoder_of
-from slicekit.controller.kube.progress import SILENCE_SECONDS, Event, Progress, Step
+from slicekit.controller.kube.progress import Event, Progress, Step
 
 log = logging.getLogger("slicekit")
 
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 
+_DELETION = re.compile(rb'"DELETED"|"deletionTimestamp"')
 _TURN_SECONDS = 0.01
 _WARN_EVERY = 60
 
@@ -150,9 +152,9 @@ class Informer:
         self.progress.probed(await self.collection.current_version(), time.monotonic())
 
     async def _watch(self) -> None:
-        version, seconds = self.progress.watch_request()
+        version, seconds, silence = self.progress.watch_request()
         started = time.monotonic()
-        async with aclosing(self.collection.lines(version, seconds, SILENCE_SECONDS)) as batches:
+        async with aclosing(self.collection.lines(version, seconds, silence)) as batches:
             async for batch in batches:
                 await self._take(batch)
                 if self.progress.step is not Step.WATCH:
@@ -164,21 +166,14 @@ class Informer:
         if took < 0.9 * seconds:
             raise ApiError(f"watch {self.collection}", 0, {"message": "the server ended it early"})
         self.progress.watch_works(time.monotonic())
-        if took > SILENCE_SECONDS:  # This process was stopped, and anything may have happened.
+        if took > silence:  # This process was stopped, and anything may have happened.
             self.progress.abandoned(time.monotonic())
 
     async def _take(self, batch: list[bytes]) -> None:
-        lines = []
-        for text in batch:
-            try:
-                lines.append(_decode_line(text))
-            except _UNREADABLE as error:
-                self._warn(error)
-                lines.append(_Line("", msgspec.Raw(b"null")))
         # Deleting a CRD first deletes its objects, which must not pass for ordinary deletions.
-        if may_be_custom(self.collection.kind) and any(each.type == "DELETED" for each in lines):
+        if may_be_custom(self.collection.kind) and any(map(_DELETION.search, batch)):
             await self._check_served()
-        for line in lines:
+        for line in batch:
             try:
                 self._apply(line)
             except _UNREADABLE as error:
@@ -186,18 +181,18 @@ class Informer:
                 self.progress.skipped(time.monotonic())
             if self.progress.step is not Step.WATCH:
                 return
-            if len(lines) > 1 and time.monotonic() > self._pause_at:
+            if len(batch) > 1 and time.monotonic() > self._pause_at:
                 await self._pause()
 
-    def _apply(self, line: _Line) -> None:
+    def _apply(self, text: bytes) -> None:
+        line = _decode_line(text)
         if line.type == "ERROR":
             status = orjson.loads(memoryview(line.object))
             raise ApiError(f"watch {self.collection}", status.get("code", 500), status)
         is_put = line.type in ("ADDED", "MODIFIED")
         obj = self._read(line.object, self._decode) if is_put else None
         head = obj or _decode_head(line.object)
-        metadata = head["metadata"]
-        event = Event(line.type, int(metadata["resourceVersion"]), metadata.get("uid", ""))
+        event = Event(line.type, int(head["metadata"]["resourceVersion"]), text)
         if self.progress.is_news(event):
             if obj:
                 self._put(obj, line.object, event.version)

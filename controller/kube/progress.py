@@ -26,7 +26,7 @@ WATCH_SECONDS = (6, 8)
 SILENCE_SECONDS = 12
 VERIFY_AFTER_SECONDS = (20, 40)
 """From a break to the list that rules out a restore. One list serves all breaks until then."""
-QUICK_LIST = 5_000
+QUICK_LIST = 10_000
 """Up to this many objects, listing is a faster way to catch up than waiting for a bookmark."""
 _BOOKMARK_SECONDS = 3  # The shortest watch that gets a bookmark.
 _PAGE_SIZE = 500
@@ -44,7 +44,8 @@ class Step(Enum):
 class Event(NamedTuple):
     type: str
     version: int
-    uid: str = ""
+    line: bytes = b""
+    """As it was sent. In another history the same object can change at the same version."""
 
 
 class Failure(NamedTuple):
@@ -79,8 +80,10 @@ class Progress:
 
     def begin(self, now: float) -> Step:
         """Starts the next step."""
-        if self.step is Step.WATCH and now >= min(self._verify_at, self._catch_up_by):
+        if self.step is not Step.DISCOVER and now >= min(self._verify_at, self._catch_up_by):
             self.step = Step.LIST
+        if self.step is Step.LIST:
+            self._verify_at = self._catch_up_by = math.inf
         self._began_after_catch_up = True
         return self.step
 
@@ -93,22 +96,19 @@ class Progress:
     def abandoned(self, now: float) -> None:
         """The step was cut short. A watch may have been dead already, so that is a break."""
         if self.step in (Step.WATCH, Step.PROBE):
-            self.distrust(now)
+            self._distrust(now)
             self._awaits_replay = self._last_event is not None
             is_quick = self.is_behind and self._size <= QUICK_LIST
             self.step = Step.LIST if is_quick else Step.PROBE
 
-    def distrust(self, now: float) -> None:
-        self._verify_at = min(self._verify_at, now + random.uniform(*VERIFY_AFTER_SECONDS))
-
     def skipped(self, now: float) -> None:
         """A line could not be read, so only a list can tell what it changed."""
         self._last_event, self._awaits_replay = None, False
-        self.distrust(now)
+        self._distrust(now)
 
     def list_again(self) -> None:
-        if self.step is not Step.DISCOVER:
-            self.step = Step.LIST
+        """A list that is in progress does not count."""
+        self._verify_at, self._last_event, self._awaits_replay = -math.inf, None, False
 
     def heard(self, now: float) -> None:
         self._heard_at = now
@@ -132,7 +132,6 @@ class Progress:
         self.version, self._size, self.page_size = version, size, _PAGE_SIZE
         self.has_listed, self.missing_since, self.failure, self._heard_at = True, None, None, now
         self._last_event, self._awaits_replay = None, False
-        self._verify_at = self._catch_up_by = math.inf
         self.is_behind &= not self._began_after_catch_up
         if not self.is_behind:
             self.step = Step.WATCH
@@ -148,33 +147,35 @@ class Progress:
             self._target, self._catch_up_by = version, now + _BOOKMARK_SECONDS - 1
             self._check_target()
 
-    def watch_request(self) -> tuple[int, int]:
-        """The version to watch from, and for how many seconds."""
+    def watch_request(self) -> tuple[int, int, float]:
+        """The version to watch from, for how many seconds, and after what silence to give up."""
         start = self.version
         if self._awaits_replay and self._last_event:
             start = self._last_event.version - 1
         if self.is_behind:
-            return start, _BOOKMARK_SECONDS
+            return start, _BOOKMARK_SECONDS, SILENCE_SECONDS
         # After a failure, a watch that ends soon shows soon that all is well.
-        return start, 1 if self.failure else random.randint(*WATCH_SECONDS)
+        return start, 1 if self.failure else random.randint(*WATCH_SECONDS), SILENCE_SECONDS
 
     def is_news(self, event: Event) -> bool:
         """Whether to apply an event. If it shows another history, the step becomes LIST."""
         if event.type == "BOOKMARK":
             return not self._awaits_replay and event.version > self.version
-        if self._awaits_replay and event == self._last_event:
-            self._awaits_replay, self._verify_at = False, math.inf
+        if not self._awaits_replay:
+            return True
+        if event == self._last_event:
+            # The history is proven only this far. Later bookmarks may have been of another one.
+            self.version, self._awaits_replay, self._verify_at = event.version, False, math.inf
             self._check_target()
-            return False
-        if self._awaits_replay or event.version < self.version:
+        else:
             self.step = Step.LIST
-            return False
-        return True
+        return False
 
     def applied(self, event: Event) -> None:
         self.version = event.version
         if event.type != "BOOKMARK":
-            self._last_event = event
+            # An event that follows an unexplained break says nothing of the history before it.
+            self._last_event = event if self._verify_at == math.inf else None
             self._size += (event.type == "ADDED") - (event.type == "DELETED")
         self._check_target()
 
@@ -191,6 +192,8 @@ class Progress:
         self.check_silence(now)
         if status == 404:
             self.step = Step.DISCOVER
+        elif status == 429:
+            pass  # The server is alive, and a list is the last thing that it needs.
         elif status != 410:
             self.abandoned(now)
         elif self.step is Step.LIST:
@@ -200,6 +203,9 @@ class Progress:
         else:
             self.step = Step.LIST
         return self._backoff.next(retry_after)
+
+    def _distrust(self, now: float) -> None:
+        self._verify_at = min(self._verify_at, now + random.uniform(*VERIFY_AFTER_SECONDS))
 
     def _check_target(self) -> None:
         if self._target is not None and self.version >= self._target and not self._awaits_replay:

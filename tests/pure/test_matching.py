@@ -4,7 +4,9 @@ import random
 
 import pytest
 
-from slicekit.controller.cache.matching import LabelIndex, SelectorIndex
+from slicekit.controller.cache.matching import SelectorIndex
+from slicekit.controller.cache.store import Store
+from slicekit.controller.encoding import canonical
 from slicekit.labels import Selector
 
 KEYS, VALUES, NAMESPACES = "abc", ["x", "y", ""], ["one", "two"]
@@ -73,17 +75,20 @@ def test_the_selector_index_finds_each_match_once(seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_label_index_misses_no_match(seed):
-    chance, index, held = random.Random(seed), LabelIndex(), {}
-    for _ in range(400):
-        key = str(chance.randrange(40))
-        if key in held:
-            namespace, labels = held.pop(key)
-            index.remove(namespace, key, labels)
+def test_the_stores_label_index_misses_no_match_whenever_it_is_first_used(seed):
+    chance, store, held = random.Random(seed), Store(), {}
+    for step in range(400):
+        key = f"{chance.choice(NAMESPACES)}/{chance.randrange(3 + 5 * seed)}"
+        if chance.random() < 0.4:
+            held.pop(key, None)
+            store.remove(key)
         else:
-            namespace, labels = held[key] = chance.choice(NAMESPACES), some_labels(chance)
-            index.add(namespace, key, labels)
-        scope, wanted = chance.choice(["", *NAMESPACES]), some_selector(chance)
-        in_scope = {key for key, (namespace, _) in held.items() if scope in ("", namespace)}
-        matches = {key for key in in_scope if wanted.matches(held[key][1])}
-        assert matches <= index.candidates(scope, wanted) <= in_scope
+            held[key] = some_labels(chance)
+            obj = {"metadata": {"labels": held[key]}}
+            store.put(key, canonical(obj), obj)
+        if step >= 20 * seed:
+            scope, wanted = chance.choice(["", *NAMESPACES]), some_selector(chance)
+            demands = Selector(tuple(r for r in wanted.requirements if r.operator == "In"))
+            assert store.candidates(scope, wanted) == {
+                key for key in held if key.startswith(scope) and demands.matches(held[key])
+            }

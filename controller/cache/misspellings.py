@@ -1,0 +1,40 @@
+"""Warning of a path in `kind.only(...)` that names no field. It would read as a field not set."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from slicekit.controller.kinds import Kind, Object, Path
+from slicekit.controller.kube.client import Client
+from slicekit.controller.kube.errors import ApiError
+from slicekit.controller.kube.openapi import unknown_fields
+
+log = logging.getLogger("slicekit")
+
+
+async def warn_of_unknown_fields(client: Client, kind: Kind, sample: Sequence[Object]) -> None:
+    """The schema is asked only about paths that no object of the sample has."""
+    absent = [path for path in kind.fields or () if not any(_has(obj, path) for obj in sample)]
+    if not absent:
+        return
+    try:
+        unknown = await unknown_fields(client, kind, absent)
+    except (ApiError, ValueError, LookupError) as error:  # Not every server has a sound schema.
+        log.debug("cannot check the fields of %s: %s", kind.name, error)
+        return
+    for path, similar in unknown.items():
+        log.warning(
+            "no %s has the field %s, which `only` asks for%s",
+            kind.name,
+            ".".join(path),
+            f"; did you mean {similar}?" if similar else "",
+            extra={"reason": "UnknownField"},
+        )
+
+
+def _has(value: Any, path: Path) -> bool:
+    if isinstance(value, list) and path:
+        return any(_has(each, path) for each in value)
+    return not path or (
+        isinstance(value, dict) and path[0] in value and _has(value[path[0]], path[1:])
+    )
