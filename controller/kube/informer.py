@@ -198,7 +198,7 @@ class Informer:
                 self._put(obj, line.object, event.version)
             elif line.type == "DELETED":
                 self._receiver.remove(key_of(head), head, event.version)
-            self.progress.applied(event)
+            self.progress.applied(event, time.monotonic())
 
     def _read(self, encoded: Encoded, decode: Decoder) -> Object | None:
         try:

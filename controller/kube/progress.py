@@ -28,6 +28,7 @@ VERIFY_AFTER_SECONDS = (20, 40)
 """From a break to the list that rules out a restore. One list serves all breaks until then."""
 QUICK_LIST = 10_000
 """Up to this many objects, listing is a faster way to catch up than waiting for a bookmark."""
+_QUIET_SECONDS = 10  # A version that has stood still for so long is not worth waiting for.
 _BOOKMARK_SECONDS = 3  # The shortest watch that gets a bookmark.
 _PAGE_SIZE = 500
 
@@ -70,6 +71,7 @@ class Progress:
         self.page_size = _PAGE_SIZE
         self._size = 0
         self._heard_at = now
+        self._advanced_at = -math.inf
         self._backoff = Backoff(longest=5)
         self._target: int | None = None  # The version that ends `is_behind`.
         self._began_after_catch_up = False  # Of the step in progress.
@@ -98,8 +100,8 @@ class Progress:
         if self.step in (Step.WATCH, Step.PROBE):
             self._distrust(now)
             self._awaits_replay = self._last_event is not None
-            is_quick = self.is_behind and self._size <= QUICK_LIST
-            self.step = Step.LIST if is_quick else Step.PROBE
+            is_list_faster = self._size <= QUICK_LIST or now - self._advanced_at > _QUIET_SECONDS
+            self.step = Step.LIST if self.is_behind and is_list_faster else Step.PROBE
 
     def skipped(self, now: float) -> None:
         """A line could not be read, so only a list can tell what it changed."""
@@ -171,8 +173,8 @@ class Progress:
             self.step = Step.LIST
         return False
 
-    def applied(self, event: Event) -> None:
-        self.version = event.version
+    def applied(self, event: Event, now: float) -> None:
+        self.version, self._advanced_at = event.version, now
         if event.type != "BOOKMARK":
             # An event that follows an unexplained break says nothing of the history before it.
             self._last_event = event if self._verify_at == math.inf else None

@@ -17,9 +17,9 @@ def watching(size=LARGE, version=100):
     return progress
 
 
-def receive(progress, *fields):
+def receive(progress, *fields, now=0):
     if is_news := progress.is_news(Event(*fields)):
-        progress.applied(Event(*fields))
+        progress.applied(Event(*fields), now)
     return is_news
 
 
@@ -106,16 +106,19 @@ def test_a_list_that_always_expires_ends_as_one_page():
     assert progress.page_size > 1_000_000
 
 
-def test_a_small_collection_catches_up_by_listing():
-    progress = watching(size=10)
-    assert catch_up(progress, 1) is Step.LIST
+@pytest.mark.parametrize(("size", "now"), [(10, 1), (LARGE, 60)])
+def test_a_small_or_quiet_collection_catches_up_by_listing(size, now):
+    progress = watching(size)
+    receive(progress, "BOOKMARK", 101)
+    assert catch_up(progress, now) is Step.LIST
     assert progress.is_behind
-    progress.listed(100, 10, 1)
+    progress.listed(102, size, now)
     assert not progress.is_behind
 
 
 def test_a_large_collection_catches_up_when_its_watch_reaches_the_servers_version():
     progress = watching()
+    receive(progress, "BOOKMARK", 101)
     assert catch_up(progress, 1) is Step.PROBE
     progress.probed(150, 1)
     receive(progress, "MODIFIED", 149, "a")
@@ -126,6 +129,7 @@ def test_a_large_collection_catches_up_when_its_watch_reaches_the_servers_versio
 
 def test_a_watch_that_ends_on_time_is_no_proof_of_having_caught_up():
     progress = watching()
+    receive(progress, "BOOKMARK", 101)
     catch_up(progress, 1)
     progress.probed(150, 1)
     assert progress.begin(1) is Step.WATCH
@@ -190,7 +194,8 @@ class History:
                 for version in range(start + 1, len(self.log) + 1 - behind):
                     change = self.log[version - 1]
                     event = ("MODIFIED", version, str(change)) if change else ("BOOKMARK", version)
-                    if (change or self.chance.random() < 0.3) and receive(progress, *event):
+                    is_sent = change or self.chance.random() < 0.3
+                    if is_sent and receive(progress, *event, now=self.now):
                         self.copy.update([change] if change else [])
                     if progress.step is not Step.WATCH:
                         return

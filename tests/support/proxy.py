@@ -21,6 +21,8 @@ class Proxy:
     def __init__(self, cluster):
         self.fault_for = lambda method, path: None
         """Gives one of FAULTS, "late-reply", or None."""
+        self.server_for = lambda url: None
+        """Gives the URL of another API server of the same cluster, or None."""
         self.stall_seconds = 1.5
         self.faults = Counter()
         self.statuses = Counter()
@@ -88,9 +90,10 @@ class Proxy:
         return web.Response()
 
     async def _forward(self, request):
+        server = self.server_for(request.rel_url) or self._cluster.url
         return await self._session.request(
             request.method,
-            URL(self._cluster.url + request.raw_path, encoded=True),
+            URL(server + request.raw_path, encoded=True),
             data=await request.read() or None,
             headers={name: request.headers[name] for name in _FORWARDED if name in request.headers},
         )
