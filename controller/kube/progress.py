@@ -73,6 +73,7 @@ class Progress:
         self._heard_at = now
         self._advanced_at = -math.inf
         self._backoff = Backoff(longest=5)
+        self._last_status = 0  # Of the last failed request.
         self._target: int | None = None  # The version that ends `is_behind`.
         self._began_after_catch_up = False  # Of the step in progress.
         self._catch_up_by = math.inf
@@ -189,7 +190,11 @@ class Progress:
     def failed(self, message: str, status: int, retry_after: float, now: float) -> float:
         """Returns how long to wait."""
         # One broken connection is routine, and is not worth a change to every owner's status.
-        if self._backoff.failures or not self.has_listed or self.failure:
+        is_routine = self.has_listed and not self._backoff.failures
+        # A 404 is a failure only if it comes again after discovery has said that all is well.
+        is_unexplained = status != 404 or self._last_status == 404
+        self._last_status = status
+        if self.failure or (is_unexplained and not is_routine):
             self.failure = Failure(message, status, self.failure.since if self.failure else now)
         self.check_silence(now)
         if status == 404:

@@ -61,6 +61,15 @@ def test_silence_is_a_failure_since_the_last_sign_of_life():
     assert progress.failure.since == now
 
 
+def test_a_404_is_a_failure_only_if_discovery_has_the_kind():
+    progress = Progress(Step.LIST, 0)
+    progress.failed("not found", 404, 0, 1)
+    assert (progress.begin(1), progress.failure) == (Step.DISCOVER, None)
+    progress.served(2)
+    progress.failed("not found", 404, 0, 3)
+    assert progress.failure
+
+
 def test_a_throttled_watch_waits_as_told_and_causes_no_list():
     progress = watching()
     assert progress.failed("slow down", 429, 7, 1) == 7
