@@ -53,4 +53,4 @@ format: $(INSTALLED)
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
 
--include perf/bench.mk tests/traffic/traffic.mk
+-include perf/bench.mk $(wildcard tests/*/*.mk)

@@ -2,36 +2,55 @@
 
 from slicekit.controller.api.controller import Controller
 from slicekit.controller.api.owner import NotReady, Owner, Template
-from slicekit.controller.api.sources import Members, Polled, Selection
+from slicekit.controller.api.sources import (
+    DropLimit,
+    Members,
+    Polled,
+    Put,
+    Remove,
+    Selection,
+    Snapshot,
+    Streamed,
+)
 from slicekit.controller.crd.constraints import Column, Rule, Schema
 from slicekit.controller.crd.resources import custom_resource
-from slicekit.controller.kinds import NODE, POD, SERVICE, Kind, Object
-from slicekit.controller.planning.configmaps import ConfigMaps
+from slicekit.controller.kinds import NODE, POD, SECRET, SERVICE, Kind, Object
+from slicekit.controller.planning.configmaps import ConfigMaps, JsonLists, Secrets
 from slicekit.controller.planning.endpointslices import EndpointSlices, endpoint
 from slicekit.controller.planning.items import Item
+from slicekit.controller.planning.objects import Objects
 from slicekit.controller.planning.shapes import Shape
 from slicekit.labels import Selector
 
 __all__ = [
     "NODE",
     "POD",
+    "SECRET",
     "SERVICE",
     "Column",
     "ConfigMaps",
     "Controller",
+    "DropLimit",
     "EndpointSlices",
     "Item",
+    "JsonLists",
     "Kind",
     "Members",
     "NotReady",
     "Object",
+    "Objects",
     "Owner",
     "Polled",
+    "Put",
+    "Remove",
     "Rule",
     "Schema",
+    "Secrets",
     "Selection",
     "Selector",
     "Shape",
+    "Snapshot",
+    "Streamed",
     "Template",
     "custom_resource",
     "endpoint",

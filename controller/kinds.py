@@ -19,7 +19,7 @@ def split_path(path: str | Path) -> Path:
     return tuple(path.split(".")) if isinstance(path, str) else path
 
 
-def field_at(value: Any, path: str) -> Any:
+def field_at(value: Any, path: str | Path) -> Any:
     """What stands at a dotted path, or None."""
     for name in split_path(path):
         value = value.get(name) if isinstance(value, dict) else None

@@ -5,15 +5,10 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 
 import attrs
+from asyncio_throttle import Throttler
 
 from slicekit.controller.admin.inventory import Inventory, OwnerName
 from slicekit.controller.builtin.backends import BACKENDS
-from slicekit.controller.engine.ownership import (
-    COPIED_ANNOTATION,
-    OWNER_ANNOTATION,
-    controller_reference,
-)
-from slicekit.controller.engine.writer import Writer
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import (
     ENDPOINT_SLICE,
@@ -26,6 +21,13 @@ from slicekit.controller.kube.backoff import Backoff
 from slicekit.controller.kube.client import MERGE_PATCH, Client
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.shapes import Shape
+from slicekit.controller.writing.marks import (
+    COPIED_ANNOTATION,
+    OWNER_ANNOTATION,
+    controller_reference,
+)
+from slicekit.controller.writing.requests import Request
+from slicekit.controller.writing.writer import send
 from slicekit.labels.identity import BUILT_IN_MANAGERS, Identity, is_owner_key, manager_label
 
 _OWNER_KINDS = dict(zip(BUILT_IN_MANAGERS, ("Service", "Endpoints"), strict=True))
@@ -43,7 +45,7 @@ class Step:
 @attrs.frozen(kw_only=True)
 class Handover:
     client: Client
-    writer: Writer
+    throttler: Throttler | None
     inventory: Inventory
     giver: str
     taker: str
@@ -125,12 +127,13 @@ class Handover:
         """Patches the very version that it has read, if that is still the giver's."""
         path, backoff = kind.path(*split_key(key)), Backoff()
         while not self.dry_run:
-            await self.writer.turn()
+            if self.throttler:
+                await self.throttler.acquire()
             try:
                 found = await self.client.get(path)
                 if patch := make(found):
                     patch["metadata"]["resourceVersion"] = found["metadata"]["resourceVersion"]
-                    await self.writer.send("PATCH", path, patch, content_type=MERGE_PATCH)
+                    await send(self.client, Request("PATCH", path, patch, MERGE_PATCH))
                 return
             except ApiError as error:
                 if error.status == 404:

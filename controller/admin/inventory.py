@@ -6,15 +6,15 @@ from typing import NamedTuple
 import attrs
 
 from slicekit.controller.api.controller import Controller
-from slicekit.controller.engine.ownership import OWNER_ANNOTATION, controller_reference
 from slicekit.controller.kinds import SERVICE, Kind, Object, field_at, key_of, object_key
 from slicekit.controller.kube.client import Client
 from slicekit.controller.kube.discovery import Discovery
 from slicekit.controller.kube.errors import ApiError
+from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.codecs import codec_for
 from slicekit.controller.planning.configmaps import ConfigMaps
 from slicekit.controller.planning.endpointslices import EndpointSlices
-from slicekit.controller.planning.shapes import Codec
+from slicekit.controller.writing.marks import named_owner
 from slicekit.labels.identity import SERVICE_NAME
 
 
@@ -53,7 +53,7 @@ class OwnerState:
 
 def child_codecs(controllers: Iterable[Controller], max_items: int | None = None) -> list[Codec]:
     """One for each kind and label of children: the two shipped shapes, and the controllers'."""
-    shapes = [EndpointSlices(), ConfigMaps(), *(each.children for each in controllers)]
+    shapes = [EndpointSlices(), ConfigMaps(), *(s for each in controllers for s in each.shapes)]
     distinct = {(shape.kind, shape.label_domain): shape for shape in shapes}
     return [codec_for(shape, max_items) for shape in distinct.values()]
 
@@ -93,20 +93,12 @@ class Inventory:
         return self._owners[kind]
 
     async def owner_name(self, metadata: Object) -> OwnerName | None:
-        """Whom a child names: by reference, else by annotation, else by its Service's label."""
-        if reference := controller_reference(metadata):
-            name = reference["name"]
-            kind = await self._kind(reference["apiVersion"].rpartition("/")[0], reference["kind"])
-        elif named := (metadata.get("annotations") or {}).get(OWNER_ANNOTATION):
-            resource, _, name = named.partition("/")
-            plural, _, group = resource.partition(".")
-            kind = await self._kind(group, plural)
-        elif name := (metadata.get("labels") or {}).get(SERVICE_NAME):
-            kind = SERVICE
-        else:
+        owner = named_owner(metadata, SERVICE_NAME)
+        if owner is None:
             return None
+        kind = SERVICE if owner.group is None else await self._kind(owner.group, owner.kind)
         namespace = metadata.get("namespace", "") if kind.namespaced else ""
-        return OwnerName(kind, object_key(namespace, name))
+        return OwnerName(kind, object_key(namespace, owner.name))
 
     async def _kind(self, group: str, name: str) -> Kind:
         """`name` is a kind's or its plural. One that is not served comes back as it was given."""

@@ -1,26 +1,28 @@
 """What `run` would write. The engine itself works it out, with writing forbidden."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from itertools import chain, count
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import attrs
 import orjson
 
 from slicekit.controller.api.controller import Controller
-from slicekit.controller.api.reading import Problem
 from slicekit.controller.engine.context import Context
-from slicekit.controller.engine.publication import PAUSED, Publication
-from slicekit.controller.engine.sender import Sender
+from slicekit.controller.engine.intent import Phase
+from slicekit.controller.engine.reconciler import PAUSED, Reconciler
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.errors import SlicekitError, first_leaf
-from slicekit.controller.kinds import Object
+from slicekit.controller.kinds import Kind, Object, split_key
 from slicekit.controller.kube.client import Client
+from slicekit.controller.kube.errors import ApiError
+from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.items import Entries, Group
-from slicekit.controller.planning.planner import Write
-from slicekit.controller.planning.shapes import Codec
+from slicekit.controller.problems import Problem
 from slicekit.controller.runtime.manager import Manager
-from slicekit.controller.runtime.runner import Runner
+from slicekit.controller.writing.childset import ChildSet
+from slicekit.controller.writing.rehearsal import Rehearsal, RehearsedWrite
 
 
 @attrs.frozen
@@ -70,93 +72,99 @@ class Plan:
 
 
 async def preview(
-    client: Client, controllers: Sequence[Controller], settings: Settings, timeout: float
+    client: Client,
+    remotes: Mapping[str, Client],
+    controllers: Sequence[Controller],
+    settings: Settings,
+    timeout: float,
 ) -> Plan:
-    manager = Manager(client, controllers, attrs.evolve(settings, preview=True))
+    manager = Manager(
+        client, controllers, attrs.evolve(settings, is_planning=True), remotes=remotes
+    )
     try:
         async with asyncio.timeout(timeout), asyncio.TaskGroup() as tasks:
             running = tasks.create_task(manager.run())
-            while not all(map(_has_looked, manager.runners)):
+            while not _has_looked(manager):
                 await asyncio.sleep(0.02)
-            plan = _collect(manager)
+            # The copies are made in one go, since sources go on changing what is desired.
+            drafts = [
+                _draft(engine.context, loop.reconciler)
+                for engine in manager.engines
+                for _, loop in sorted(engine.owners.items())
+            ]
+            missing = _missing(manager)
             running.cancel()
+            rehearsal = Rehearsal(partial(_exists, client))
+            owners = [await _rehearse(rehearsal, *draft) for draft in drafts]
     except BaseExceptionGroup as group:
         raise first_leaf(group) from None
     except TimeoutError:
         raise SlicekitError(
             f"the cluster or a source gave no full answer in {timeout:g} s; raise --timeout"
         ) from None
-    return plan
-
-
-def _has_looked(runner: Runner) -> bool:
-    session = runner.session
-    if not session:
-        return bool(runner.awaited)
-    feeds = (each.feed for each in session.publications.values() if each.feed)
-    return session.is_synced and session.queue.is_idle and not any(f.is_busy for f in feeds)
-
-
-def _collect(manager: Manager) -> Plan:
-    owners = [
-        _owner_plan(session.context, publication)
-        for session in manager.sessions
-        for _, publication in sorted(session.publications.items())
-    ]
-    missing = [
-        f"{runner.controller.name}: the server does not serve {kind.resource} ({kind.api_version})"
-        for runner in manager.runners
-        for kind in runner.awaited
-    ]
     return Plan([each for each in owners if each.writes or each.problems], missing)
 
 
-def _owner_plan(context: Context, publication: Publication) -> OwnerPlan:
-    problems = sorted(chain.from_iterable(publication.problems.values()))
-    has_answer = not publication.feed or publication.feed.is_known
-    writes = []
-    if publication.is_paused and publication.sender:
-        problems.append(PAUSED)
-    elif publication.sender and has_answer:
-        writes = list(_rehearse(context, publication.sender))
-    return OwnerPlan(
-        context.controller.name,
-        context.marks.owner_kind.name,
-        publication.key,
-        writes,
-        problems,
-        is_known=has_answer and all(each.reason != "SourceFailed" for each in problems),
-    )
+def _has_looked(manager: Manager) -> bool:
+    now = time.monotonic()
+    return manager.has_started() and all(engine.is_idle(now) for engine in manager.engines)
 
 
-def _rehearse(context: Context, sender: Sender) -> Iterator[PlannedWrite]:
-    """Tells the planner that each write it asks for has been made."""
-    planner, codec = sender.wants.planner, context.marks.codec
-    numbers = count()
+def _missing(manager: Manager) -> list[str]:
+    reasons = []
+    for each in manager.lifecycles:
+        reasons += [
+            f"{each.controller.name}: the server does not serve {kind.resource} "
+            f"({kind.api_version})"
+            for kind in each.awaited
+        ] or each.unready()
+    return reasons
 
-    def free_key() -> str:
-        assert sender.stamp
-        if planner.anchor and planner.anchor not in planner.slices:
-            return planner.anchor
-        keys = map(sender.stamp.child_key, numbers)
-        return next(key for key in keys if key not in planner.slices)
 
-    while write := sender.plan():
-        key = write.name or free_key()
-        piece = planner.slices.get(key)
-        is_delete = write.verb == "delete"
-        header = _header(piece.pool.group) if piece else {}
-        fields = [] if is_delete else _changes(header, _header(write.group))
-        child = context.children.get(key)
-        if piece and piece.outdated and child and sender.stamp and not is_delete:
-            fields += _changes(_marks(child.metadata), _marks(sender.stamp.over(child.metadata)))
-        items = _item_changes(codec, piece.stored if piece else {}, write)
-        yield PlannedWrite(write.verb, codec.shape.kind.name, key, fields, items)
-        planner.rotate()
-        if is_delete:
-            planner.gone(key)
-        else:
-            planner.stored(key, write.group, write.entries)
+def _draft(context: Context, reconciler: Reconciler) -> tuple[OwnerPlan, list[ChildSet]]:
+    """An owner's plan without its writes, and copies of the sets of children to work them out."""
+    faults, publication = list(reconciler.faults()), reconciler.publication
+    problems = sorted([*faults, *reconciler.warnings()])
+    has_answer = not (publication and publication.feed and publication.feed.hold)
+    has_answer &= reconciler.intent.phase not in (Phase.UNREAD, Phase.WAITING)
+    sets = []
+    if reconciler.is_paused and publication:
+        problems.append(PAUSED.problem)
+    elif publication and has_answer and all(lag.is_usable for lag in reconciler.lags):
+        sets = [children.copy() for _, children in publication.publisher.sets.items()]
+    is_known = has_answer and not faults and all(p.reason != "SourceFailed" for p in problems)
+    kind = context.caches.owner_kind.name
+    return OwnerPlan(context.controller.name, kind, reconciler.key, [], problems, is_known), sets
+
+
+async def _rehearse(rehearsal: Rehearsal, plan: OwnerPlan, sets: list[ChildSet]) -> OwnerPlan:
+    writes, taken = await rehearsal.owner_writes(sets)
+    problems = [*plan.problems, *(Problem("NameTaken", message) for message in taken)]
+    return attrs.evolve(plan, writes=list(map(_planned, writes)), problems=problems)
+
+
+async def _exists(client: Client, kind: Kind, key: str) -> bool:
+    try:
+        await client.get(kind.path(*split_key(key)))
+    except ApiError as error:
+        if error.status in (403, 404):
+            return False
+        raise
+    return True
+
+
+def _planned(step: RehearsedWrite) -> PlannedWrite:
+    cache, stamp, write = step.children.cache, step.children.blueprint.stamp, step.write
+    fields = []
+    if write.verb != "delete":
+        before = _header(step.group_before) if step.group_before else {}
+        fields = _changes(before, _header(write.group))
+        if step.is_outdated and stamp and (child := cache.get(step.key)):
+            fields += _changes(_marks(child.metadata), _marks(stamp.over(child.metadata)))
+    items = _item_changes(cache.marks.codec, step.entries_before, write.entries)
+    if cache.marks.codec.is_secret:
+        fields = [each for each in fields if "metadata.annotations" not in each.key]
+    return PlannedWrite(write.verb, cache.kind.name, step.key, fields, items)
 
 
 def _header(group: Group) -> Object:
@@ -171,12 +179,17 @@ def _marks(metadata: Object) -> Object:
     return fields
 
 
-def _item_changes(codec: Codec, stored: Entries, write: Write) -> list[Change]:
-    def value(entries: Entries, key: str) -> object:
-        return codec.item(write.group, key, entries[key]).value if key in entries else None
+def _item_changes(codec: Codec, before: Entries, after: Entries) -> list[Change]:
+    def value(entries: Entries, key: str, secret: str) -> object:
+        if key not in entries:
+            return None
+        return secret if codec.is_secret else codec.value(entries[key])
 
-    keys = sorted({key for key, _ in stored.items() ^ write.entries.items()})
-    return [Change(key, value(stored, key), value(write.entries, key)) for key in keys]
+    keys = sorted({key for key, _ in before.items() ^ after.items()})
+    return [
+        Change(key, value(before, key, "(old secret)"), value(after, key, "(new secret)"))
+        for key in keys
+    ]
 
 
 def _changes(before: Object, after: Object) -> list[Change]:

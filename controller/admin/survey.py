@@ -15,7 +15,6 @@ from slicekit.controller.admin.inventory import (
 from slicekit.controller.api.controller import Controller
 from slicekit.controller.builtin.backends import BACKENDS
 from slicekit.controller.crd.resources import kind_of
-from slicekit.controller.engine.ownership import OWNER_ANNOTATION, controller_reference
 from slicekit.controller.kinds import (
     ENDPOINT_SLICE,
     Object,
@@ -23,10 +22,11 @@ from slicekit.controller.kinds import (
     object_key,
     split_key,
 )
-from slicekit.controller.planning.books import weight
+from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.codecs import codec_for
 from slicekit.controller.planning.endpointslices import MAX_ENDPOINTS
-from slicekit.controller.planning.shapes import Codec
+from slicekit.controller.planning.limits import weight
+from slicekit.controller.writing.marks import OWNER_ANNOTATION, controller_reference
 from slicekit.labels.identity import BUILT_IN_MANAGERS, manager_label
 
 _, _MIRRORING_MANAGER = BUILT_IN_MANAGERS
@@ -103,8 +103,9 @@ class Surveyor:
         self._controllers = controllers
         self._max_items = max_items
         self._own_limits = {
-            (each.identity, each.children.kind): codec_for(each.children, max_items).limits
+            (each.identity, shape.kind): codec_for(shape, max_items).limits
             for each in controllers
+            for shape in each.shapes
         }
         declared = [(kind_of(c.owner), c.identity) for c in controllers if _is_custom(c)]
         self._custom_owners = [*((each, "") for each in BACKENDS), *declared]

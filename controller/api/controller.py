@@ -1,20 +1,20 @@
 """The declaration of a controller. It holds no state, and nothing here talks to a cluster."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import attrs
 
 from slicekit.controller.api.owner import Owner, Template
-from slicekit.controller.api.sources import Members, Polled, check_kind, check_not_async
+from slicekit.controller.api.sources import Members, Source, check_kind, check_not_async
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.kinds import Kind
 from slicekit.controller.planning.shapes import Shape
 from slicekit.labels import Identity
 
 
-def _kinds(kinds: Iterable[Kind]) -> tuple[Kind, ...]:
-    return tuple(kinds)
+def _kinds(kinds: Iterable[Kind | type]) -> tuple[Kind, ...]:
+    return tuple(kind_of(each) if isinstance(each, type) else each for each in kinds)
 
 
 @attrs.frozen(eq=False)
@@ -24,8 +24,8 @@ class Controller:
     identity: str
     """A name under your domain, such as `edge.example.com`. It marks the children as yours."""
     owner: Kind | type = attrs.field(kw_only=True)
-    children: Shape = attrs.field(kw_only=True)
-    source: Members | Polled = attrs.field(kw_only=True)
+    children: Shape | Sequence[Shape] = attrs.field(kw_only=True)
+    source: Source = attrs.field(kw_only=True)
     reads: tuple[Kind, ...] = attrs.field(default=(), converter=_kinds, kw_only=True)
     """The kinds that the controller's functions look up with `Owner.get` and `Owner.list`."""
     when: Callable[[Owner[Any]], bool] | None = attrs.field(default=None, kw_only=True)
@@ -38,20 +38,33 @@ class Controller:
     def _owner_plural(self) -> str:
         return kind_of(self.owner).plural
 
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return tuple(self.children) if isinstance(self.children, Sequence) else (self.children,)
+
     def __attrs_post_init__(self) -> None:
         Identity(self.identity)
-        if not isinstance(self.children, Shape):
-            raise ValueError("children must be a shape, such as EndpointSlices() or ConfigMaps()")
-        if not isinstance(self.source, Members | Polled):
-            raise ValueError("source must be Members(...) or Polled(...)")
-        owner, child = kind_of(self.owner), self.children.kind
+        if not self.shapes or not all(isinstance(shape, Shape) for shape in self.shapes):
+            raise ValueError(
+                "children must be a shape, such as EndpointSlices() or ConfigMaps(), or a list"
+            )
+        if not isinstance(self.source, Source):
+            raise ValueError("source must be Members(...), Polled(...) or Streamed(...)")
         check_not_async(self.when, self.template)
-        check_kind(owner, "owner")
-        check_kind(child, "children")
+        check_kind(kind_of(self.owner), "owner")
+        marks = [(shape.kind, shape.name) for shape in self.shapes]
+        for kind, name in marks:
+            self._check_child(kind)
+            if marks.count((kind, name)) > 1:
+                raise ValueError(f"two shapes make {kind.plural}; give the newer one a `name`")
         for kind in self.reads:
             check_kind(kind, "reads", may_be_optional=True)
             if self.reads.count(kind) > 1:
                 raise ValueError(f"reads has {kind.name} twice; give all its fields to one only()")
+
+    def _check_child(self, child: Kind) -> None:
+        owner = kind_of(self.owner)
+        check_kind(child, "children")
         if owner.namespaced and not child.namespaced:
             raise ValueError(
                 f"a namespaced {owner.name} cannot own a cluster-scoped {child.name}: "
@@ -65,6 +78,7 @@ class Controller:
 
 
 def watched_kinds(controller: Controller) -> list[Kind]:
-    """The owner's kind, the child's, the members' if any, and those that it reads."""
+    """The owner's kind, the children's, the members' if any, and those that it reads."""
     members = [controller.source.kind] if isinstance(controller.source, Members) else []
-    return [kind_of(controller.owner), controller.children.kind, *members, *controller.reads]
+    children = [shape.kind for shape in controller.shapes]
+    return [kind_of(controller.owner), *children, *members, *controller.reads]

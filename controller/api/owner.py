@@ -1,15 +1,19 @@
 """An owner, as a controller's own functions see it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, Protocol, TypeVar
 
 import attrs
 
-from slicekit.controller.api.reading import current_reader
-from slicekit.controller.kinds import Kind, Object, object_key
+from slicekit.controller.crd.resources import kind_of
+from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.planning.items import Item
+from slicekit.labels import Selector
 
 Spec = TypeVar("Spec")
+Resource = TypeVar("Resource")
+Opener = Callable[[], AbstractAsyncContextManager[Resource]]
 
 
 class NotReady(Exception):
@@ -35,40 +39,55 @@ class Template:
     """Where a cluster-scoped owner's children go."""
     labels: Mapping[str, str] = attrs.Factory(dict)
     annotations: Mapping[str, str] = attrs.Factory(dict)
-    placeholders: Sequence[Mapping[str, Any]] | None = None
+    placeholders: Sequence[Mapping[Any, Any]] | None = None
     """The groups of the empty slices to keep when there are no items."""
 
 
-class Surroundings(Protocol):
-    """The engine's side of an Owner."""
+class OwnerServices(Protocol):
+    """What the engine does for an Owner."""
 
-    def read(self, kind: Kind, key: str) -> Object | None: ...
-    def read_all(self, kind: Kind, namespace: str) -> list[Object]: ...
-    def published(self) -> list[Item]: ...
+    @property
+    def is_planning(self) -> bool: ...
+    def get(self, kind: Kind, namespace: str, name: str, cluster: str) -> Object | None: ...
+    def list(
+        self, kind: Kind, namespace: str, selector: Selector, cluster: str
+    ) -> Sequence[Object]: ...
+    def record_metadata_read(self) -> None: ...
+    def published(self) -> Sequence[Item]: ...
+    def until_published(self) -> Awaitable[None]: ...
+    def shared(self, opener: Opener[Resource]) -> Awaitable[Resource]: ...
+    def warn(self, reason: str, message: str) -> None: ...
     def note(self, reason: str, message: str) -> None: ...
     def poll_in(self, seconds: float) -> None: ...
+    def set_status(self, status: object) -> None: ...
+    def set_condition(self, type: str, status: bool | None, reason: str, message: str) -> None: ...
 
 
 @attrs.frozen(eq=False)
 class Owner(Generic[Spec]):
     """Passed to every function of a controller."""
 
-    object: Object
-    """The owner's JSON."""
+    _object: Object
     spec: Spec
     """An instance of the owner's class, or for an existing kind its `spec` as a dict."""
     state: dict[str, Any] = attrs.field(repr=False)
-    """The controller's to use, while the owner lasts and, for a polled source, the lead."""
-    _engine: Surroundings = attrs.field(repr=False)
+    """The controller's to use, while the owner lasts and, unless it has Members, the lead."""
+    _engine: OwnerServices = attrs.field(repr=False)
+
+    @property
+    def object(self) -> Object:
+        """The owner's JSON."""
+        self._engine.record_metadata_read()
+        return self._object
 
     @property
     def name(self) -> str:
-        return str(self.object["metadata"]["name"])
+        return str(self._object["metadata"]["name"])
 
     @property
     def namespace(self) -> str:
         """Empty for a cluster-scoped owner."""
-        return str(self.object["metadata"].get("namespace", ""))
+        return str(self._object["metadata"].get("namespace", ""))
 
     @property
     def labels(self) -> Mapping[str, str]:
@@ -78,24 +97,52 @@ class Owner(Generic[Spec]):
     def annotations(self) -> Mapping[str, str]:
         return self.object["metadata"].get("annotations") or {}
 
-    def get(self, kind: Kind, name: str, *, namespace: str | None = None) -> Object | None:
+    @property
+    def is_planning(self) -> bool:
+        """True under `slicekit plan`, where a function should have no side effects."""
+        return self._engine.is_planning
+
+    def get(
+        self, kind: Kind | type, name: str, *, namespace: str | None = None, cluster: str = ""
+    ) -> Object | None:
         """An object of a kind in the controller's `reads`, by default from the owner's namespace.
 
         It comes from a cache. The calling function runs again when it changes, comes or goes.
         """
-        return self._engine.read(kind, object_key(self._scope(kind, namespace), name))
+        kind = kind_of(kind)
+        return self._engine.get(kind, self._scope(kind, namespace), name, cluster)
 
-    def list(self, kind: Kind, *, namespace: str | None = None) -> list[Object]:
-        """Like `get`, for all the objects of a kind in one namespace, or with "" in all."""
-        return self._engine.read_all(kind, self._scope(kind, namespace))
+    def list(
+        self,
+        kind: Kind | type,
+        *,
+        namespace: str | None = None,
+        selector: Selector | None = None,
+        cluster: str = "",
+    ) -> list[Object]:
+        """Like `get`, for all the objects of a kind in one namespace, or with "" in all.
+
+        With `selector`, the caller runs again only when an object that matches it changes.
+        """
+        kind = kind_of(kind)
+        namespace = self._scope(kind, namespace)
+        return [*self._engine.list(kind, namespace, selector or Selector(), cluster)]
 
     def published(self) -> Sequence[Item]:
         """The items that the owner's children hold now."""
         return self._engine.published()
 
+    async def until_published(self) -> None:
+        """Returns once the children store everything that the source has given so far."""
+        await self._engine.until_published()
+
+    async def shared(self, opener: Opener[Resource]) -> Resource:
+        """What `async with opener()` gives. It is opened once for all owners, and closed last."""
+        return await self._engine.shared(opener)
+
     def warn(self, reason: str, message: str) -> None:
         """Publishes on, with a Warning event, and Ready False until the caller runs without it."""
-        current_reader.get().warn(reason, message)
+        self._engine.warn(reason, message)
 
     def note(self, reason: str, message: str) -> None:
         """Records a Normal event on the owner."""
@@ -104,6 +151,14 @@ class Owner(Generic[Spec]):
     def poll_in(self, seconds: float) -> None:
         """Asks for the next poll to come no later than this, as when a DNS answer expires."""
         self._engine.poll_in(seconds)
+
+    def set_status(self, status: Any) -> None:
+        """Sets the status fields of `custom_resource(status=...)`, from an instance of that."""
+        self._engine.set_status(status)
+
+    def set_condition(self, type: str, status: bool | None, reason: str, message: str = "") -> None:
+        """Sets a condition of your own. None stands for Unknown."""
+        self._engine.set_condition(type, status, reason, message)
 
     def _scope(self, kind: Kind, namespace: str | None) -> str:
         if not kind.namespaced:

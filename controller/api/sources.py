@@ -1,7 +1,15 @@
-"""The two ways to say where an owner's items come from."""
+"""The three ways to say where an owner's items come from."""
 
 import inspect
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
+from collections.abc import (
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Hashable,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from typing import Any
 
 import attrs
@@ -11,13 +19,16 @@ from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.planning.items import Item
 from slicekit.labels import Selector
 
+MAX_ITEMS = 1_000_000
+"""The most items that one owner may have."""
+
 
 def check_not_async(*functions: Callable[..., object] | None) -> None:
     """Nothing would await the result, and a coroutine would even pass for True."""
     for function in filter(None, functions):
         if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
             name = getattr(function, "__name__", function)
-            raise ValueError(f"{name} must not be async; only the functions of Polled are")
+            raise ValueError(f"{name} must not be async; only `fetch`, `feed` and `trigger` are")
 
 
 def check_kind(kind: object, role: str, *, may_be_optional: bool = False) -> None:
@@ -38,11 +49,19 @@ class Selection:
         default=None, kw_only=True
     )
     """Has the last word on all the owner's items together. Each change then costs them all."""
+    cluster: str = attrs.field(default="", kw_only=True)
+    """The name of a `--remote` cluster that the members are in."""
+    stale_after: float | None = attrs.field(default=None, kw_only=True)
+    """Seconds for which the members' cluster may be unreachable before `when_stale` applies."""
+    when_stale: Callable[[Item], Item] | None = attrs.field(default=None, kw_only=True)
+    """Gives what to publish in place of each published item, from then on."""
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.selector, Selector):
             raise ValueError("a Selection takes a Selector, such as Selector.from_labels(...)")
-        check_not_async(self.combine)
+        if (self.stale_after is None) != (self.when_stale is None):
+            raise ValueError("stale_after and when_stale go together")
+        check_not_async(self.combine, self.when_stale)
 
 
 @attrs.frozen
@@ -54,17 +73,45 @@ class Members:
     items: Callable[[Owner[Any], Object], Iterable[Item]] = attrs.field(kw_only=True)
     changed_at: Callable[[Object], str | None] | None = attrs.field(default=None, kw_only=True)
     """When a member last changed, in RFC 3339, for an EndpointSlice's trigger-time annotation."""
+    removed: Callable[[Owner[Any], str], None] | None = attrs.field(default=None, kw_only=True)
+    """Called with the key of a member that has been deleted, or is no longer selected."""
+    trigger: Callable[[Owner[Any]], AsyncIterable[str | None]] | None = attrs.field(
+        default=None, kw_only=True
+    )
+    """An async generator that runs for each owner. It yields the key of a member whose items
+    have changed for a reason outside the cluster, or None for all."""
 
     def __attrs_post_init__(self) -> None:
         check_kind(self.kind, "Members")
-        check_not_async(self.select, self.items, self.changed_at)
+        check_not_async(self.select, self.items, self.changed_at, self.removed)
+
+
+@attrs.frozen
+class DropLimit:
+    """Holds back removals that would shrink an owner's items too fast."""
+
+    share: float
+    """The largest net loss, from 0 to 1, of the most items that it has had within `seconds`."""
+    seconds: float = attrs.field(default=300, kw_only=True)
+    floor: int = attrs.field(default=1, kw_only=True)
+    """A net loss of this many items is always allowed."""
+
+    def __attrs_post_init__(self) -> None:
+        _check_share(self.share)
+        if self.seconds <= 0 or self.floor < 0:
+            raise ValueError("a DropLimit needs more than 0 seconds, and a floor of 0 or more")
+
+
+def _check_share(share: float | DropLimit | None) -> None:
+    if isinstance(share, int | float) and not 0 <= share <= 1:
+        raise ValueError("max_drop is a share, from 0 to 1")
 
 
 @attrs.frozen
 class Polled:
-    """Items come from an async function or generator that gives all of an owner's at once."""
+    """Items come from a function or generator that gives all of an owner's at once."""
 
-    fetch: Callable[[Owner[Any]], Awaitable[Iterable[Item]] | AsyncIterable[Item]]
+    fetch: Callable[[Owner[Any]], Awaitable[Iterable[Item]] | AsyncIterable[Item] | Iterable[Item]]
     interval: float | None = attrs.field(default=30, kw_only=True)
     """Seconds from the end of one poll to the next. With None, only changes cause a poll."""
     timeout: float = attrs.field(default=30, kw_only=True)
@@ -72,11 +119,49 @@ class Polled:
         default=None, kw_only=True
     )
     """An async generator that runs for each owner. Every yield causes a poll."""
-    max_drop: float | None = attrs.field(default=None, kw_only=True)
+    max_drop: float | DropLimit | None = attrs.field(default=None, kw_only=True)
     """The largest share of the published items, from 0 to 1, that one poll may take away."""
 
     def __attrs_post_init__(self) -> None:
         if self.timeout <= 0 or (self.interval is not None and self.interval <= 0):
             raise ValueError("interval and timeout must be more than 0 seconds")
-        if self.max_drop is not None and not 0 <= self.max_drop <= 1:
-            raise ValueError("max_drop is a share, from 0 to 1")
+        _check_share(self.max_drop)
+
+
+@attrs.frozen
+class Snapshot:
+    """All of an owner's records: the items of each, by the source's own key."""
+
+    records: Mapping[Any, Iterable[Item]]
+
+
+@attrs.frozen
+class Put:
+    """The items that one record has now."""
+
+    key: Hashable
+    items: Iterable[Item]
+
+
+@attrs.frozen
+class Remove:
+    """One record is gone."""
+
+    key: Hashable
+
+
+@attrs.frozen
+class Streamed:
+    """Items come from an async generator that gives a Snapshot, then each change to it."""
+
+    feed: Callable[[Owner[Any]], AsyncIterable[Snapshot | Put | Remove]]
+    max_drop: float | DropLimit | None = attrs.field(default=None, kw_only=True)
+    """A share stands for a DropLimit with its defaults."""
+
+    def __attrs_post_init__(self) -> None:
+        if inspect.iscoroutinefunction(self.feed) or inspect.isgeneratorfunction(self.feed):
+            raise ValueError("a feed must be an async generator: an `async def` that yields")
+        _check_share(self.max_drop)
+
+
+Source = Members | Polled | Streamed

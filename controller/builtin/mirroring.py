@@ -84,6 +84,7 @@ def regroup(subsets: Iterable[Object]) -> Iterator[Item]:
                     each["ip"],
                     ports=port_set,
                     ready=is_ready,
+                    serving=None,
                     hostname=each.get("hostname"),
                     node_name=each.get("nodeName"),
                     target_ref=each.get("targetRef"),

@@ -10,6 +10,7 @@ import attrs
 
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.kube.fields import Encoded
+from slicekit.controller.problems import Hold, Scope
 from slicekit.labels import Selector
 
 ChangeListener = Callable[[str, Object | None, Object | None], None]
@@ -30,6 +31,12 @@ class Lag:
     """On the monotonic clock. None if nothing is wrong and the cache only needs a moment."""
     is_kind_missing: bool = False
 
+    @property
+    def hold(self) -> Hold:
+        """It stops writes only if the cache is not usable. A failure is a fault either way."""
+        is_fault = self.failing_since is not None
+        return Hold("CacheBehind", self.message, Scope.NAMESPACE, is_fault=is_fault)
+
 
 class Subscription(Protocol):
     """One controller's claim on the watches of one kind."""
@@ -39,6 +46,9 @@ class Subscription(Protocol):
 
         It is called for every reconcile, so it must cost no more than a few dict lookups.
         """
+
+    def lags(self) -> Iterable[Lag]:
+        """The distinct lags of everything that is claimed."""
 
     def close(self) -> None:
         """Ends the callbacks and gives up every claim."""

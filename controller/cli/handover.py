@@ -1,6 +1,7 @@
 """`slicekit handover`."""
 
 import click
+from asyncio_throttle import Throttler
 
 from slicekit.controller.admin.handover import Handover
 from slicekit.controller.admin.inventory import Inventory, child_codecs
@@ -9,7 +10,6 @@ from slicekit.controller.cli import options, output, selection
 from slicekit.controller.cli.eventloop import run_on_uvloop
 from slicekit.controller.cli.loading import load_controllers
 from slicekit.controller.engine.settings import Settings
-from slicekit.controller.engine.writer import Writer
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kube.client import Target, connect
 from slicekit.controller.planning.shapes import Shape
@@ -18,6 +18,9 @@ from slicekit.labels.identity import BUILT_IN_MANAGERS, Identity
 
 def _manager(name: str) -> str:
     return name if name in BUILT_IN_MANAGERS else Identity(name).name
+
+
+_BURST = Settings().burst
 
 
 @click.command("handover")
@@ -71,7 +74,7 @@ def command(
         async with connect(Target(kubeconfig, context)) as client:
             handover = Handover(
                 client=client,
-                writer=Writer(client, Settings(qps=qps)),
+                throttler=Throttler(_BURST, _BURST / qps) if qps else None,
                 inventory=Inventory(client, namespaces),
                 giver=giver,
                 taker=taker,

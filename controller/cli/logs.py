@@ -9,6 +9,8 @@ import orjson
 
 from slicekit.labels.text import printable
 
+_FIELDS = ("controller", "namespace", "owner", "reason")
+
 
 class _Text(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
@@ -26,6 +28,9 @@ class _Json(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": printable(record.getMessage()),
+        }
+        entry |= {
+            name: printable(getattr(record, name)) for name in _FIELDS if hasattr(record, name)
         }
         if record.exc_info:
             entry["exception"] = self.formatException(record.exc_info)

@@ -4,14 +4,16 @@ import sys
 from typing import Any
 
 import click
-import uvloop
 
 from slicekit.controller.admin.diff import plan_json, plan_lines
 from slicekit.controller.admin.preview import Plan, preview
 from slicekit.controller.cli import options, output, selection
+from slicekit.controller.cli.eventloop import run_on_uvloop
 from slicekit.controller.cli.logs import start_logging
+from slicekit.controller.cli.remotes import remote, remote_namespaces, users_of_remotes
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.kube.client import Target, connect
+from slicekit.controller.runtime.remotes import connect_remotes
 
 
 @click.command("plan")
@@ -19,6 +21,8 @@ from slicekit.controller.kube.client import Target, connect
 @options.kubeconfig
 @options.context
 @options.namespaces
+@remote
+@remote_namespaces
 @selection.max_per_slice
 @selection.label_prefix
 @output.format_option
@@ -35,6 +39,8 @@ def command(
     kubeconfig: str | None,
     context: str | None,
     namespaces: tuple[str, ...],
+    remotes: dict[str, str],
+    remote_namespaces: dict[str, str],
     max_per_slice: int | None,
     label_prefix: str | None,
     form: str,
@@ -49,13 +55,17 @@ def command(
         namespaces=tuple(dict.fromkeys(namespaces)),
         max_per_slice=max_per_slice,
         label_prefix=label_prefix,
+        remotes=users_of_remotes(remotes, remote_namespaces),
     )
 
     async def look() -> Plan:
-        async with connect(Target(kubeconfig, context)) as client:
-            return await preview(client, controllers, settings, timeout)
+        async with (
+            connect(Target(kubeconfig, context)) as client,
+            connect_remotes(remotes) as others,
+        ):
+            return await preview(client, others, controllers, settings, timeout)
 
-    plan = uvloop.run(look())
+    plan = run_on_uvloop(look())
     if form == "json":
         output.print_json(plan_json(plan))
     else:

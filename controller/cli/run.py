@@ -3,10 +3,11 @@
 from typing import Any
 
 import click
-import uvloop
 
 from slicekit.controller.cli import options, selection
+from slicekit.controller.cli.eventloop import run_on_uvloop
 from slicekit.controller.cli.logs import start_logging
+from slicekit.controller.cli.remotes import remote, remote_namespaces, users_of_remotes
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.kube.client import Target
 from slicekit.controller.runtime.candidacy import Timing
@@ -28,6 +29,8 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
 @options.kubeconfig
 @options.context
 @options.namespaces
+@remote
+@remote_namespaces
 @selection.max_per_slice
 @selection.label_prefix
 @options.option(
@@ -43,6 +46,9 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
     default=Settings().burst,
     show_default=True,
     help="Writes at once.",
+)
+@options.option(
+    "--no-batching", is_flag=True, help="Write every change at once, even if it moves no traffic."
 )
 @options.option(
     "--listen", metavar="HOST:PORT", callback=_address, help="Serve /healthz, /readyz and /metrics."
@@ -77,10 +83,13 @@ def command(
     kubeconfig: str | None,
     context: str | None,
     namespaces: tuple[str, ...],
+    remotes: dict[str, str],
+    remote_namespaces: dict[str, str],
     max_per_slice: int | None,
     label_prefix: str | None,
     qps: float,
     burst: int,
+    no_batching: bool,
     listen: tuple[str, int] | None,
     no_leader_elect: bool,
     lease_namespace: str | None,
@@ -96,15 +105,18 @@ def command(
         namespaces=tuple(dict.fromkeys(namespaces)),
         qps=qps,
         burst=burst,
+        is_batching=not no_batching,
         max_per_slice=max_per_slice,
         label_prefix=label_prefix,
+        remotes=users_of_remotes(remotes, remote_namespaces),
         crd_timeout=crd_timeout,
     )
     process = Process(
         target=Target(kubeconfig, context),
+        remotes=remotes,
         listen=listen,
         timing=None if no_leader_elect else Timing(lease_duration),
         lease_namespace=lease_namespace,
     )
     tune_process()
-    uvloop.run(process.run(controllers, settings))
+    run_on_uvloop(process.run(controllers, settings))

@@ -1,14 +1,20 @@
-"""Events on owners, each recorded and logged once."""
+"""Events on owners, and the log lines that go with them."""
 
 import logging
+import re
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 
-from slicekit.controller.api.reading import Problem
-from slicekit.controller.engine.writer import Writer
-from slicekit.controller.kinds import Kind, Object, key_of
+import attrs
+
+from slicekit.controller.api.controller import Controller
+from slicekit.controller.crd.resources import kind_of
+from slicekit.controller.kinds import Kind, Object, split_key
 from slicekit.controller.kube.errors import ApiError
+from slicekit.controller.problems import Problem
+from slicekit.controller.writing.requests import Exchange, Outbox, Outcome, Request
 from slicekit.labels.identity import digest
 
 log = logging.getLogger("slicekit")
@@ -16,70 +22,136 @@ log = logging.getLogger("slicekit")
 EVENT = Kind("v1", "Event")
 _REMEMBER_SECONDS = 3600  # How long a server keeps an Event by default.
 _REMEMBERED = 10_000
-_MOST_WAITING = 1000
+_MOST_WAITING_IN_A_NAMESPACE = 100
 _MAX_MESSAGE = 1000
+_LOGGED_OWNERS = 3
+_OWNERS_WITH_EVENTS = 20
+_WORD = re.compile(r"[\w-]+")
 
 
 def timestamp() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def log_fields(controller: str, key: str, reason: str) -> dict[str, str]:
+    """The `extra` of a log line about one owner."""
+    namespace, name = split_key(key)
+    return {"controller": controller, "namespace": namespace, "owner": name, "reason": reason}
+
+
+@attrs.frozen(eq=False)
+class _Waiting:
+    request: Request
+    on_start: Callable[[], None]
+    on_outcome: Callable[[Outcome, float], None]
+
+    def next_exchange(self, now: float) -> Exchange:
+        self.on_start()
+        return Exchange(self.request, self.on_outcome)
+
+
 class Events:
-    def __init__(self, writer: Writer, identity: str, owner_kind: Kind) -> None:
-        self._writer = writer
-        self._identity = identity
-        self._kind = owner_kind
+    """Events are a courtesy. One that cannot be sent is not tried again."""
+
+    def __init__(
+        self,
+        controller: Controller,
+        outbox: Outbox,
+        find_owner: Callable[[str], Object | None],
+    ) -> None:
+        """`find_owner` gives None while this process does not lead."""
+        self._controller = controller
+        self._kind = kind_of(controller.owner)
+        self._outbox = outbox
+        self._find_owner = find_owner
         self._seen: OrderedDict[str, float] = OrderedDict()
-        self._waiting: list[Object] = []
+        self._waiting: Counter[str] = Counter()
+        self._causes: dict[Problem, set[str]] = {}  # The owners that have each, by their keys.
 
-    def __len__(self) -> int:
-        return len(self._waiting)
+    def add(self, key: str, event_type: str, news: Problem) -> None:
+        """Records and logs it, unless the same was recorded within the hour."""
+        self._add(key, event_type, news, sharers=1)
 
-    def add(self, owner: Object, event_type: str, news: Problem) -> None:
-        if not self._writer.is_allowed():
+    def update_problems(
+        self, key: str, before: Collection[Problem], now: Collection[Problem]
+    ) -> None:
+        """One cause behind many owners gets a few log lines, and its end gets one."""
+        current = set()
+        for problem in now:
+            current.add(cause := _cause(key, problem))
+            owners = self._causes.setdefault(cause, set())
+            is_newcomer = key not in owners
+            owners.add(key)
+            self._add(key, "Warning", problem, sharers=len(owners))
+            if is_newcomer and len(owners) in (10, 100, 1000, 10_000):
+                words = f"{len(owners)} {self._kind.plural} now have this problem"
+                self._log(logging.WARNING, key, problem.reason, f"{problem.message} ({words})")
+        for cause, problem in {_cause(key, each): each for each in before}.items():
+            if cause not in current:
+                self._causes[cause].discard(key)
+                if not self._causes[cause]:
+                    del self._causes[cause]
+                    if self._find_owner(key) and self._is_new(digest("over", *cause)):
+                        words = f"no {self._kind.name} has this problem any more: {problem.message}"
+                        self._log(logging.INFO, key, problem.reason, words)
+
+    def _add(self, key: str, event_type: str, news: Problem, *, sharers: int) -> None:
+        owner = self._find_owner(key)
+        if owner is None:
             return
         metadata = owner["metadata"]
         # The name follows from the content, so a restart or a new leader cannot repeat an Event.
-        suffix = digest(self._identity, metadata["uid"], *news)
+        suffix = digest(self._controller.identity, metadata["uid"], *news)
         name = f"{metadata['name'][:200].rstrip('.-')}.{suffix}"
         if not self._is_new(name):
             return
-        level = logging.WARNING if event_type == "Warning" else logging.INFO
-        log.log(level, "%s %s: %s: %s", self._kind.name, key_of(owner), *news)
-        if len(self._waiting) >= _MOST_WAITING:
+        if sharers <= _LOGGED_OWNERS:
+            self._log(logging.WARNING if event_type == "Warning" else logging.INFO, key, *news)
+        # A custom owner shows the problem in its status. For any other, the Event is all there is.
+        if sharers <= _OWNERS_WITH_EVENTS or isinstance(self._controller.owner, Kind):
+            self._send(name, metadata, event_type, news)
+
+    def _send(self, name: str, metadata: Object, event_type: str, news: Problem) -> None:
+        namespace = metadata.get("namespace", "default")
+        if self._waiting[namespace] >= _MOST_WAITING_IN_A_NAMESPACE:
             return
+        self._waiting[namespace] += 1
         involved = {field: metadata.get(field) for field in ("namespace", "name", "uid")}
-        self._waiting.append(
-            {
-                "metadata": {"name": name, "namespace": metadata.get("namespace", "default")},
-                "involvedObject": {
-                    "apiVersion": self._kind.api_version,
-                    "kind": self._kind.name,
-                    **involved,
-                },
-                "type": event_type,
-                "reason": news.reason,
-                "message": news.message[:_MAX_MESSAGE],
-                "source": {"component": self._identity},
-                "firstTimestamp": timestamp(),
-                "lastTimestamp": timestamp(),
-                "count": 1,
-            }
+        event = {
+            "metadata": {"name": name, "namespace": namespace},
+            "involvedObject": {
+                "apiVersion": self._kind.api_version,
+                "kind": self._kind.name,
+                **involved,
+            },
+            "type": event_type,
+            "reason": news.reason,
+            "message": news.message[:_MAX_MESSAGE],
+            "source": {"component": self._controller.identity},
+            "firstTimestamp": timestamp(),
+            "lastTimestamp": timestamp(),
+            "count": 1,
+        }
+
+        def leave_queue() -> None:
+            self._waiting -= Counter([namespace])
+
+        request = Request("POST", EVENT.path(namespace), event)
+        # Events have a line of their own, so that they are never ahead of a child or a status.
+        self._outbox.submit(
+            _Waiting(request, leave_queue, self._sent), f"{namespace}/events", is_urgent=False
         )
 
-    async def flush(self, most: int) -> None:
-        """Events are a courtesy: one that cannot be sent is in the log, and is not tried again."""
-        for event in self._waiting[:most]:
-            await self._writer.turn()
-            try:
-                if self._writer.is_allowed():
-                    await self._writer.send(
-                        "POST", EVENT.path(event["metadata"]["namespace"]), event
-                    )
-            except ApiError as error:
-                if error.status != 409 and self._is_new(f"failure {error.status}"):
-                    log.warning("%s", error)
-            del self._waiting[0]
+    def _sent(self, outcome: Outcome, now: float) -> None:
+        if not isinstance(outcome, ApiError):
+            return
+        is_expected = outcome.status == 409 or "NamespaceTerminating" in outcome.causes
+        if not is_expected and self._is_new(f"failure {outcome.status}"):
+            log.warning("%s", outcome, extra={"controller": self._controller.name})
+
+    def _log(self, level: int, key: str, reason: str, message: str) -> None:
+        fields = log_fields(self._controller.name, key, reason)
+        log.log(level, "%s %s: %s: %s", self._kind.name, key, reason, message, extra=fields)
 
     def _is_new(self, name: str) -> bool:
         now = time.monotonic()
@@ -90,3 +162,15 @@ class Events:
         if len(self._seen) > _REMEMBERED:
             self._seen.popitem(last=False)
         return True
+
+
+def _cause(key: str, problem: Problem) -> Problem:
+    """A problem without the words that differ from owner to owner: its names, and numbers."""
+    namespace, name = split_key(key)
+    own = {namespace, *_WORD.findall(name)}
+    words = [
+        word
+        for word in _WORD.findall(problem.message[:_MAX_MESSAGE])
+        if word not in own and not word.startswith(f"{name}-") and word.replace("-", "").isalpha()
+    ]
+    return Problem(problem.reason, " ".join(words))

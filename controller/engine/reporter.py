@@ -1,138 +1,203 @@
-"""Telling people how owners fare: Events for all, and a status for custom ones."""
+"""Telling people how one owner fares: Events and log lines for all, a status for custom ones.
 
-import asyncio
+Nothing here is remembered from an earlier moment. It is worked out from the reconciler's state.
+"""
+
 import heapq
-import logging
+import math
 from itertools import chain
 
-from slicekit.controller.api.reading import Problem
 from slicekit.controller.engine.context import Context
-from slicekit.controller.engine.events import timestamp
-from slicekit.controller.engine.publication import PAUSED, Publication
-from slicekit.controller.kinds import Object, split_key
-from slicekit.controller.kube.client import MERGE_PATCH
-from slicekit.controller.kube.errors import ApiError
+from slicekit.controller.engine.intent import Phase
+from slicekit.controller.engine.reconciler import PAUSED, Reconciler
+from slicekit.controller.engine.reports import (
+    PUBLISHED,
+    READY_DELAY,
+    Condition,
+    Report,
+    merge,
+    not_ready,
+)
+from slicekit.controller.engine.status import StatusWriter
+from slicekit.controller.problems import Problem
 
-log = logging.getLogger("slicekit")
-
-_ROUND_SECONDS = 1
 _EVENTS_PER_OWNER = 5
-_EVENTS_PER_ROUND = 10
-_MAX_MESSAGE = 2000
+# Problems that last only a moment, such as a Pod that is seen before its Node, are not reported.
+_FIRST_LOOK = 0.1
+_NEXT_LOOK = 0.5  # An owner may have very many problems, and each look goes through them all.
+_SERVED = (Phase.WAITING, Phase.FAILED, Phase.WITHDRAWN, Phase.PUBLISHING)
+_NO_PLACEHOLDER = Problem(
+    "NoPlaceholder",
+    "no empty child is kept, as its header is not known; give the Template `placeholders`",
+)
 
 
 class Reporter:
-    """Works in rounds, so that an owner under churn gets one status a round at most."""
+    """Implements `Peer`. Of the controllers that serve an owner, the first writes its status."""
 
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._due: dict[Publication, None] = {}
-        self._is_reporting = False
-        self._has_work = asyncio.Event()
-
-    @property
-    def is_idle(self) -> bool:
-        return not (self._due or self._is_reporting or len(self._context.events))
-
-    def notice(self, publication: Publication) -> None:
-        if not self._context.writer.is_allowed():
-            publication.reported = None  # Another leader may write it meanwhile.
-        elif publication.is_troubled or self._context.has_status:
-            self._due[publication] = None
-        if not self.is_idle:
-            self._has_work.set()
-
-    async def run(self) -> None:
-        while True:
-            await self._has_work.wait()
-            due, self._due, self._is_reporting = self._due, {}, True
-            has_written = False
-            for publication in due:
-                self._add_events(publication)
-                has_written |= await self._write_status(publication)
-            has_written |= len(self._context.events) > 0
-            await self._context.events.flush(_EVENTS_PER_ROUND)
-            self._is_reporting = False
-            if self.is_idle:
-                self._has_work.clear()
-            await asyncio.sleep(_ROUND_SECONDS if has_written else _ROUND_SECONDS / 10)
-
-    def _add_events(self, publication: Publication) -> None:
-        if not publication.owner or not publication.is_served:
-            return
-        if publication.is_paused:
-            self._context.events.add(publication.owner, "Normal", PAUSED)
-        # Sorted, so that what is reported does not depend on the order in which things happened.
-        problems = chain.from_iterable(publication.problems.values())
-        for problem in heapq.nsmallest(_EVENTS_PER_OWNER, problems):
-            self._context.events.add(publication.owner, "Warning", problem)
-
-    async def _write_status(self, publication: Publication) -> bool:
-        """True if there was a change to write."""
-        context = self._context
-        if not context.has_status or not self._changed_status(publication):
-            return False
-        await context.writer.turn()
-        status, owner = self._changed_status(publication), publication.owner
-        if not status or not owner or not context.writer.is_allowed():
-            return False
-        path = context.marks.owner_kind.path(*split_key(publication.key)) + "/status"
-        uid = owner["metadata"]["uid"]
-        patch = {"metadata": {"uid": uid}, "status": status}
-        try:
-            await context.writer.send("PATCH", path, patch, content_type=MERGE_PATCH)
-            if publication.owner and publication.owner["metadata"]["uid"] == uid:
-                publication.reported = status  # Unless it was deleted meanwhile.
-        except ApiError as error:
-            if error.status not in (404, 409):  # The owner is gone.
-                context.events.add(owner, "Warning", Problem("StatusFailed", str(error)))
-                self._due[publication] = None
-        return True
-
-    def _changed_status(self, publication: Publication) -> Object | None:
-        ready = _readiness(publication)
-        stored = self._context.owners.get(publication.key)
-        if not ready or not stored or not publication.owner or not publication.is_served:
-            return None
-        stored = stored.get("status") or {}
-        # Our own last word counts over the cache, which may not have it yet.
-        before = publication.reported or stored
-        generation = publication.owner["metadata"].get("generation")
-        last = _ready_condition(before)
-        is_same = last.get("status") == ready["status"]
-        ready["lastTransitionTime"] = (is_same and last.get("lastTransitionTime")) or timestamp()
-        ready["observedGeneration"] = generation
-        children = self._context.children
-        slices = list(filter(None, map(children.get, children.keys_of(publication.key))))
-        counts = {
-            "observedGeneration": generation,
-            "items": sum(len(child.entries) for child in slices),
-            "slices": len(slices),
-        }
-        if ready == last and counts.items() <= before.items():
-            return None
-        others = [each for each in stored.get("conditions") or () if each.get("type") != "Ready"]
-        return {**counts, "conditions": [ready, *others]}
-
-
-def _ready_condition(status: Object) -> Object:
-    return next(
-        (each for each in status.get("conditions") or () if each.get("type") == "Ready"), {}
+    __slots__ = (
+        "_context",
+        "_has_looked",
+        "_leading_since",
+        "_look_at",
+        "_reconciler",
+        "_reported",
+        "_served_at",
+        "_status",
     )
 
+    def __init__(self, context: Context, reconciler: Reconciler) -> None:
+        self._context = context
+        self._reconciler = reconciler
+        self._status: StatusWriter | None = None
+        self._reported: tuple[Problem, ...] = ()
+        self._look_at = math.inf
+        self._has_looked = False
+        self._leading_since = math.inf
+        self._served_at: int | None = None  # The last generation of the owner that we served.
 
-def _readiness(publication: Publication) -> Object | None:
-    """None while there is nothing to say yet about the owner as it is now."""
-    problems = list(chain.from_iterable(publication.problems.values()))
-    if publication.is_paused:
-        status, reason, message = "Unknown", *PAUSED
-    elif publication.is_pending:
-        return None
-    elif problems:
-        # A skipped item matters less than whatever stops all the others.
-        reason, message = min(problems, key=lambda each: (each.reason == "ItemSkipped", each))
-        more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
-        status, message = "False", message[:_MAX_MESSAGE] + more
-    else:
-        status, reason, message = "True", "Published", "every item is published"
-    return {"type": "Ready", "status": status, "reason": reason, "message": message}
+    @property
+    def is_served(self) -> bool:
+        return self._reconciler.intent.phase in _SERVED
+
+    @property
+    def is_unread(self) -> bool:
+        return self._reconciler.intent.phase in (Phase.UNREAD, Phase.ABSENT)
+
+    @property
+    def is_troubled(self) -> bool:
+        reconciler = self._reconciler
+        has_problem = any(chain(reconciler.faults(), reconciler.warnings()))
+        return self.is_served and (has_problem or reconciler.is_paused)
+
+    def is_idle(self, now: float) -> bool:
+        """Whether all that there is to say has been said."""
+        if self._look_at == math.inf:
+            return not (self._status and self._status.is_needed(now))
+        if self._context.has_status and (not self._status or self._status.is_needed(now)):
+            return False
+        return self._has_looked and self._problems() == self._reported
+
+    def oldest_change(self) -> float:
+        """What a standby saw does not count, and neither does what a deleted owner cannot write."""
+        owner = self._reconciler.owner
+        if not owner or "deletionTimestamp" in owner["metadata"]:
+            return math.inf
+        return max(self._reconciler.oldest_change, self._leading_since)
+
+    def status_changed(self) -> None:
+        self._context.enqueue(self._reconciler.key)
+
+    def advance(self, now: float, *, is_leading: bool) -> float:
+        """Call it after each reconcile. Returns when to be called again."""
+        if not is_leading:
+            self.close()
+            return math.inf
+        self._leading_since = min(self._leading_since, now)
+        if self._look_at == math.inf:
+            if (
+                self._context.has_status
+                or self._reported
+                or self.is_troubled
+                or self._lacks_placeholder()
+            ):
+                self._look_at = now + (_NEXT_LOOK if self._reported else _FIRST_LOOK)
+        elif now >= self._look_at:
+            self._look_at, self._has_looked = math.inf, True
+            self._record_events()
+            if self._context.has_status:
+                self._look_at = self._advance_status(now)
+                overdue_at = self.oldest_change() + READY_DELAY
+                # It is looked at again a moment after the reconcile that this time causes.
+                return min(
+                    self._look_at,
+                    max(overdue_at - _FIRST_LOOK, now) if overdue_at > now else math.inf,
+                )
+        return self._look_at
+
+    def report(self, now: float) -> Report | None:
+        """None while there is nothing to say about the owner as it is now."""
+        reconciler = self._reconciler
+        ready = self._readiness(now) if self.is_served else None
+        if not ready or not reconciler.owner:
+            return None
+        caches = self._context.caches.children
+        children = [child for cache in caches for child in cache.of_owner(reconciler.key).values()]
+        return Report(
+            ready,
+            items=sum(child.length for child in children),
+            slices=len(children),
+            generation=reconciler.owner["metadata"].get("generation"),
+            fields=reconciler.services.status_fields,
+            conditions=reconciler.services.conditions,
+        )
+
+    def close(self) -> None:
+        if self._reported:
+            self._context.events.update_problems(self._reconciler.key, self._reported, ())
+        if self._status:
+            self._status.close()
+        self._status, self._reported, self._served_at = None, (), None
+        self._look_at = self._leading_since = math.inf
+
+    def _readiness(self, now: float) -> Condition | None:
+        reconciler = self._reconciler
+        if reconciler.is_paused:
+            return Condition("Ready", "Unknown", *PAUSED.problem)
+        faults, warnings = list(reconciler.faults()), list(reconciler.warnings())
+        is_overdue = now >= self.oldest_change() + READY_DELAY
+        if faults or is_overdue:
+            reconciler.expect_convergence()
+            return not_ready([*(faults or [reconciler.delay_problem()]), *warnings])
+        if warnings and not reconciler.is_settling:
+            return not_ready(warnings)
+        return PUBLISHED if reconciler.has_converged and not warnings else None
+
+    def _problems(self) -> tuple[Problem, ...]:
+        """Sorted, so that what is reported does not depend on the order of events."""
+        found = chain(self._reconciler.faults(), self._reconciler.warnings())
+        return tuple(heapq.nsmallest(_EVENTS_PER_OWNER, found)) if self.is_served else ()
+
+    def _record_events(self) -> None:
+        key, events, problems = self._reconciler.key, self._context.events, self._problems()
+        if self.is_served and self._reconciler.is_paused:
+            events.add(key, "Normal", PAUSED.problem)
+        elif self._lacks_placeholder():
+            events.add(key, "Warning", _NO_PLACEHOLDER)
+        events.update_problems(key, self._reported, problems)
+        self._reported = problems
+
+    def _lacks_placeholder(self) -> bool:
+        reconciler = self._reconciler
+        return reconciler.has_converged and any(
+            blueprint.keeps_last and not cache.has_children(reconciler.key)
+            for blueprint, cache in zip(
+                reconciler.intent.blueprints, self._context.caches.children, strict=False
+            )
+        )
+
+    def _advance_status(self, now: float) -> float:
+        reconciler = self._reconciler
+        writer = next((p for p in self._context.peers(reconciler.key) if p and p.is_served), self)
+        if writer is not self:
+            writer.status_changed()
+        generation = reconciler.owner["metadata"].get("generation", 0) if reconciler.owner else 0
+        if not self._status:
+            self._status = StatusWriter(self._context, reconciler.key, self._merged_report)
+        if self.is_served:
+            self._served_at = generation
+        # After a restart, only its children show that the owner was served.
+        was_served = self._served_at is not None or reconciler.publication
+        if reconciler.intent.phase is Phase.NOT_SERVED and writer is self and was_served:
+            self._status.clear(generation if self._served_at is None else self._served_at)
+        return self._status.advance(now)
+
+    def _merged_report(self, now: float) -> Report | None:
+        peers = [
+            p
+            for p in self._context.peers(self._reconciler.key)
+            if not p or p.is_served or p.is_unread
+        ]
+        if next((p for p in peers if p and p.is_served), None) is not self:
+            return None
+        return merge([peer.report(now) if peer else None for peer in peers])

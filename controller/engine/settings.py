@@ -1,5 +1,7 @@
 """What the person who runs the controllers chooses, as opposed to their author."""
 
+from collections.abc import Mapping
+
 import attrs
 
 
@@ -10,8 +12,12 @@ class Settings:
     qps: float = 20
     """Writes a second, for the whole process. 0 lifts the limit."""
     burst: int = 30
+    is_batching: bool = True
     max_per_slice: int | None = None
     label_prefix: str | None = None
     crd_timeout: float | None = None
-    preview: bool = False
-    """Polls sources even when writing is forbidden, to see what would be written."""
+    remotes: Mapping[str, frozenset[str]] = attrs.Factory(dict)
+    """For each remote cluster, the namespaces whose owners may use it. Empty means all."""
+    resync_seconds: float = 600
+    is_planning: bool = False
+    """Sources run although nothing may be written, to show what would be."""

@@ -48,7 +48,7 @@ oldObject.spec.versions.all(old, object.spec.versions.all(new, new.name != old.n
 
 def policies(install: Installation, other_writers: Iterable[str]) -> Iterator[Object]:
     writers = [install.user, *other_writers]
-    shapes = {(each.identity, each.children.kind): each.children for each in install.controllers}
+    shapes = {(c.identity, shape.kind): shape for c in install.controllers for shape in c.shapes}
     for (identity, _), shape in shapes.items():
         yield from children_policy(identity, shape, writers)
     for identity in sorted({c.identity for c in install.controllers if c.owner in BACKENDS}):

@@ -9,6 +9,7 @@ from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.engine.events import EVENT
 from slicekit.controller.kinds import ENDPOINT_SLICE, Kind, Object
 from slicekit.controller.kube.lease import LEASE
+from slicekit.controller.planning.objects import Objects
 
 Scope = Literal["cluster", "watched", "default", "home"]
 """Where a right is needed: on a cluster-scoped kind, in each namespace that is watched, in the
@@ -36,7 +37,9 @@ def rights_of(controller: Controller) -> Iterator[Right]:
         yield from _on(kind, "list", "watch")
     # An owner is read when a child vanishes, and a child when a write's outcome is unknown.
     yield from _on(owner, "get")
-    yield from _on(controller.children.kind, "get", "create", "update", "delete")
+    for shape in controller.shapes:
+        change = "patch" if isinstance(shape, Objects) else "update"
+        yield from _on(shape.kind, "get", "create", change, "delete")
     # Never exercised, but OwnerReferencesPermissionEnforcement asks it for `blockOwnerDeletion`.
     yield from _on(owner, "update", subresource="/finalizers")
     if not isinstance(controller.owner, Kind):

@@ -1,14 +1,62 @@
-"""Finding the codec that knows a shape's kind."""
+"""Finding the codec for a shape, and the shape for an item."""
 
-from slicekit.controller.planning.configmaps import ConfigMapCodec, ConfigMaps
+from collections.abc import Sequence
+
+from slicekit.controller.planning.codec import Codec
+from slicekit.controller.planning.configmaps import (
+    ConfigMapCodec,
+    ConfigMaps,
+    JsonListCodec,
+    JsonLists,
+    SecretCodec,
+    Secrets,
+)
 from slicekit.controller.planning.endpointslices import EndpointCodec, EndpointSlices
-from slicekit.controller.planning.shapes import Codec, Shape
+from slicekit.controller.planning.items import BadItem, Item, Slot
+from slicekit.controller.planning.objects import ObjectCodec, Objects
+from slicekit.controller.planning.shapes import Shape
+
+_CODECS: dict[type[Shape], type[Codec]] = {
+    EndpointSlices: EndpointCodec,
+    ConfigMaps: ConfigMapCodec,
+    Secrets: SecretCodec,
+    JsonLists: JsonListCodec,
+    Objects: ObjectCodec,
+    Shape: Codec,
+}
 
 
-def codec_for(shape: Shape, max_items: int | None = None) -> Codec:
+def codec_for(shape: Shape, max_items: int | None = None, position: int = 0) -> Codec:
     """`max_items` overrides the shape's own limit, as far as the kind allows."""
-    if isinstance(shape, EndpointSlices):
-        return EndpointCodec(shape, max_items)
-    if isinstance(shape, ConfigMaps):
-        return ConfigMapCodec(shape, max_items)
-    return Codec(shape, max_items)
+    codec = next(codec for cls, codec in _CODECS.items() if isinstance(shape, cls))
+    return codec(shape, max_items, position)
+
+
+class Encoder:
+    """Encodes items for whichever of a controller's shapes they are meant for."""
+
+    def __init__(self, shapes: Sequence[Shape], max_items: int | None = None) -> None:
+        self.codecs = [codec_for(shape, max_items, n) for n, shape in enumerate(shapes)]
+
+    def encode(self, item: Item, template_name: str) -> tuple[Slot, bytes]:
+        """Raises BadItem."""
+        if not isinstance(item, Item):
+            raise BadItem(f"a source must give Item objects, not {type(item).__name__}")
+        codec = self._codec_of(item)
+        is_default = item.name == template_name and not codec.is_whole_object
+        destination, key, data = codec.encode(item, None if is_default else item.name)
+        return (destination, key), data
+
+    def _codec_of(self, item: Item) -> Codec:
+        first, wanted = self.codecs[0], item.shape
+        if wanted is None or wanted is first.shape.kind:
+            return first
+        for codec in self.codecs:
+            shape = codec.shape
+            if wanted is shape or wanted == shape:
+                return codec
+            if wanted == shape.kind and not codec.is_whole_object:
+                return codec
+        if isinstance(wanted, Shape):
+            raise BadItem(f"an item is for {wanted.kind.plural} that are not among `children`")
+        return first

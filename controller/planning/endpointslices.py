@@ -1,12 +1,14 @@
 """EndpointSlices as children: each item is one endpoint, grouped by address type and ports."""
 
 from collections.abc import Iterable, Mapping
+from types import EllipsisType
 from typing import Any
 
-from slicekit.controller.kinds import ENDPOINT_SLICE, Object
+from slicekit.controller.kinds import ENDPOINT_SLICE, SERVICE, Object
 from slicekit.controller.planning.addresses import address_problem, address_type, normal_address
+from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.items import Item
-from slicekit.controller.planning.shapes import Codec, Shape
+from slicekit.controller.planning.shapes import Shape
 from slicekit.labels.identity import ENDPOINTSLICE_PREFIX, SERVICE_NAME
 from slicekit.labels.syntax import dns_label_problem
 
@@ -16,7 +18,9 @@ MAX_ENDPOINTS = 1000
 class EndpointSlices(Shape):
     """Children that hold what `endpoint()` returns."""
 
-    def __init__(self, *, max_items: int = 100, keep_empty: bool = False) -> None:
+    def __init__(
+        self, *, max_items: int = 100, keep_empty: bool = False, name: str | None = None
+    ) -> None:
         if max_items > MAX_ENDPOINTS:
             raise ValueError(f"an EndpointSlice holds at most {MAX_ENDPOINTS} endpoints")
         super().__init__(
@@ -27,7 +31,21 @@ class EndpointSlices(Shape):
             max_items=max_items,
             keep_empty=keep_empty,
             label_domain=ENDPOINTSLICE_PREFIX,
+            name=name,
+            urgent=_moves_traffic,
         )
+
+
+def _moves_traffic(before: Object | None, after: Object | None) -> bool:
+    return _may_get_traffic(before) or _may_get_traffic(after)
+
+
+def _may_get_traffic(value: Object | None) -> bool:
+    """kube-proxy falls back on terminating endpoints that still serve, so those count too."""
+    if value is None:
+        return False
+    conditions = value.get("conditions") or {}
+    return bool(conditions.get("ready", True) or conditions.get("serving"))
 
 
 def endpoint(
@@ -35,13 +53,16 @@ def endpoint(
     *,
     ports: Mapping[str, int] | Iterable[Mapping[str, Any]] = (),
     ready: bool = True,
-    serving: bool | None = None,
+    serving: bool | EllipsisType | None = ...,
     terminating: bool | None = None,
     hostname: str | None = None,
     node_name: str | None = None,
     zone: str | None = None,
     target_ref: Mapping[str, str] | None = None,
     hints: Mapping[str, Any] | None = None,
+    service: str | None = None,
+    cohort: str | None = None,
+    shape: EndpointSlices | None = None,
 ) -> Item:
     """An item for EndpointSlices. `ports` is TCP numbers by name, or EndpointPort objects.
 
@@ -49,6 +70,9 @@ def endpoint(
     """
     address = normal_address(str(address))
     conditions = {"ready": ready}
+    if serving is ...:
+        # Consumers take an unset `serving` for true, so only an unready endpoint has to say it.
+        serving = None if ready else False
     if serving is not None:
         conditions["serving"] = serving
     if terminating is not None:
@@ -65,7 +89,8 @@ def endpoint(
             value[name] = field
     if isinstance(ports, Mapping):
         ports = [{"name": name, "port": number} for name, number in ports.items()]
-    return Item(value, group={"addressType": address_type(address), "ports": list(ports)})
+    group = {"addressType": address_type(address), "ports": list(ports)}
+    return Item(value, group=group, name=service, cohort=cohort, shape=shape or ENDPOINT_SLICE)
 
 
 class EndpointCodec(Codec):
@@ -73,6 +98,7 @@ class EndpointCodec(Codec):
     trigger_annotation = "endpoints.kubernetes.io/last-change-trigger-time"
     empty_group = {"addressType": "IPv4"}  # noqa: RUF012
     most_items = MAX_ENDPOINTS
+    parent_kind = SERVICE
 
     def key_of(self, value: Any) -> str:
         """As upstream has it: two Pods that share an address are two endpoints."""
@@ -101,6 +127,9 @@ class EndpointCodec(Codec):
             number = port.get("port")
             if number is not None and (type(number) is not int or not 0 < number < 65536):
                 raise ValueError(f"the port {number!r} is not a number from 1 to 65535")
+
+    def name_problem(self, name: str) -> str | None:
+        return dns_label_problem(name)
 
     def normal_header(self, header: Object) -> Object:
         if "ports" not in header:

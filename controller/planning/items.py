@@ -1,9 +1,16 @@
 """Items as sources give them, and in the encoded form that the planner compares."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import attrs
+
+from slicekit.controller.kinds import Kind
+
+
+class AnyShape(Protocol):
+    @property
+    def kind(self) -> Kind: ...
 
 
 @attrs.define
@@ -16,8 +23,17 @@ class Item:
     key: str | None = attrs.field(default=None, kw_only=True)
     """Its key in a map payload. In a list, the shape finds the key in the value."""
 
-    group: Mapping[str, Any] | None = attrs.field(default=None, kw_only=True)
+    group: Mapping[Any, Any] | None = attrs.field(default=None, kw_only=True)
     """The header of its slice, by path. Only items of equal groups share a slice."""
+
+    name: str | None = attrs.field(default=None, kw_only=True)
+    """The name that it is published under. Default: the template's."""
+
+    cohort: str | None = attrs.field(default=None, kw_only=True, eq=False)
+    """Items of one cohort will go together, so new ones are placed in the same slices."""
+
+    shape: AnyShape | Kind | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+    """Which of the controller's shapes takes it. A Kind stands for the first of that kind."""
 
 
 class Group(NamedTuple):
@@ -27,8 +43,18 @@ class Group(NamedTuple):
     family: bytes
 
 
-Slot = tuple[Group, str]
-"""A key in a group. The same key may be wanted in several groups."""
+class Destination(NamedTuple):
+    """The slices that can hold an item."""
+
+    shape: int
+    """The position of the shape among the controller's."""
+    name: str | None
+    """The name that they are published under. None stands for the template's."""
+    group: Group
+
+
+Slot = tuple[Destination, str]
+"""What identifies a desired item. One key may be desired at several destinations."""
 
 Entries = dict[str, bytes]
 """Encoded items by key."""

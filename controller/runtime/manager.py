@@ -1,21 +1,27 @@
-"""The controllers of one process. Each starts and stops on its own; they share one writer."""
+"""The controllers of one process. Each starts and stops on its own. They share the rest."""
 
 import asyncio
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import combinations
 
 from slicekit.controller.api.controller import Controller
+from slicekit.controller.cache.watches import Watches
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.engine import metrics
-from slicekit.controller.engine.session import Session
+from slicekit.controller.engine.engine import Engine
 from slicekit.controller.engine.settings import Settings
-from slicekit.controller.engine.writer import Writer
 from slicekit.controller.errors import SlicekitError, first_leaf
+from slicekit.controller.feeds.resources import SharedResources
+from slicekit.controller.feeds.tasks import TaskRunner
 from slicekit.controller.kube.client import Client
-from slicekit.controller.runtime.runner import Runner
+from slicekit.controller.runtime.lifecycle import Lifecycle
+from slicekit.controller.runtime.restarts import CountedWatches
+from slicekit.controller.writing.requests import Written
+from slicekit.controller.writing.writer import Writer
 
 log = logging.getLogger("slicekit")
 
@@ -25,20 +31,34 @@ _STUCK_AFTER = 180
 class Manager:
     """Keeps caches warm from the start, and writes between `lead` and `follow`."""
 
-    def __init__(self, client: Client, controllers: Sequence[Controller], settings: Settings):
+    def __init__(
+        self,
+        client: Client,
+        controllers: Sequence[Controller],
+        settings: Settings,
+        *,
+        remotes: Mapping[str, Client] | None = None,
+        on_written: Callable[[Written], None] | None = None,
+    ) -> None:
         _check_distinct(controllers)
         self.controllers = controllers
         self.settings = settings
-        self.writer = Writer(client, settings)
-        self.runners = [Runner(each, settings, client, self.writer) for each in controllers]
+        self.writer = Writer(client, settings.qps, settings.burst)
+        self.lifecycles = [
+            Lifecycle(each, settings, client, partial(self._new_engine, each))
+            for each in controllers
+        ]
         self._client = client
-        for controller in controllers:
-            metrics.start_at_zero(controller.name)
+        self._watches = Watches(client, settings.namespaces, remotes or {})
+        self._runner = TaskRunner()
+        self._resources = SharedResources()
+        self._on_written = on_written
+        self._is_leading = settings.is_planning
         metrics.LEADER.set_function(self.writer.is_allowed)
 
     @property
-    def sessions(self) -> list[Session]:
-        return [runner.session for runner in self.runners if runner.session]
+    def engines(self) -> list[Engine]:
+        return [each.engine for each in self.lifecycles if each.engine]
 
     async def run(self) -> None:
         """Runs until cancelled. Raises SlicekitError for what retrying cannot mend."""
@@ -47,70 +67,97 @@ class Manager:
         log.info("connected to %s, Kubernetes %s, context %s", server, version, context)
         try:
             async with asyncio.TaskGroup() as tasks:
-                for runner in self.runners:
-                    tasks.create_task(runner.run())
+                tasks.create_task(self._watches.run())
+                tasks.create_task(self.writer.run())
+                for lifecycle in self.lifecycles:
+                    tasks.create_task(lifecycle.run())
         except BaseExceptionGroup as group:
             raise first_leaf(group) from None
+        finally:
+            await self._runner.close()
+            await self._resources.close()
 
     async def warm_up(self, limit: float) -> None:
         """Waits up to `limit` seconds for each controller to fill its caches or miss a kind."""
         deadline = time.monotonic() + limit
-        while time.monotonic() < deadline and any(
-            runner.unready() and not runner.awaited for runner in self.runners
-        ):
+        while time.monotonic() < deadline and not self.has_started():
             await asyncio.sleep(0.02)
+
+    def has_started(self) -> bool:
+        return all(each.has_started or each.awaited for each in self.lifecycles)
 
     def catch_up(self) -> None:
         """Call it before `lead` if another process may have led.
 
         With an old copy of the members, we would take down the items that it has added.
         """
-        for session in self.sessions:
-            session.catch_up()
+        self._watches.catch_up()
 
     def lead(self, until: float = math.inf) -> None:
         """Allows writes up to a time on the monotonic clock."""
-        was_leading = self.writer.is_allowed()
-        self.writer.allowed_until = until
-        if not was_leading:
-            self._wake_all()
+        self.writer.allow(until)
+        self._set_leading(True)
 
     async def follow(self) -> None:
         """Forbids writes, and returns once those in flight have ended."""
-        await self.writer.stop()
-        self._wake_all()
+        self.writer.allow(0)
+        self._set_leading(False)
+        await self.writer.drain()
 
     def unready(self) -> list[str]:
-        return [reason for runner in self.runners if (reason := runner.unready())]
+        return [reason for each in self.lifecycles for reason in each.unready()]
 
     def stuck(self) -> list[str]:
-        """Each request has a timeout, so only a wait for the rate limit can rightly be long."""
-        qps = self.settings.qps
-        limit = _STUCK_AFTER + (self.settings.burst / qps if qps else 0)
+        """The work queue waits for no request or timer, so it never rightly stands still."""
         return [
-            f"{each.context.controller.name}: no progress for {each.queue.stalled_for():.0f} s"
-            for each in self.sessions
-            if each.is_synced and each.queue.stalled_for() > limit
+            f"{each.controller.name}: no progress for {each.driver.stalled_for():.0f} s"
+            for each in self.lifecycles
+            if each.engine and each.driver.stalled_for() > _STUCK_AFTER
         ]
 
     def is_idle(self) -> bool:
-        return not self.unready() and all(session.is_idle() for session in self.sessions)
+        """Whether it has done all that it can with what it has seen."""
+        has_started = all(each.has_started for each in self.lifecycles)
+        now = time.monotonic()
+        return has_started and self.writer.is_idle and all(e.is_idle(now) for e in self.engines)
 
-    def _wake_all(self) -> None:
-        for session in self.sessions:
-            session.wake_all()
+    def _set_leading(self, is_leading: bool) -> None:
+        self._is_leading = is_leading
+        for engine in self.engines:
+            engine.set_leading(is_leading)
+
+    def _new_engine(self, controller: Controller, on_work: Callable[[], None]) -> Engine:
+        kind = kind_of(controller.owner)
+        peers = [
+            each
+            for each in self.lifecycles
+            if isinstance(each.controller.owner, type) and kind_of(each.controller.owner) == kind
+        ]
+        engine = Engine(
+            controller,
+            self.settings,
+            caches=CountedWatches(self._watches, controller.name),
+            outbox=self.writer,
+            runner=self._runner,
+            shared=self._resources.get,
+            peers=lambda: [each.engine for each in peers],
+            on_work=on_work,
+            on_written=self._on_written,
+        )
+        engine.set_leading(self._is_leading)
+        return engine
 
 
 def _check_distinct(controllers: Sequence[Controller]) -> None:
-    def territory(controller: Controller) -> tuple[str, str, str]:
-        owner, child = kind_of(controller.owner), controller.children.kind
-        return controller.identity, owner.resource, child.resource
+    def territory(controller: Controller) -> set[tuple[str, str, str, str | None]]:
+        owner = kind_of(controller.owner).resource
+        return {(controller.identity, owner, s.kind.resource, s.name) for s in controller.shapes}
 
     for one, other in combinations(controllers, 2):
-        if territory(one) == territory(other):
+        for identity, _, children, _ in territory(one) & territory(other):
             raise SlicekitError(
-                f"two controllers with the identity {one.identity} would fight over the same "
-                f"{one.children.kind.plural}; give one of them another identity"
+                f"two controllers with the identity {identity} would fight over the same "
+                f"{children.partition('.')[0]}; give one of them another identity"
             )
         if one.name == other.name:
             raise SlicekitError(f"two controllers are called {one.name}; give one another `name`")

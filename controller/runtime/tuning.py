@@ -1,5 +1,6 @@
 """Settings of the interpreter for a process that keeps large caches for a long time."""
 
+import asyncio
 import gc
 import sys
 
@@ -13,3 +14,14 @@ def tune_process() -> None:
     gc.set_threshold(50_000, 5, 10)
     # A server stores objects up to 10,000 levels deep, and msgspec recurses even to skip them.
     sys.setrecursionlimit(11_000)
+
+
+async def collect_young_garbage() -> None:
+    """With that threshold, a few reference cycles could hold large buffers for hours.
+
+    Libraries and a controller's own functions do make some. The young generations are small, so
+    collecting them takes only milliseconds.
+    """
+    while True:
+        await asyncio.sleep(5)
+        gc.collect(1)

@@ -11,23 +11,25 @@ __all__ = [
     "Admin",
     "ControlPlane",
     "Refused",
+    "Running",
     "SlicekitError",
     "Written",
     "node",
     "pod",
     "pod_status",
+    "running",
     "service",
     "settle",
 ]
 
 if TYPE_CHECKING:
-    from slicekit.controller.engine.writer import Written
-    from slicekit.controller.testing.settling import settle
+    from slicekit.controller.testing.settling import Running, running, settle
+    from slicekit.controller.writing.requests import Written
 else:
 
     def __getattr__(name):
         """Loads the engine on first use, since every pytest run imports this package."""
-        if name not in ("Written", "settle"):
+        if name not in ("Running", "Written", "running", "settle"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from slicekit.controller.testing import settling
 

@@ -1,22 +1,23 @@
 """Running controllers inside a test, until they have nothing left to do."""
 
 import asyncio
-import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from slicekit.controller.api.controller import Controller
 from slicekit.controller.crd.resources import crd_of
 from slicekit.controller.engine.settings import Settings
-from slicekit.controller.engine.writer import Written
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import Object
 from slicekit.controller.kube.client import Target, connect
 from slicekit.controller.localcluster.plane import ControlPlane
 from slicekit.controller.runtime.manager import Manager
+from slicekit.controller.runtime.remotes import connect_remotes
+from slicekit.controller.writing.requests import Written
 
-_QUIET_SECONDS = 0.2  # For a write of one controller to reach the watches of the others.
+Result = TypeVar("Result")
 
 
 def settle(
@@ -31,67 +32,116 @@ def settle(
     Returns their writes to children. Each call is a fresh start, as after a restart. With
     `namespace` they work in it alone, and it is where manifests that name none go.
     """
+    with running(cluster, controllers, *manifests, namespace=namespace) as started:
+        return started.settle(timeout)
+
+
+@contextmanager
+def running(
+    cluster: ControlPlane,
+    controllers: Controller | Sequence[Controller],
+    *manifests: Object,
+    namespace: str | None = None,
+    remotes: Mapping[str, ControlPlane] | None = None,
+) -> Iterator["Running"]:
+    """Like `settle`, but the controllers go on until the block ends, while the test acts."""
     controllers = [controllers] if isinstance(controllers, Controller) else controllers
     for owner in (each.owner for each in controllers if isinstance(each.owner, type)):
         cluster.api.apply(crd_of(owner))
     for manifest in manifests:
         metadata = {"namespace": namespace or "default", **manifest["metadata"]}
         cluster.api.apply({**manifest, "metadata": metadata})
-    settings = Settings(namespaces=(namespace,) if namespace else (), qps=0)
-    with in_background(Target(str(cluster.kubeconfig)), controllers, settings) as running:
-        return running.settle(timeout)
+    kubeconfigs = {name: str(remote.kubeconfig) for name, remote in (remotes or {}).items()}
+    settings = Settings(
+        namespaces=(namespace,) if namespace else (),
+        qps=0,
+        is_batching=False,
+        remotes=dict.fromkeys(kubeconfigs, frozenset()),
+    )
+    target = Target(str(cluster.kubeconfig))
+    with in_background(target, controllers, settings, kubeconfigs) as started:
+        yield started
 
 
-class Background:
+class Running:
     """Controllers on an event loop of their own, seen from the test's thread."""
 
-    def __init__(self, manager: Manager, ended: Future[None]) -> None:
+    def __init__(self, manager: Manager, writes: list[Written], ended: Future[None]) -> None:
         self.manager = manager
+        self._writes = writes
         self._ended = ended
         self._loop = asyncio.get_running_loop()
         self._task = asyncio.current_task()
-        self._writes: list[Written] = []
-        manager.writer.listener = self._writes.append
 
     def settle(self, timeout: float = 60) -> list[Written]:
-        """Waits until they are idle. Returns the writes since the last call."""
-        deadline, count = time.monotonic() + timeout, -1
-        while True:
-            self._wait_until_idle(deadline)
-            if count == len(self._writes):
-                writes, self._writes[:count] = self._writes[:count], []
-                return writes
-            count = len(self._writes)
-            time.sleep(_QUIET_SECONDS)
+        """Waits until they have seen every change made so far, and have nothing left to do.
 
-    def _wait_until_idle(self, deadline: float) -> None:
-        while time.monotonic() < deadline:
-            if self._ended.done():
-                self._ended.result()
-            if self.manager.is_idle():
-                return
-            time.sleep(0.01)
-        busy = "; ".join(self.manager.unready()) or f"still busy after {len(self._writes)} writes"
-        raise SlicekitError(f"the controllers did not settle in time: {busy}")
+        Returns their writes to children since the last call.
+        """
+        return self.call(self._settle(timeout, self.manager.catch_up))
+
+    def wait_until_idle(self, timeout: float = 60) -> list[Written]:
+        """Like `settle`, but leaves the watches alone, so a change may still be on its way."""
+        return self.call(self._settle(timeout, lambda: None))
+
+    def call(self, work: Coroutine[Any, Any, Result]) -> Result:
+        """Runs it on the controllers' event loop. Raises whatever has ended them."""
+        if self._ended.done():
+            work.close()
+            self._ended.result()
+        outcome = asyncio.run_coroutine_threadsafe(work, self._loop)
+        either: list[Future[Any]] = [outcome, self._ended]
+        wait(either, return_when=FIRST_COMPLETED)
+        if self._ended.done():
+            self._ended.result()
+        return outcome.result()
 
     def stop(self) -> None:
         if self._task and not self._ended.done():
             self._loop.call_soon_threadsafe(self._task.cancel)
 
+    async def _settle(self, timeout: float, catch_up: Callable[[], None]) -> list[Written]:
+        try:
+            async with asyncio.timeout(timeout):
+                count = -1
+                # One controller's writes may be another's input, so each round is followed by one.
+                while count != len(self._writes):
+                    count = len(self._writes)
+                    catch_up()
+                    await asyncio.sleep(0.01)
+                    while not self.manager.is_idle():
+                        await asyncio.sleep(0.01)
+        except TimeoutError:
+            busy = (
+                "; ".join(self.manager.unready()) or f"still busy after {len(self._writes)} writes"
+            )
+            raise SlicekitError(f"the controllers did not settle in time: {busy}") from None
+        writes, self._writes[:] = self._writes.copy(), []
+        return writes
+
 
 @contextmanager
 def in_background(
-    target: Target, controllers: Sequence[Controller], settings: Settings
-) -> Iterator[Background]:
-    started: Future[Background] = Future()
+    target: Target,
+    controllers: Sequence[Controller],
+    settings: Settings,
+    remotes: Mapping[str, str] | None = None,
+) -> Iterator[Running]:
+    started: Future[Running] = Future()
     ended: Future[None] = Future()
 
     async def run() -> None:
+        writes: list[Written] = []
         try:
-            async with connect(target) as client:
-                manager = Manager(client, controllers, settings)
+            async with (
+                connect(target, retry_reads=False) as client,
+                connect_remotes(remotes or {}) as others,
+            ):
+                manager = Manager(
+                    client, controllers, settings, remotes=others, on_written=writes.append
+                )
                 manager.lead()
-                started.set_result(Background(manager, ended))
+                started.set_result(Running(manager, writes, ended))
                 await manager.run()
         except Exception as error:
             (ended if started.done() else started).set_exception(error)

@@ -122,7 +122,10 @@ class Faults:
 
     def compaction(self):
         def relists():
-            return [each.running.log.count("listing pods again") for each in self.replicas]
+            return [
+                each.running.log.count(f"listing pods in namespace {NAMESPACE} again")
+                for each in self.replicas
+            ]
 
         before = relists()
         for each in self.replicas:

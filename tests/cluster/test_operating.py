@@ -20,11 +20,11 @@ from waiting import eventually, eventually_equal
 
 from slicekit.controller.builtin.services import services
 from slicekit.controller.cli import main
-from slicekit.controller.engine.publication import Publication
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.kube.client import Target, connect
 from slicekit.controller.localcluster.processes import free_ports
 from slicekit.controller.runtime import manager as manager_module
+from slicekit.controller.runtime.driver import Driver
 from slicekit.controller.runtime.manager import Manager
 from slicekit.controller.runtime.server import serving
 from slicekit.controller.testing import pod, service
@@ -72,7 +72,7 @@ def test_logs_are_json_lines_when_not_on_a_terminal(cluster, namespace):
     with replica(cluster, namespace) as controller:
         eventually(lambda: "leading as" in controller.log)
     entries = [json.loads(line) for line in controller.log.splitlines()]
-    assert {tuple(each) for each in entries} == {("time", "level", "logger", "message")}
+    assert {tuple(each)[:4] for each in entries} == {("time", "level", "logger", "message")}
     assert cluster.token not in controller.log
 
 
@@ -94,13 +94,13 @@ def test_logs_are_text_on_a_terminal(cluster, namespace):
 
 
 async def test_health_fails_while_no_step_ends(cluster, namespace, monkeypatch):
-    unblocked, step = asyncio.Event(), Publication.step
+    unblocked, run = asyncio.Event(), Driver.run
 
-    async def blocked_step(publication):
+    async def blocked_run(driver, engine):
         await unblocked.wait()
-        await step(publication)
+        await run(driver, engine)
 
-    monkeypatch.setattr(Publication, "step", blocked_step)
+    monkeypatch.setattr(Driver, "run", blocked_run)
     monkeypatch.setattr(manager_module, "_STUCK_AFTER", 0.3)
     add_service(cluster, namespace)
     (port,) = free_ports(1)

@@ -2,7 +2,7 @@ import orjson
 import pytest
 
 from slicekit.controller import ConfigMaps, EndpointSlices, Item, Kind, Shape, endpoint
-from slicekit.controller.planning.codecs import codec_for
+from slicekit.controller.planning.codecs import Encoder, codec_for
 from slicekit.controller.planning.items import BadItem
 
 PEERS = Shape(Kind("example.com/v1", "Peers"), "spec.peers", key="id", header=["spec.zone"])
@@ -19,10 +19,11 @@ PEERS = Shape(Kind("example.com/v1", "Peers"), "spec.peers", key="id", header=["
 )
 def test_an_item_reads_back_as_it_was_written(shape, item):
     codec = codec_for(shape)
-    group, key, data = codec.encode(item)
+    destination, key, data = codec.encode(item)
+    group = destination.group
     child = orjson.loads(orjson.dumps(codec.body({}, group, {key: data})))
-    assert codec.decode(child) == (group, {key: data}, True)
-    assert codec.encode(codec.item(group, key, data)) == (group, key, data)
+    assert codec.decode(child) == (group, {key: data}, 1)
+    assert codec.encode(codec.item(group, key, data)) == (destination, key, data)
 
 
 def test_two_spellings_of_the_same_ports_are_one_group():
@@ -49,4 +50,4 @@ def test_two_spellings_of_the_same_ports_are_one_group():
 )
 def test_a_bad_item_has_its_cause_named(shape, item, cause):
     with pytest.raises(BadItem, match=cause):
-        codec_for(shape).encode(item)
+        Encoder([shape]).encode(item, "web")

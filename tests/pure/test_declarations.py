@@ -44,7 +44,7 @@ def members(kind=POD, items=list):
         (lambda: controller(template=later), "later must not be async"),
         (lambda: members(items=later), "later must not be async"),
         (lambda: Selection(Selector(), combine=later), "later must not be async"),
-        (lambda: controller(reads=[Fleet]), "reads takes a Kind"),
+        (lambda: controller(reads=["Fleet"]), "reads takes a Kind"),
         (lambda: members(Fleet), "Members takes a Kind"),
         (lambda: members(attrs.evolve(POD, optional=True)), "cannot be optional"),
         (lambda: controller(reads=[NODE.only("spec"), NODE.only("status")]), "Node twice"),

@@ -78,7 +78,15 @@ def test_every_public_name_is_documented(module, pages):
 
 def test_every_argument_of_the_controller_api_is_documented():
     documented = words_in_code("api.md", "custom-resources.md")
-    for name in set(controller.__all__) - {"Object", "Owner", "Selector", "POD", "SERVICE", "NODE"}:
+    for name in set(controller.__all__) - {
+        "Object",
+        "Owner",
+        "Selector",
+        "POD",
+        "SERVICE",
+        "NODE",
+        "SECRET",
+    }:
         assert set(inspect.signature(getattr(controller, name)).parameters) <= documented, name
 
 

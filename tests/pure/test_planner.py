@@ -138,7 +138,7 @@ def test_an_item_in_two_slices_ends_in_one():
 
 def test_outdated_metadata_is_one_write():
     world = converged("ab", "c")
-    world.found("old0", "ab", outdated=True)
+    world.found("old0", "ab", is_outdated=True)
     assert world.converge() == [("update", "old0")]
 
 
@@ -161,7 +161,7 @@ def test_each_family_without_items_keeps_one_placeholder():
 
 def test_the_anchor_stays_beside_other_slices():
     world = converged("abc", "d", placeholders=[HTTP])
-    world.planner.anchor = "old0"
+    world.set_policy(anchor="old0")
     world.unwant("abc")
     assert world.converge() == [("update", "old0")]
     assert world.layout() == {"old0": "", "old1": "d"}
@@ -170,7 +170,7 @@ def test_the_anchor_stays_beside_other_slices():
 @pytest.mark.parametrize("placeholders", [[], [HTTP6]])
 def test_without_the_right_to_create_it_still_updates(placeholders):
     world = converged("abc")
-    world.planner.placeholders, world.planner.may_create = placeholders, False
+    world.set_policy(placeholders=tuple(placeholders), may_create=False)
     world.want("x")
     world.want("a", b"2")
     assert world.converge() == [("update", "old0")]
@@ -180,5 +180,5 @@ def test_a_slice_whose_writes_fail_starves_no_other():
     world = converged("abc", "def")
     world.want("ad", b"2")
     failing = world.planner.next_write()
-    world.planner.rotate()
+    world.planner.index.jobs.rotate()
     assert {failing.name, world.planner.next_write().name} == {"old0", "old1"}

@@ -5,6 +5,9 @@ import random
 import pytest
 from planning import DNS, HTTP, HTTP6, HTTPS, World, size_of
 
+from slicekit.controller.planning.audit import audit
+from slicekit.controller.planning.writes import Target
+
 SEEDS = range(150)
 KEYS = [f"k{number}" for number in range(40)]
 
@@ -72,7 +75,9 @@ def check_exact(world):
         assert all(world.limits.allow(len(each), size_of(each)) for each in slices)
     families = {group.family for group, _ in world.wanted}
     empty = [group for group, entries in world.slices.values() if not entries]
-    assert sorted(empty) == [each for each in world.placeholders if each.family not in families]
+    assert sorted(empty) == [
+        each for each in world.policy.placeholders if each.family not in families
+    ]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -83,8 +88,9 @@ def test_the_incremental_path_ends_where_a_full_comparison_has_nothing_to_add(se
         check_exact(history.world)
         assert history.world.converge() == []
         incremental = history.world.planner
+        assert history.world.desired() == history.world.wanted
+        assert not any(audit(incremental.index))
         history.world.restart()
-        assert history.world.planner.wanted() == incremental.wanted()
         assert history.world.converge() == []
         history.world.planner = incremental
 
@@ -119,7 +125,7 @@ def test_one_changed_item_is_one_write_and_no_item_moves(seed):
 def test_an_added_item_is_one_write_and_so_is_a_removed_one_within_the_bound(seed):
     history = History(seed)
     world = history.world
-    world.placeholders.clear()
+    world.set_policy(placeholders=())
     history.run(15)
     homes = world.homes()
     group = history.group()
@@ -128,3 +134,26 @@ def test_an_added_item_is_one_write_and_so_is_a_removed_one_within_the_bound(see
     world.unwant(["new"], group)
     assert len(world.converge()) == 1
     assert world.homes() == homes
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_whatever_is_forbidden_for_a_while_is_made_up_for(seed):
+    history = History(seed)
+    world, chance = history.world, history.random
+    world.set_policy(placeholders=(HTTP,), anchor="first")
+    for _ in range(6):
+        verbs = ["create", "update", "delete"]
+        targets = [
+            Target(verb, "" if verb == "create" else name, history.group())
+            for name in world.slices
+            for verb in verbs
+        ]
+        blocked = frozenset(history.some(targets))
+        world.set_policy(may_create=chance.random() < 0.5, blocked=blocked)
+        history.run(6)
+        assert not any(audit(world.planner.index))
+    world.set_policy(may_create=True, blocked=frozenset())
+    world.converge()
+    assert world.stored() == sorted(world.wanted.items())
+    assert "first" in world.slices
+    assert not world.planner.index.jobs

@@ -2,9 +2,11 @@
 
 from itertools import count
 
-from slicekit.controller.planning.books import Limits, weight
+from slicekit.controller.planning.index import SliceIndex
 from slicekit.controller.planning.items import Group
+from slicekit.controller.planning.limits import Limits, weight
 from slicekit.controller.planning.planner import Planner
+from slicekit.controller.planning.writes import Policy
 
 HTTP, HTTPS, DNS = (Group(name, b"v4") for name in (b"http", b"https", b"dns"))
 HTTP6 = Group(b"http6", b"v6")
@@ -17,7 +19,7 @@ def size_of(entries):
 class World:
     def __init__(self, items=3, size=1000, placeholders=()):
         self.limits = Limits(items, size)
-        self.placeholders = list(placeholders)
+        self.policy = Policy(tuple(placeholders))
         self.wanted = {}
         """Values by (group, key)."""
         self.slices = {}
@@ -28,22 +30,30 @@ class World:
 
     def restart(self):
         """A new planner that is given everything: the full comparison."""
-        self.planner = Planner(self.limits)
-        self.planner.placeholders = self.placeholders
+        self.planner = Planner(SliceIndex(self.limits), self.policy)
         for name in self.slices:
             self._tell(name)
         for (group, key), data in self.wanted.items():
-            self.planner.want(group, key, data)
+            self.planner.index.desire(group, key, data)
+
+    def set_policy(self, **changes):
+        self.policy = self.policy._replace(**changes)
+        self.planner.set_policy(self.policy)
+
+    def desired(self):
+        """What the planner takes to be desired, in the form of `wanted`."""
+        parts = self.planner.index.desired()
+        return {(group, key): data for group, entries in parts for key, data in entries.items()}
 
     def want(self, keys, data=b"1", group=HTTP):
         for key in keys:
             self.wanted[group, key] = data
-            self.planner.want(group, key, data)
+            self.planner.index.desire(group, key, data)
 
     def unwant(self, keys, group=HTTP):
         for key in keys:
             self.wanted.pop((group, key), None)
-            self.planner.unwant(group, key)
+            self.planner.index.undesire(group, key)
 
     def move(self, keys, old, new):
         for key in keys:
@@ -61,7 +71,7 @@ class World:
     def lost(self, name):
         del self.slices[name]
         self.retired.discard(name)
-        self.planner.gone(name)
+        self.planner.index.record_gone(name)
 
     def step(self):
         """Makes one write, and returns its verb and the slice's name."""
@@ -70,9 +80,11 @@ class World:
             return None
         assert self.planner.next_write()  # Planning alone settles nothing.
         safe = self.stored_keys() & {key for _, key in self.wanted}
-        name = write.name or f"s{next(self._numbers)}"
+        anchor = self.policy.anchor if self.policy.anchor not in self.slices else None
+        name = write.name or anchor or f"s{next(self._numbers)}"
+        assert self.policy.allows(*write.target)
         assert (write.verb == "create") == (name not in self.slices)
-        self.planner.rotate()
+        self.planner.index.jobs.rotate()
         if write.verb == "delete":
             self.lost(name)
         else:
@@ -110,4 +122,6 @@ class World:
 
     def _tell(self, name, **standing):
         group, entries = self.slices[name]
-        self.planner.stored(name, group, dict(entries), retired=name in self.retired, **standing)
+        self.planner.index.record_stored(
+            name, group, dict(entries), is_retired=name in self.retired, **standing
+        )

@@ -125,4 +125,4 @@ def test_an_owner_that_is_nested_too_deep_to_read_is_passed_over(cluster, namesp
         add("plain", 1)
         (child,) = eventually(lambda: cluster.api.list("ConfigMap", namespace))
         assert child["metadata"]["name"].startswith("plain-")
-        assert process.log.count("ignoring this version of Nest") == 2
+        assert f"ignoring this version of {namespace}/listed" in process.log

@@ -156,7 +156,7 @@ def test_an_item_that_only_the_server_refuses_holds_up_no_other(library):
     controller = Controller(
         IDENTITY, owner=Shelf, children=EndpointSlices(), source=Polled(machines)
     )
-    (write,) = settle(library.cluster, controller, namespace=library.namespace)
+    *_, write = settle(library.cluster, controller, namespace=library.namespace)
     assert [each["nodeName"] for each in write.object["endpoints"]] == ["good", "fine", "well"]
     assert "the server refuses item '192.0.2.2'" in library.expect_reason("ItemSkipped")
 

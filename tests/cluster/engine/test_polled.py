@@ -1,6 +1,7 @@
 """Polled sources, and what an owner's status and Events say."""
 
 import asyncio
+import re
 
 import pytest
 from engines import IDENTITY, Library, Shelf, engine, verbs
@@ -15,7 +16,6 @@ from slicekit.controller import (
     Template,
     custom_resource,
 )
-from slicekit.controller.engine.session import WORKERS
 
 BOOKS = {"a": "1", "b": "2", "c": "3", "d": "4"}
 
@@ -58,7 +58,9 @@ def test_a_source_that_fails_halfway_keeps_the_last_good_set(library, trouble, r
     with library.running(timeout=0.2):
         library.expect_reason("Published")
         library.books["shelf"] = {"a": "changed", "b": trouble}
-        assert library.expect_reason(reason) == words
+        message = library.expect_reason(reason)
+        place = "" if isinstance(trouble, NotReady) else r" \(at engines\.py:\d+\)"
+        assert re.fullmatch(re.escape(words) + place, message)
     with library.running(timeout=0.2):
         library.wait_for_polls(2)
         assert library.stored() == BOOKS
@@ -66,7 +68,7 @@ def test_a_source_that_fails_halfway_keeps_the_last_good_set(library, trouble, r
         library.books["shelf"] = BOOKS
         library.expect_reason("Published")
     events = library.api.list("Event", library.namespace)
-    assert [(each["reason"], each["message"]) for each in events] == [(reason, words)]
+    assert [(each["reason"], each["message"]) for each in events] == [(reason, message)]
 
 
 def test_a_source_can_withdraw_its_items(library):
@@ -81,10 +83,10 @@ def test_a_source_can_withdraw_its_items(library):
 
 
 def test_slow_sources_occupy_no_worker(library):
-    for number in range(2 * WORKERS):
+    for number in range(40):
         library.add(f"slow-{number}", a=None)
     with library.running(timeout=600):
-        eventually(lambda: library.polls >= 2 * WORKERS)
+        eventually(lambda: library.polls >= 40)
         library.add(**BOOKS)
         eventually_equal(library.stored, BOOKS)
 
@@ -231,7 +233,7 @@ def test_what_polls_remember_is_forgotten_while_another_may_lead(library):
     with engine(library.cluster, library.namespace, controller) as running:
         eventually_equal(library.stored, {"a": "old"})
         asyncio.run_coroutine_threadsafe(running.manager.follow(), running._loop).result()
-        eventually(lambda: running.manager.sessions[0].queue.is_idle)
+        eventually(lambda: not running.manager.engines[0].has_work)
         library.books["shelf"]["a"] = "new"
         running._loop.call_soon_threadsafe(running.manager.lead)
         eventually_equal(library.stored, {"a": "new"})

@@ -8,7 +8,7 @@ from slices import addresses_in, recording
 from waiting import eventually
 
 from slicekit.controller.builtin.services import services
-from slicekit.controller.kube import informer
+from slicekit.controller.kube import progress
 from slicekit.controller.testing import ControlPlane, pod, service
 
 A, B, C = "10.1.0.1", "10.1.0.2", "10.1.0.3"
@@ -25,7 +25,7 @@ def behind_proxy(app, tmp_path):
         proxied(app.cluster, app.namespace, tmp_path) as (proxy, kubeconfig),
         engine(app.cluster, app.namespace, services(IDENTITY), kubeconfig=kubeconfig) as running,
     ):
-        running.settle()
+        running.wait_until_idle()
         yield proxy, running
 
 
@@ -41,7 +41,7 @@ def test_a_second_sync_before_our_create_is_seen_makes_no_duplicate(app, behind_
     proxy, running = behind_proxy
     assert eventually(lambda: proxy.silence_watches("endpointslices"))
     app.add_pod(A)
-    running.settle()
+    running.wait_until_idle()
     app.add_service()
     app.expect_addresses(A)
     app.add_pod(B)
@@ -49,7 +49,7 @@ def test_a_second_sync_before_our_create_is_seen_makes_no_duplicate(app, behind_
     proxy.reset_watches()  # Now come the echoes of both writes.
     app.add_pod(C)
     app.expect_addresses(A, B, C)
-    assert verbs(running.settle()) == ["create", "update", "update"]
+    assert verbs(running.wait_until_idle()) == ["create", "update", "update"]
 
 
 @pytest.mark.parametrize("fault", ["lose-reply", "reset", "429", "500"])
@@ -62,7 +62,7 @@ def test_a_create_that_fails_in_any_way_gives_one_slice(app, behind_proxy, fault
         eventually(app.slices)
         app.add_pod(A)
         app.expect_addresses(A)
-        running.settle()
+        running.wait_until_idle()
         assert [change for change, _ in recorder.take()] == ["ADDED", "MODIFIED"]
     assert proxy.faults[fault] == 1
 
@@ -84,7 +84,7 @@ def test_a_delete_that_overtakes_the_reply_to_our_write_leaves_nothing_stuck(
     app.add_pod(B)
     app.expect_addresses(A, B)
     assert proxy.faults["late-reply"] == 1
-    running.settle()
+    running.wait_until_idle()
     assert len(app.slices()) == 1
 
 
@@ -92,7 +92,7 @@ def test_an_edit_that_we_have_not_seen_is_not_overwritten(app, behind_proxy):
     proxy, running = behind_proxy
     app.add_service()
     (piece,) = eventually(app.slices)
-    running.settle()
+    running.wait_until_idle()
     assert proxy.silence_watches("endpointslices")
     app.api.patch(piece, {"metadata": {"annotations": {"example.com/note": "mine"}}})
     app.add_pod(A)
@@ -105,18 +105,18 @@ def test_a_collected_slice_is_not_recreated_for_an_owner_that_we_still_see(app, 
     proxy, running = behind_proxy
     app.add_service()
     (piece,) = eventually(app.slices)
-    running.settle()
+    running.wait_until_idle()
     assert proxy.silence_watches("services")
     app.api.delete(app.service)
     app.api.delete(piece)
     eventually(lambda: proxy.statuses[404] >= 2)
     proxy.reset_watches()
-    assert running.settle() == []
+    assert running.wait_until_idle() == []
 
 
 def test_a_watch_that_dies_in_silence_is_replaced(app, monkeypatch, request):
-    monkeypatch.setattr(informer, "WATCH_SECONDS", 2)
-    monkeypatch.setattr(informer, "_GRACE_SECONDS", 1)
+    monkeypatch.setattr(progress, "WATCH_SECONDS", (1, 2))
+    monkeypatch.setattr(progress, "SILENCE_SECONDS", 3)
     proxy, _ = request.getfixturevalue("behind_proxy")
     app.add_service()
     eventually(lambda: proxy.silence_watches("pods"))
@@ -129,12 +129,12 @@ def test_an_item_left_in_two_slices_ends_in_one(app):
     app.add_pod(A)
     app.add_pod(B)
     with engine(app.cluster, app.namespace, services(IDENTITY)) as running:
-        (write,) = running.settle()
+        (write,) = running.wait_until_idle()
     twin = {**write.object, "endpoints": write.object["endpoints"][:1]}
     twin["metadata"] |= {"name": f"{app.name}-twin", "resourceVersion": None, "uid": None}
     app.api.create(twin)
     with engine(app.cluster, app.namespace, services(IDENTITY)) as running:
-        assert len(running.settle()) == 1
+        assert len(running.wait_until_idle()) == 1
     assert addresses_in(app.slices()) == [A, B]
 
 
@@ -142,14 +142,14 @@ def test_a_service_being_deleted_in_the_foreground_gets_no_new_slice(app):
     app.add_service()
     member = app.add_pod(A)
     with engine(app.cluster, app.namespace, services(IDENTITY), max_per_slice=1) as running:
-        running.settle()
+        running.wait_until_idle()
         app.api.delete(app.service, propagation="Foreground")
-        running.settle()
+        running.wait_until_idle()
         app.add_pod(B)
         app.set_ready(member, False)
-        assert verbs(eventually(running.settle)) == ["update"]
+        assert verbs(eventually(running.wait_until_idle)) == ["update"]
         app.api.delete(app.slices()[0])  # The garbage collector's part.
-        assert running.settle() == []
+        assert running.wait_until_idle() == []
     assert app.slices() == []
 
 
@@ -169,7 +169,7 @@ def test_a_huge_owner_does_not_starve_a_small_one(app):
         app.add_service()
         recorder.take()
         eventually(app.slices)
-        writes = running.settle()
+        writes = running.wait_until_idle()
         later = [each["metadata"]["name"].startswith("huge") for _, each in recorder.take()]
     assert all(later) or later.index(False) < 10
     assert later.count(True) > 50
@@ -187,11 +187,11 @@ def test_everything_converges_after_a_restart_of_the_server_and_a_compaction(tmp
             proxied(cluster, app.namespace, tmp_path) as (proxy, kubeconfig),
             engine(cluster, app.namespace, services(IDENTITY), kubeconfig=kubeconfig) as running,
         ):
-            running.settle()
+            running.wait_until_idle()
             cluster.restart_apiserver()
             app.add_pod(B)
             app.expect_addresses(A, B)
-            assert verbs(running.settle()) == ["update"]
+            assert verbs(running.wait_until_idle()) == ["update"]
 
             eventually(lambda: proxy.silence_watches("pods"))
             eventually(lambda: proxy.silence_watches("endpointslices"))
@@ -201,5 +201,7 @@ def test_everything_converges_after_a_restart_of_the_server_and_a_compaction(tmp
             cluster.compact()
             proxy.reset_watches()
             app.expect_addresses(B, C)
-    assert "listing pods again" in caplog.text
-    assert "listing endpointslices.discovery.k8s.io again" in caplog.text
+    assert f"listing pods in namespace {app.namespace} again" in caplog.text
+    assert (
+        f"listing endpointslices.discovery.k8s.io in namespace {app.namespace} again" in caplog.text
+    )

@@ -7,15 +7,15 @@ _TOLERATED = 10
 
 
 class Rivalry:
-    """One owner's repairs. Times are monotonic seconds."""
+    """The repairs of one owner's children. Times are monotonic seconds."""
 
     def __init__(self) -> None:
         self._repairs: list[float] = []
         self._backoff = Backoff(first=2, longest=60)
-        self._wary_until = 0.0
+        self.over_at = 0.0
 
     def is_over(self, now: float) -> bool:
-        return now >= self._wary_until
+        return now >= self.over_at
 
     def pause_before_repair(self, now: float) -> float:
         """Counts a repair. Once there is a fight, each waits longer than the last."""
@@ -26,5 +26,5 @@ class Rivalry:
                 return 0
         pause = self._backoff.next()
         # A rival that backs off as we do can be silent for as long as our longest pause.
-        self._wary_until = now + pause + 2 * self._backoff.longest
+        self.over_at = now + pause + 2 * self._backoff.longest
         return pause

@@ -1,0 +1,92 @@
+"""The objects that a controller's functions look up, and which calls depend on them."""
+
+from collections.abc import Callable, Iterator
+from typing import cast
+
+from slicekit.controller.cache.dependencies import Call, NotCached, Topics
+from slicekit.controller.cache.matching import SelectorIndex
+from slicekit.controller.cache.views import Caches, Lag, View
+from slicekit.controller.kinds import Kind, Object, split_key
+from slicekit.labels import Selector
+
+_Query = tuple[str, Selector]
+_Claim = tuple[View, str, str]
+"""A view, a namespace, and the name of one object or else nothing."""
+
+
+class Lookups:
+    """One kind of a controller's `reads`, in one cluster."""
+
+    def __init__(self, kind: Kind, caches: Caches, cluster: str, on_lag: Callable[[], None]):
+        self.kind = kind
+        self.is_always_watched = kind.names is None and not cluster
+        self.view = caches.view(kind, self._changed, on_lag, cluster=cluster)
+        self._keys = Topics()
+        self._queries = Topics(self._query_dropped)
+        self._selectors: SelectorIndex[_Query] = SelectorIndex()
+
+    def get(self, key: str, call: Call | None) -> Object | None:
+        if call:
+            self._keys.record(key, call)
+        return self.view.get(key)
+
+    def list(self, namespace: str, selector: Selector, call: Call | None) -> list[Object]:
+        if call:
+            if (namespace, selector) not in self._queries:
+                self._selectors.add((namespace, selector), namespace, selector)
+            self._queries.record((namespace, selector), call)
+        is_narrow = selector.requirements
+        keys = self.view.candidates(namespace, selector) if is_narrow else self.view.keys(namespace)
+        found = filter(None, map(self.view.get, sorted(keys)))
+        return [obj for obj in found if selector.matches(obj["metadata"].get("labels") or {})]
+
+    def _changed(self, key: str, old: Object | None, new: Object | None) -> None:
+        self._keys.invalidate(key)
+        for obj in filter(None, (old, new)):
+            labels = obj["metadata"].get("labels") or {}
+            self._queries.invalidate(*self._selectors.matching(split_key(key)[0], labels))
+
+    def _query_dropped(self, query: object) -> None:
+        self._selectors.remove(cast(_Query, query), *cast(_Query, query))
+
+
+class Claims:
+    """The caches that one owner needs beyond those that every owner of its namespace needs.
+
+    A claim keeps its cache watched, and lasts as long as some call that made it is not reset.
+    """
+
+    def __init__(self) -> None:
+        self._calls = Topics(self._dropped)
+        self._is_awaited: dict[_Claim, bool] = {}
+
+    def add(self, view: View, namespace: str, name: str, call: Call) -> None:
+        claim = view, namespace, name
+        if claim not in self._is_awaited:
+            self._is_awaited[claim] = False
+            view.acquire(namespace, name)
+        self._calls.record(claim, call)
+
+    def require(self, view: View, namespace: str, name: str, call: Call) -> None:
+        """Like `add`, but raises NotCached unless the cache is usable."""
+        self.add(view, namespace, name, call)
+        lag = view.lag(namespace, name)
+        if lag and not lag.is_usable:
+            if (view, namespace, name) in self._is_awaited:
+                self._is_awaited[view, namespace, name] = True
+            raise NotCached(lag.message)
+
+    def lags(self) -> Iterator[Lag]:
+        return filter(None, (view.lag(*where) for view, *where in self._is_awaited))
+
+    def repeat_waiting_calls(self) -> None:
+        for claim in [claim for claim, is_awaited in self._is_awaited.items() if is_awaited]:
+            lag = claim[0].lag(*claim[1:])
+            if claim in self._is_awaited and (not lag or lag.is_usable):
+                self._is_awaited[claim] = False
+                self._calls.invalidate(claim)
+
+    def _dropped(self, claim: object) -> None:
+        view, namespace, name = cast(_Claim, claim)
+        del self._is_awaited[view, namespace, name]
+        view.release(namespace, name)

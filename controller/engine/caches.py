@@ -1,0 +1,167 @@
+"""One controller's views of the caches."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from slicekit.controller.api.controller import Controller
+from slicekit.controller.api.owner import NotReady
+from slicekit.controller.api.sources import Members
+from slicekit.controller.cache.lookups import Lookups
+from slicekit.controller.cache.views import Caches, ChangeListener, Lag, Subscription
+from slicekit.controller.crd.resources import kind_of
+from slicekit.controller.engine.settings import Settings
+from slicekit.controller.feeds.membership import Membership
+from slicekit.controller.kinds import Kind, Object
+from slicekit.controller.planning.codecs import Encoder
+from slicekit.controller.writing.children import ChildCache
+from slicekit.controller.writing.marks import Marks
+from slicekit.labels import Identity
+
+_LISTING_CHILDREN = Lag("the children are being listed", is_usable=False)
+
+
+class ControllerCaches:
+    """Owners, children and `reads` are watched from the start.
+
+    Members, objects that are read by name and whatever is in a remote cluster are watched only
+    where an owner needs them.
+    """
+
+    def __init__(
+        self,
+        controller: Controller,
+        settings: Settings,
+        encoder: Encoder,
+        caches: Caches,
+        *,
+        on_owner: ChangeListener,
+        on_child: Callable[[int, str, str, bool], None],
+        on_lag: Callable[[], None],
+    ) -> None:
+        """`on_child` takes the position of a shape, then the arguments of a ChildListener."""
+        self._controller = controller
+        self._settings = settings
+        self._caches = caches
+        self._on_lag = on_lag
+        self._lags: dict[tuple[str, str], tuple[Lag, ...]] = {}
+        self.owner_kind = _with_engine_fields(controller.owner)
+        self.owners = caches.view(self.owner_kind, on_owner, self._lag_changed)
+        self.owners.acquire("")
+        self.children: list[ChildCache] = []
+        self._child_watches: list[Subscription] = []
+        for codec in encoder.codecs:
+            marks = Marks(
+                Identity(controller.identity), self.owner_kind, codec, settings.label_prefix
+            )
+            cache = ChildCache(marks, partial(on_child, codec.position), self._lag_changed)
+            self.children.append(cache)
+            self._child_watches.append(
+                caches.feed(cache.kind, marks.selector, cache, self._lag_changed)
+            )
+        self._memberships: dict[str, Membership] = {}
+        self._lookups: dict[tuple[Kind, str], Lookups] = {}
+        for kind in controller.reads:
+            if kind.names is None:
+                self.lookups(kind, "").view.acquire("")
+
+    def membership(self, cluster: str) -> Membership:
+        if cluster not in self._memberships:
+            source = self._controller.source
+            assert isinstance(source, Members)
+            self._memberships[cluster] = Membership(
+                source, self._caches, cluster, self._lag_changed
+            )
+        return self._memberships[cluster]
+
+    def lookups(self, kind: Kind, cluster: str) -> Lookups:
+        if (kind, cluster) not in self._lookups:
+            reads = self._controller.reads
+            if kind not in reads:
+                raise LookupError(f"add {kind.name} to the controller's `reads` to look it up")
+            declared = reads[reads.index(kind)]
+            self._lookups[kind, cluster] = Lookups(
+                declared, self._caches, cluster, self._lag_changed
+            )
+        return self._lookups[kind, cluster]
+
+    def check_reach(self, kind: Kind, namespace: str, cluster: str, owner_namespace: str) -> None:
+        """Raises NotReady unless an owner may use the objects there, and they can be known."""
+        watched = self._settings.namespaces
+        if cluster:
+            users = self._settings.remotes.get(cluster)
+            if users is None or (users and owner_namespace not in users):
+                raise NotReady(
+                    "ClusterNotAvailable",
+                    f"the controller has no remote cluster {cluster!r} that this namespace may use",
+                    withdraw=True,
+                )
+        elif kind.namespaced and watched and namespace not in watched:
+            raise NotReady(
+                "NamespaceNotWatched",
+                f"namespace {namespace} is not watched; run with --namespace {namespace}"
+                if namespace
+                else f"it needs the {kind.plural} of all namespaces; run without --namespace",
+            )
+
+    def lags_for(self, namespace: str, children_namespace: str) -> tuple[Lag, ...]:
+        """Of the caches that every owner in `namespace` depends on."""
+        key = namespace, children_namespace
+        if key not in self._lags:
+            self._lags[key] = tuple(filter(None, self._find_lags(*key)))
+        is_listing = any(
+            cache.is_listing(children_namespace)
+            for cache in self.children
+            if children_namespace or not cache.kind.namespaced
+        )
+        return (*self._lags[key], _LISTING_CHILDREN) if is_listing else self._lags[key]
+
+    def lags(self, *, with_optional: bool = False) -> Iterator[tuple[Kind, Lag]]:
+        """`with_optional` adds remote clusters and objects read by name, which few owners need."""
+        for kind, subscription, is_optional in self._subscriptions():
+            if with_optional or not is_optional:
+                yield from ((kind, lag) for lag in subscription.lags())
+
+    def without_volatile_fields(self, owner: Object | None) -> Object | None:
+        """An owner without the parts that change when nothing is asked of us."""
+        if owner is None:
+            return None
+        metadata = {k: v for k, v in owner["metadata"].items() if k != "resourceVersion"}
+        has_status = not isinstance(self._controller.owner, Kind)
+        rest = {k: v for k, v in owner.items() if k != "status" or not has_status}
+        return {**rest, "metadata": metadata}
+
+    def close(self) -> None:
+        for _, subscription, _ in self._subscriptions():
+            subscription.close()
+
+    def _subscriptions(self) -> list[tuple[Kind, Subscription, bool]]:
+        children = zip(self.children, self._child_watches, strict=True)
+        return [
+            (self.owner_kind, self.owners, False),
+            *((cache.kind, watch, False) for cache, watch in children),
+            *((m.source.kind, m.view, bool(cluster)) for cluster, m in self._memberships.items()),
+            *(
+                (each.kind, each.view, not each.is_always_watched)
+                for each in self._lookups.values()
+            ),
+        ]
+
+    def _find_lags(self, namespace: str, children_namespace: str) -> Iterator[Lag | None]:
+        yield self.owners.lag(namespace)
+        for cache, watch in zip(self.children, self._child_watches, strict=True):
+            if children_namespace or not cache.kind.namespaced:
+                yield watch.lag(children_namespace if cache.kind.namespaced else "")
+        for lookups in self._lookups.values():
+            if lookups.is_always_watched and (namespace or not lookups.kind.namespaced):
+                yield lookups.view.lag(namespace if lookups.kind.namespaced else "")
+
+    def _lag_changed(self) -> None:
+        self._lags.clear()
+        self._on_lag()
+
+
+def _with_engine_fields(owner: Kind | type) -> Kind:
+    kind = kind_of(owner)
+    if kind.fields is None:
+        return kind
+    return kind.only(*kind.fields, "metadata.annotations", "metadata.creationTimestamp")

@@ -1,0 +1,115 @@
+"""Reading an owner: calling `when`, `template` and `select` to learn what it asks for."""
+
+import enum
+from typing import Any
+
+import attrs
+
+from slicekit.controller.api.owner import NotReady, Owner, Template
+from slicekit.controller.api.sources import Members, Selection
+from slicekit.controller.cache.dependencies import Call, NotCached, current_call
+from slicekit.controller.crd.resources import parse_spec
+from slicekit.controller.engine.context import Context
+from slicekit.controller.engine.services import Services
+from slicekit.controller.kinds import Kind, Object
+from slicekit.controller.writing.childset import Blueprint
+from slicekit.controller.writing.marks import Marks
+from slicekit.labels import Selector
+
+
+class Phase(enum.Enum):
+    UNREAD = enum.auto()
+    """The owner has not been read yet, or `when` waits for a cache."""
+    ABSENT = enum.auto()
+    """Children name an owner that does not exist. They are left alone."""
+    NOT_SERVED = enum.auto()
+    """`when` is false. Its children are deleted, and it gets no status."""
+    WAITING = enum.auto()
+    """It is served, but `template` or `select` waits for a cache."""
+    FAILED = enum.auto()
+    """A function has raised. Its children are left alone."""
+    WITHDRAWN = enum.auto()
+    """A function has raised NotReady with `withdraw`. Its children are deleted."""
+    PUBLISHING = enum.auto()
+
+
+@attrs.frozen
+class Intent:
+    phase: Phase
+    owner: Owner[Any] | None = attrs.field(default=None, eq=False)
+    blueprints: tuple[Blueprint, ...] = ()
+    """One for each shape, if children are to be written or deleted."""
+    selection: Selection | None = attrs.field(
+        default=None, eq=lambda each: each and (each.selector, each.namespace, each.cluster)
+    )
+
+    @property
+    def place(self) -> tuple[str, str] | None:
+        """The namespace and the name that the items are published under."""
+        stamps = [each.stamp for each in self.blueprints if each.stamp]
+        return (max(stamp.namespace for stamp in stamps), stamps[0].name) if stamps else None
+
+
+def read_intent(
+    context: Context, obj: Object, state: dict[str, Any], services: Services, call: Call
+) -> Intent:
+    """What the functions read and warn of, and any failure, are put down to `call`."""
+    controller = context.controller
+    deleting = (Blueprint(stamp=None),) * len(context.encoder.codecs)
+    phase_if_waiting = Phase.UNREAD
+    call.reset()
+    token = current_call.set(call)
+    try:
+        owner = Owner(obj, _spec(context, obj), state, services)
+        if controller.when and not controller.when(owner):
+            return Intent(Phase.NOT_SERVED, blueprints=deleting)
+        phase_if_waiting = Phase.WAITING
+        template = controller.template(owner) if controller.template else Template()
+        blueprints = [_blueprint(context, c.marks, obj, template) for c in context.caches.children]
+        return Intent(Phase.PUBLISHING, owner, tuple(blueprints), _selection(context, owner))
+    except NotCached:
+        return Intent(phase_if_waiting)
+    except BaseException as error:
+        call.warn(context.failures.of(error))
+        if isinstance(error, NotReady) and error.withdraw:
+            return Intent(Phase.WITHDRAWN, blueprints=deleting)
+        return Intent(Phase.FAILED)
+    finally:
+        current_call.reset(token)
+
+
+def _spec(context: Context, obj: Object) -> Any:
+    declared = context.controller.owner
+    if isinstance(declared, Kind):
+        return obj.get("spec") or {}
+    try:
+        return parse_spec(declared, obj)
+    except ValueError as error:
+        raise NotReady("InvalidSpec", str(error)) from error
+
+
+def _blueprint(context: Context, marks: Marks, obj: Object, template: Template) -> Blueprint:
+    codec, stamp = marks.codec, marks.stamp(obj, template)
+    context.caches.check_reach(codec.shape.kind, stamp.namespace, "", "")
+    may_create = "deletionTimestamp" not in obj["metadata"]
+    first = next((each for each in context.encoder.codecs if not each.is_whole_object), None)
+    groups = template.placeholders if codec is first else None
+    if groups is None and codec.shape.keep_empty:
+        if codec.shape.header and not codec.empty_group:
+            return Blueprint(stamp, keeps_last=True, may_create=may_create)
+        groups = [codec.empty_group]
+    return Blueprint(stamp, tuple(map(codec.group, groups or ())), may_create=may_create)
+
+
+def _selection(context: Context, owner: Owner[Any]) -> Selection | None:
+    source = context.controller.source
+    if not isinstance(source, Members):
+        return None
+    selection = source.select(owner)
+    if isinstance(selection, Selector):
+        selection = Selection(selection)
+    if not isinstance(selection, Selection):
+        raise TypeError("select must return a Selector or a Selection")
+    namespace = owner.namespace if selection.namespace is None else selection.namespace
+    context.caches.check_reach(source.kind, namespace, selection.cluster, owner.namespace)
+    return attrs.evolve(selection, namespace=namespace if source.kind.namespaced else "")

@@ -1,0 +1,181 @@
+"""What the engine does for the `Owner` that a controller's functions are given."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Iterator, Sequence
+from typing import Any
+
+from slicekit.controller.api.owner import Opener, Resource
+from slicekit.controller.api.sources import Polled
+from slicekit.controller.cache.dependencies import Call, current_call
+from slicekit.controller.cache.lookups import Claims, Lookups
+from slicekit.controller.cache.views import Lag, View
+from slicekit.controller.crd.resources import status_json
+from slicekit.controller.engine.context import Context
+from slicekit.controller.engine.reports import Condition
+from slicekit.controller.feeds.threads import on_event_loop
+from slicekit.controller.kinds import Kind, Object, object_key, split_key
+from slicekit.controller.planning.items import Item
+from slicekit.controller.problems import Problem
+from slicekit.labels import Selector
+
+_CONDITION_TYPE = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_./]{0,252}")
+_MOST_CONDITIONS = 32
+
+
+class Services:
+    """Implements `OwnerServices`. It records what it is asked, and the reconciler reads that."""
+
+    __slots__ = (
+        "_claims",
+        "_context",
+        "_key",
+        "_namespace",
+        "_poll_delay",
+        "_waiters",
+        "conditions",
+        "status_fields",
+    )
+
+    def __init__(self, context: Context, key: str) -> None:
+        self.status_fields: Object | None = None
+        self.conditions: tuple[Condition, ...] = ()
+        self._context = context
+        self._key = key
+        self._namespace = split_key(key)[0]
+        self._claims: Claims | None = None
+        self._poll_delay: float | None = None
+        self._waiters: tuple[tuple[asyncio.Future[None], float | None], ...] = ()
+
+    # For the reconciler.
+
+    def lags(self) -> Iterator[Lag]:
+        """Of the caches that the owner's functions have claimed."""
+        if self._claims:
+            self._claims.repeat_waiting_calls()
+            yield from self._claims.lags()
+
+    def keep_watched(self, view: View, namespace: str, call: Call) -> None:
+        self._get_claims().add(view, namespace, "", call)
+
+    def take_poll_request(self) -> float | None:
+        delay, self._poll_delay = self._poll_delay, None
+        return delay
+
+    @property
+    def has_waiters(self) -> bool:
+        return bool(self._waiters)
+
+    def release_waiters(self, now: float, oldest_change: float) -> None:
+        """Call it while the desired items are complete. A waiter needs only the earlier changes."""
+        dated = [(waiter, now if since is None else since) for waiter, since in self._waiters]
+        for waiter, since in dated:
+            if oldest_change > since and not waiter.done():
+                waiter.set_result(None)
+        self._waiters = tuple(each for each in dated if not each[0].done())
+
+    # For the Owner.
+
+    @property
+    def is_planning(self) -> bool:
+        return self._context.settings.is_planning
+
+    @on_event_loop
+    def get(self, kind: Kind, namespace: str, name: str, cluster: str) -> Object | None:
+        call = current_call.get()
+        lookups = self._reach(kind, namespace, name, cluster, call)
+        return lookups.get(object_key(namespace, name), call)
+
+    @on_event_loop
+    def list(
+        self, kind: Kind, namespace: str, selector: Selector, cluster: str
+    ) -> Sequence[Object]:
+        call = current_call.get()
+        return self._reach(kind, namespace, None, cluster, call).list(namespace, selector, call)
+
+    def record_metadata_read(self) -> None:
+        if call := current_call.get():
+            call.record_metadata_read()
+
+    @on_event_loop
+    def published(self) -> Sequence[Item]:
+        return [
+            codec.item(child.group, key, data, child.published_name)
+            for cache in self._context.caches.children
+            for codec in [cache.marks.codec]
+            for child in cache.of_owner(self._key).values()
+            for key, data in child.entries.items()
+        ]
+
+    async def until_published(self) -> None:
+        if not self.is_planning:
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiters += ((waiter, None),)
+            self._context.enqueue(self._key)
+            await waiter
+
+    def shared(self, opener: Opener[Resource]) -> Awaitable[Resource]:
+        return self._context.shared(opener)
+
+    @on_event_loop
+    def warn(self, reason: str, message: str) -> None:
+        if call := current_call.get():
+            call.warn(Problem.of(reason, message))
+
+    @on_event_loop
+    def note(self, reason: str, message: str) -> None:
+        self._context.events.add(self._key, "Normal", Problem.of(reason, message))
+
+    @on_event_loop
+    def poll_in(self, seconds: float) -> None:
+        if not isinstance(self._context.controller.source, Polled):
+            raise TypeError("poll_in is for the functions of a Polled source")
+        seconds = float(seconds)
+        self._poll_delay = seconds if self._poll_delay is None else min(self._poll_delay, seconds)
+        self._context.enqueue(self._key)
+
+    @on_event_loop
+    def set_status(self, status: Any) -> None:
+        fields = status_json(self._context.controller.owner, status)
+        if fields != self.status_fields:
+            self.status_fields = fields
+            self._context.enqueue(self._key)
+
+    @on_event_loop
+    def set_condition(self, type: str, status: bool | None, reason: str, message: str) -> None:
+        if not self._context.has_status:
+            raise TypeError("only a @custom_resource owner has conditions")
+        if type == "Ready" or not _CONDITION_TYPE.fullmatch(type):
+            raise ValueError(f"{type!r} cannot be the type of a condition of your own")
+        word = "Unknown" if status is None else str(bool(status))
+        condition = Condition(type, word, *Problem.of(reason, message))
+        if condition not in self.conditions:
+            others = [each for each in self.conditions if each.type != type]
+            if len(others) >= _MOST_CONDITIONS:
+                raise ValueError(f"an owner has at most {_MOST_CONDITIONS} conditions of your own")
+            self.conditions = tuple(sorted([*others, condition]))
+            self._context.enqueue(self._key)
+
+    def _reach(
+        self, kind: Kind, namespace: str, name: str | None, cluster: str, call: Call | None
+    ) -> Lookups:
+        """Raises NotReady or NotCached unless a lookup can be answered. No name means a list."""
+        caches = self._context.caches
+        caches.check_reach(kind, namespace, cluster, self._namespace)
+        lookups = caches.lookups(kind, cluster)
+        names = lookups.kind.names
+        if names is not None and (not name or (names and name not in names)):
+            which = f"one of {', '.join(names)}" if names else "a name"
+            raise LookupError(f"{kind.name} is read by name, so look it up with `get` and {which}")
+        is_near = not kind.namespaced or (namespace and namespace == self._namespace)
+        if lookups.is_always_watched and is_near and not lookups.view.lag(namespace):
+            return lookups
+        if call is None:
+            raise RuntimeError("an owner can look objects up only within a controller's function")
+        only = name if name and names is not None else ""
+        self._get_claims().require(lookups.view, namespace, only, call)
+        return lookups
+
+    def _get_claims(self) -> Claims:
+        self._claims = self._claims or Claims()
+        return self._claims

@@ -1,0 +1,171 @@
+"""Keeping one of a controller's async generators running: a trigger, or a change feed."""
+
+import math
+from collections.abc import AsyncIterable, Callable
+from typing import Any
+
+from slicekit.controller.api.owner import Owner
+from slicekit.controller.cache.dependencies import Call, NotCached
+from slicekit.controller.errors import first_leaf
+from slicekit.controller.feeds.feed import Cancel, Change, FeedContext, Steps
+from slicekit.controller.kube.backoff import Backoff
+from slicekit.controller.problems import Problem
+
+# Only a run that lasts this long resets the backoff. Otherwise a feed that fails right after each
+# snapshot would read its whole source every second.
+_STEADY_SECONDS = 10
+
+
+class TaskCall(Call):
+    """The call of an async function. Its thread or its own tasks may outlive it."""
+
+    __slots__ = ("_is_closed", "_on_invalidate", "_on_warning", "has_read_metadata")
+
+    def __init__(self, on_invalidate: Callable[[], None], on_warning: Callable[[], None]) -> None:
+        super().__init__()
+        self.has_read_metadata = False
+        self._on_invalidate = on_invalidate
+        self._on_warning = on_warning
+        self._is_closed = False
+
+    def invalidate(self) -> None:
+        self._on_invalidate()
+
+    def record_metadata_read(self) -> None:
+        self.has_read_metadata = True
+
+    def depend_on(self, topic: Any) -> None:
+        super().depend_on(topic)
+        if self._is_closed:
+            self.reset()
+
+    def warn(self, problem: Problem) -> None:
+        # A generator runs for ever, and may give the same warning each time round its loop.
+        if not self._is_closed and problem not in (self.warnings or ())[-20:]:
+            super().warn(problem)
+            self._on_warning()
+
+    def close(self) -> None:
+        self.reset()
+        self._is_closed = True
+        self._on_invalidate = self._on_warning = _nothing
+
+
+def _nothing() -> None:
+    pass
+
+
+class Supervisor:
+    """Runs a generator again whenever it ends, since a connection can always drop.
+
+    It is *stopped*, *running*, or *backing off* until `_start_at`.
+    """
+
+    def __init__(
+        self,
+        context: FeedContext,
+        generator: Callable[[Owner[Any]], AsyncIterable[Any]],
+        on_value: Callable[[Any], Steps],
+        on_end: Callable[[BaseException | None], None],
+    ) -> None:
+        self._context = context
+        self._generator = generator
+        self._on_value = on_value
+        self._on_end = on_end
+        self._call: TaskCall | None = None
+        self._cancel: Cancel | None = None
+        self._backoff = Backoff(first=1, longest=60)
+        self._started_at = 0.0
+        self._start_at: float | None = 0.0  # None right after an end, until the time is known.
+
+    @property
+    def warnings(self) -> list[Problem]:
+        return (self._call and self._call.warnings) or []
+
+    def is_affected_by(self, change: Change) -> bool:
+        has_read_metadata = self._call is not None and self._call.has_read_metadata
+        return change is Change.SPEC or (change is Change.METADATA and has_read_metadata)
+
+    def advance(self, owner: Owner[Any], now: float) -> tuple[bool, float]:
+        """Starts it if that is due. Returns whether it did, and when to be called again."""
+        if self._cancel:
+            return False, math.inf
+        if self._start_at is None:
+            if now - self._started_at >= _STEADY_SECONDS:
+                self._backoff.reset()
+            self._start_at = now + self._backoff.next()
+        if now < self._start_at:
+            return False, self._start_at
+        self.stop()
+        self._started_at = now
+        self._call = TaskCall(self._restart, self._context.wake)
+        self._cancel = self._context.runner.iterate(
+            self._generator, owner, self._call, self._on_value, self._ended
+        )
+        return True, math.inf
+
+    def stop(self) -> None:
+        """The next `advance` starts it again, without a backoff."""
+        if self._cancel:
+            self._cancel()
+        if self._call:
+            self._call.close()
+        self._cancel = self._call = None
+        self._start_at = 0
+
+    def _restart(self) -> None:
+        self.stop()
+        self._context.wake()
+
+    def _ended(self, error: BaseException | None) -> None:
+        self._cancel = None
+        if error and isinstance(first_leaf(error), NotCached):
+            self._start_at = math.inf  # It is invalidated when the cache is complete.
+        else:
+            self._start_at = None
+            self._on_end(error)
+        self._context.wake()
+
+
+class Trigger:
+    """A source's `trigger`, and what there is to say about it."""
+
+    def __init__(
+        self,
+        context: FeedContext,
+        generator: Callable[[Owner[Any]], AsyncIterable[Any]],
+        fire: Callable[[Any], None],
+    ) -> None:
+        """`fire` gets each value, and None when the trigger restarts and may have missed some."""
+        self._context = context
+        self._fire = fire
+        self._supervisor = Supervisor(context, generator, self._yielded, self._ended)
+        self._failure: Problem | None = None
+        self._has_run = False
+
+    def problems(self) -> list[Problem]:
+        return [*self._supervisor.warnings, *filter(None, [self._failure])]
+
+    def owner_changed(self, change: Change) -> None:
+        if self._supervisor.is_affected_by(change):
+            self._supervisor.stop()
+
+    def advance(self, owner: Owner[Any], now: float) -> float:
+        has_started, wake_at = self._supervisor.advance(owner, now)
+        if has_started:
+            if self._has_run:
+                self._fire(None)
+            self._has_run, self._failure = True, None
+        return wake_at
+
+    def close(self) -> None:
+        self._supervisor.stop()
+        del self._supervisor  # It refers back to this object.
+
+    def _yielded(self, value: Any) -> Steps:
+        self._fire(value)
+        return iter(())
+
+    def _ended(self, error: BaseException | None) -> None:
+        if error:
+            self._failure = Problem("TriggerFailed", self._context.failures.of(error).message)

@@ -1,0 +1,201 @@
+"""The feed of a Polled source."""
+
+import math
+import random
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+from slicekit.controller.api.owner import NotReady, Owner
+from slicekit.controller.api.sources import DropLimit, Polled
+from slicekit.controller.cache.dependencies import NotCached
+from slicekit.controller.errors import first_leaf
+from slicekit.controller.feeds.answers import Answer, Difference
+from slicekit.controller.feeds.feed import BATCH, Cancel, Change, Feed, FeedContext, Steps
+from slicekit.controller.feeds.generators import TaskCall, Trigger
+from slicekit.controller.feeds.guard import ADVICE, ALLOW_DROP_ANNOTATION, DropGuard
+from slicekit.controller.kube.backoff import Backoff
+from slicekit.controller.planning.items import Item
+from slicekit.controller.problems import Hold, Problem, Scope
+
+# After the owner has changed, writes wait this long for the poll. A quick answer then shares a
+# write with the new template, and a slow one does not keep a damaged child from being repaired.
+_ANSWER_WAIT = 1.0
+
+_NO_ANSWER = Hold("Polling", "the source has not answered yet", Scope.OWNER)
+
+
+class PollFeed(Feed):
+    def __init__(self, context: FeedContext, source: Polled, owner: Owner[Any]) -> None:
+        self._context = context
+        self._source = source
+        self._owner = owner
+        limit = source.max_drop
+        self._guard = DropGuard(context.desired, limit if isinstance(limit, DropLimit) else None)
+        self._answer = Answer(context)
+        self._backoff = Backoff(first=1, longest=min(source.interval or 60, 60))
+        self._trigger = source.trigger and Trigger(context, source.trigger, self._triggered)
+        self._call: TaskCall | None = None
+        self._cancel: Cancel | None = None
+        self._problems: list[Problem] = []
+        self._is_known = False  # Whether the desired items are one whole answer.
+        self._is_answered = False  # Whether a poll has ended since the owner's spec changed.
+        self._poll_at = 0.0
+        self._delay = math.inf  # A request for a poll, which `advance` turns into `_poll_at`.
+        self._hold_until: float | None = 0.0  # None from a change of the owner until `advance`.
+
+    @property
+    def hold(self) -> Hold | None:
+        return None if self._is_known and self._hold_until == 0 else _NO_ANSWER
+
+    @property
+    def is_pending(self) -> bool:
+        return not self._is_answered
+
+    @property
+    def is_running(self) -> bool:
+        return self._cancel is not None
+
+    def problems(self) -> Iterable[Problem]:
+        triggers = self._trigger.problems() if self._trigger else ()
+        return chain(self._problems, triggers, filter(None, [self._guard.problem]))
+
+    def update(self, owner: Owner[Any], change: Change) -> None:
+        """Only a new spec cancels a poll. Otherwise, frequent changes would let none finish."""
+        self._owner = owner
+        if change is Change.SPEC:
+            self._abandon_poll()
+        if self._trigger:
+            self._trigger.owner_changed(change)
+        if not self._cancel and self._hold_until == 0:
+            self._hold_until = None
+        self.poll_in(0)
+
+    def poll_in(self, seconds: float) -> None:
+        self._delay = min(self._delay, seconds)
+        self._context.wake()
+
+    def advance(self, now: float) -> float:
+        trigger_at = self._trigger.advance(self._owner, now) if self._trigger else math.inf
+        self._poll_at, self._delay = min(self._poll_at, now + self._delay), math.inf
+        if self._hold_until is None:
+            self._hold_until = now + _ANSWER_WAIT
+        elif self._hold_until <= now:
+            self._hold_until = 0
+        if self._is_known:
+            self._guard.judge(now, is_allowed=self._may_drop())
+        if not self._cancel and self._poll_at <= now:
+            self._start_poll()
+        poll_at = math.inf if self._cancel else self._poll_at
+        return min(trigger_at, poll_at, self._hold_until or math.inf)
+
+    def resync(self) -> Iterator[str | None]:
+        desired, items = self._context.desired, self._answer.items() or []
+        revision = desired.revision
+        for start in range(0, len(items), BATCH):
+            if desired.revision != revision or not self._is_known:
+                return  # A newer answer has come.
+            is_right = all(desired.get(slot) == data for slot, data in items[start : start + BATCH])
+            if not is_right or (len(desired) != len(items) and not self._guard.problem):
+                self._answer.forget()
+                self.poll_in(0)
+                yield "the desired items differed from the last answer"
+                return
+            yield None
+
+    def close(self) -> None:
+        self._abandon_poll()
+        if self._trigger:
+            self._trigger.close()
+            self._trigger = None
+
+    def _triggered(self, _: object) -> None:
+        self.poll_in(0)
+
+    def _start_poll(self) -> None:
+        if self._call:
+            self._call.close()
+        self._call = TaskCall(lambda: self.poll_in(0), lambda: None)
+        self._poll_at = math.inf
+        self._cancel = self._context.runner.poll(
+            self._source,
+            self._owner,
+            self._call,
+            self._apply,
+            self._poll_ended,
+            is_retry=self._backoff.failures > 0,
+        )
+
+    def _abandon_poll(self) -> None:
+        if self._cancel:
+            self._cancel()
+        if self._call:
+            self._call.close()
+        self._cancel = self._call = None
+        self._is_answered = False
+
+    def _apply(self, items: list[Item]) -> Steps:
+        difference = yield from self._answer.compare(items)
+        self._check_drop(difference)
+        was_known, self._is_known = self._is_known, False
+        # If this is abandoned halfway, the desired items match neither answer.
+        answer, self._answer = self._answer, Answer(self._context)
+        if not was_known:
+            yield from self._guard.start_from_published()
+        removed = difference.removed
+        if difference.is_whole:
+            removed = [slot for slot in self._guard.slots() if slot not in difference.added]
+        for count, (slot, (data, cohort)) in enumerate(difference.added.items(), 1):
+            self._guard.put(slot, data, cohort)
+            if count % BATCH == 0:
+                yield
+        for count, slot in enumerate(removed, 1):
+            self._guard.remove(slot)
+            if count % BATCH == 0:
+                yield
+        answer.record(difference)
+        self._answer, self._is_known = answer, True
+        self._problems = list(difference.skipped.values())
+
+    def _poll_ended(self, error: BaseException | None) -> None:
+        self._cancel = None
+        self._context.wake()
+        error = error and first_leaf(error)
+        if isinstance(error, NotCached):
+            return  # The call is invalidated when the cache is complete.
+        self._is_answered, self._hold_until = True, 0
+        # The jitter spreads out the polls of owners that started together.
+        delay = (self._source.interval or math.inf) * random.uniform(0.9, 1)
+        if error:
+            self._problems = [self._context.failures.of(error)]
+        if not error or isinstance(error, NotReady):
+            self._backoff.reset()
+        else:
+            delay = self._backoff.next()
+        if isinstance(error, NotReady) and error.withdraw:
+            self._guard.withdraw_all()
+            self._answer.forget()
+            self._is_known = True
+        self._problems += (self._call and self._call.warnings) or ()
+        self._delay = min(self._delay, delay)
+
+    def _may_drop(self) -> bool:
+        return self._owner.annotations.get(ALLOW_DROP_ANNOTATION) == "true"
+
+    def _check_drop(self, difference: Difference) -> None:
+        """A plain share refuses the whole answer. It compares keys, so a new port drops nothing."""
+        share = self._source.max_drop
+        if not isinstance(share, int | float) or self._may_drop():
+            return
+        if not (difference.is_whole or difference.removed) and self._is_known:
+            return
+        staying = set() if difference.is_whole else {*self._guard.slots()} - {*difference.removed}
+        given = {(to.shape, to.name, key) for to, key in chain(staying, difference.added)}
+        published = {(to.shape, to.name, key) for (to, key), _ in self._context.desired.published()}
+        dropped = len(published - given)
+        if dropped > share * len(published):
+            raise NotReady(
+                "TooManyDropped",
+                f"the source drops {dropped} of {len(published)} items, more than {share:.0%}; "
+                + ADVICE,
+            )

@@ -1,0 +1,170 @@
+"""The feed of a Streamed source.
+
+Each change is applied as it is yielded, before the generator is resumed. So nothing is buffered,
+and a source that outruns the writes takes only the memory of its latest state.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+from slicekit.controller.api.owner import NotReady, Owner
+from slicekit.controller.api.sources import DropLimit, Put, Remove, Snapshot, Streamed
+from slicekit.controller.cache.dependencies import Call
+from slicekit.controller.errors import first_leaf
+from slicekit.controller.feeds.feed import (
+    BATCH,
+    Change,
+    Encoded,
+    Feed,
+    FeedContext,
+    Steps,
+    check_count,
+)
+from slicekit.controller.feeds.generators import Supervisor
+from slicekit.controller.feeds.guard import ALLOW_DROP_ANNOTATION, DropGuard, keep_published
+from slicekit.controller.feeds.records import Records
+from slicekit.controller.planning.items import Item
+from slicekit.controller.problems import Hold, Problem, Scope
+
+_NO_SNAPSHOT = Hold(
+    "WaitingForSnapshot", "the feed has given no snapshot yet, so nothing is removed", Scope.OWNER
+)
+_ENDED = Problem("SourceFailed", "the feed has ended; it is started again, and nothing is removed")
+
+
+class StreamFeed(Feed):
+    """Before the first snapshot there are no records, and a Put only adds to what is stored."""
+
+    def __init__(self, context: FeedContext, source: Streamed, owner: Owner[Any]) -> None:
+        self._context = context
+        self._source = source
+        self._owner = owner
+        limit = source.max_drop
+        limit = DropLimit(limit) if isinstance(limit, int | float) else limit
+        self._guard = DropGuard(context.desired, limit)
+        self._supervisor = Supervisor(context, source.feed, self._apply, self._ended)
+        self._records: Records | None = None
+        self._skipped: dict[str, list[Problem]] = {}
+        self._failure: Problem | None = None
+        self._is_known = False  # Whether the desired items may be acted on.
+
+    @property
+    def hold(self) -> Hold | None:
+        return None if self._is_known else _NO_SNAPSHOT
+
+    @property
+    def is_pending(self) -> bool:
+        return self._records is None and self._failure is None
+
+    @property
+    def is_running(self) -> bool:
+        return self.is_pending
+
+    @property
+    def overdue_problem(self) -> Problem | None:
+        return _NO_SNAPSHOT.problem if self.is_running else None
+
+    def problems(self) -> Iterable[Problem]:
+        return chain(
+            filter(None, [self._failure, self._guard.problem]),
+            self._supervisor.warnings,
+            *self._skipped.values(),
+        )
+
+    def update(self, owner: Owner[Any], change: Change) -> None:
+        self._owner = owner
+        if self._supervisor.is_affected_by(change):
+            self._supervisor.stop()
+        if change is Change.SPEC:
+            self._records = self._failure = None
+
+    def advance(self, now: float) -> float:
+        if self._is_known:
+            may_drop = self._owner.annotations.get(ALLOW_DROP_ANNOTATION) == "true"
+            self._guard.judge(now, is_allowed=may_drop)
+        return self._supervisor.advance(self._owner, now)[1]
+
+    def resync(self) -> Iterator[str | None]:
+        records = self._records
+        if records is None or not self._is_known:
+            return
+        if set(self._guard.slots()) != set(records.slots()):
+            self._records = None
+            self._supervisor.stop()
+            yield "the desired items differed from the feed's records"
+
+    def close(self) -> None:
+        self._supervisor.stop()
+        del self._supervisor  # It refers back to this object.
+
+    def _apply(self, change: object) -> Steps:
+        if isinstance(change, Snapshot):
+            yield from self._apply_snapshot(change)
+        elif not isinstance(change, Put | Remove):
+            raise TypeError(f"a feed yields Snapshot, Put or Remove, not {type(change).__name__}")
+        elif self._records is not None:
+            key = _text(change.key)
+            items = change.items if isinstance(change, Put) else ()
+            self._records.give(key, self._encode(key, items, self._skipped))
+        elif isinstance(change, Put):
+            yield from self._add_before_snapshot(change)
+        self._failure = None
+        self._context.wake()
+
+    def _apply_snapshot(self, snapshot: Snapshot) -> Steps:
+        # Everything is encoded first, so that a snapshot which raises halfway changes nothing.
+        encoded: dict[str, Encoded] = {}
+        skipped: dict[str, list[Problem]] = {}
+        for count, (key, items) in enumerate(list(snapshot.records.items()), 1):
+            encoded[_text(key)] = self._encode(_text(key), items, skipped)
+            if count % BATCH == 0:
+                yield
+        check_count(len(set().union(*encoded.values())))
+        was_known, self._is_known, self._records = self._is_known, False, None
+        if not was_known:
+            yield from self._guard.start_from_published()
+        records = Records(self._guard)
+        # In order, because the first record decides an item that several give.
+        for count, key in enumerate(sorted(encoded), 1):
+            records.give(key, encoded.pop(key))
+            if count % BATCH == 0:
+                yield
+        for count, slot in enumerate([s for s in self._guard.slots() if s not in records], 1):
+            self._guard.remove(slot)
+            if count % BATCH == 0:
+                yield
+        self._records, self._skipped, self._is_known = records, skipped, True
+
+    def _add_before_snapshot(self, put: Put) -> Steps:
+        items = self._encode(_text(put.key), put.items, self._skipped)
+        check_count(len(self._context.desired) + len(items))
+        if not self._is_known:
+            yield from keep_published(self._context.desired)
+            self._is_known = True
+        for slot, (data, cohort) in items.items():
+            self._guard.put(slot, data, cohort)
+
+    def _encode(
+        self, key: str, items: Iterable[Item], skipped: dict[str, list[Problem]]
+    ) -> Encoded:
+        if isinstance(items, Item):
+            raise TypeError(f"the record {key} needs a list of items, even for one")
+        call = Call()
+        encoded = self._context.encode(items, call)
+        if call.warnings:
+            skipped[key] = call.warnings
+        else:
+            skipped.pop(key, None)
+        return encoded
+
+    def _ended(self, error: BaseException | None) -> None:
+        self._failure = self._context.failures.of(error) if error else _ENDED
+        error = error and first_leaf(error)
+        if isinstance(error, NotReady) and error.withdraw:
+            self._guard.withdraw_all()
+            self._records, self._skipped, self._is_known = None, {}, True
+
+
+def _text(key: Hashable) -> str:
+    return key if isinstance(key, str) else repr(key)

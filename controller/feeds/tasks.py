@@ -1,0 +1,221 @@
+"""Running a controller's async and blocking functions. Nothing that they raise gets past this."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, aclosing
+from functools import partial
+from itertools import islice, takewhile
+from typing import Any
+
+import attrs
+
+from slicekit.controller.api.owner import Owner
+from slicekit.controller.api.sources import MAX_ITEMS, Polled
+from slicekit.controller.cache.dependencies import Call, current_call
+from slicekit.controller.cache.pacing import Pacer
+from slicekit.controller.fairqueue import FairQueue
+from slicekit.controller.feeds.feed import BATCH, Cancel, Steps, check_count
+from slicekit.controller.feeds.threads import OwnerThreads, current_owner
+from slicekit.controller.planning.items import Item
+
+# A `fetch` that hangs for ever keeps its thread. A second lets the owner recover all the same.
+_THREADS_PER_FETCH = 2
+_GRACE_SECONDS = 2
+
+
+@attrs.define(eq=False)
+class _Job:
+    owner: Owner[Any]
+    call: Call
+    work: Callable[["_Job"], Coroutine[Any, Any, None]] | None
+    """None once it has ended or been cancelled. Whatever its task does after that is ignored."""
+    on_end: Callable[[BaseException | None], None]
+    task: asyncio.Task[None] | None = None
+    holds_place: bool = False
+
+    @property
+    def owner_id(self) -> object:
+        return type(self.owner.spec), self.owner.namespace, self.owner.name
+
+    async def take(self, steps: Steps, pacer: Pacer) -> None:
+        for _ in steps:
+            await self.share_loop(pacer)
+
+    async def share_loop(self, pacer: Pacer) -> None:
+        if pacer.is_due():
+            await pacer.pause()
+        if self.work is None:  # The function may have swallowed its cancellation.
+            raise asyncio.CancelledError
+
+
+class TaskRunner:
+    """Implements `Runner`. Make it on the event loop, whose default executor it replaces."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._threads = OwnerThreads(self._loop)
+        self._loop.set_default_executor(self._threads)
+        self._polls: FairQueue[_Job] = FairQueue(shared=200, reserved=4, total=400)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._returns_awaitable: set[int] = set()
+
+    def poll(
+        self,
+        source: Polled,
+        owner: Owner[Any],
+        call: Call,
+        on_items: Callable[[list[Item]], Steps],
+        on_end: Callable[[BaseException | None], None],
+        *,
+        is_retry: bool,
+    ) -> Cancel:
+        job = _Job(owner, call, partial(self._poll, source, on_items), on_end)
+        self._polls.add(job, owner.namespace, is_urgent=not is_retry)
+        self._start_polls()
+        return partial(self._cancel, job)
+
+    def iterate(
+        self,
+        generator: Callable[[Owner[Any]], AsyncIterable[Any]],
+        owner: Owner[Any],
+        call: Call,
+        on_value: Callable[[Any], Steps],
+        on_end: Callable[[BaseException | None], None],
+    ) -> Cancel:
+        job = _Job(owner, call, partial(_iterate, generator, on_value), on_end)
+        self._start(job)
+        return partial(self._cancel, job)
+
+    async def close(self) -> None:
+        """Gives the cancelled functions a moment to clean up."""
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_GRACE_SECONDS)
+
+    def _start_polls(self) -> None:
+        while turn := self._polls.start_next():
+            turn[0].holds_place = True
+            self._start(turn[0])
+
+    def _start(self, job: _Job) -> None:
+        job.task = self._loop.create_task(self._run(job), context=contextvars.Context())
+        self._tasks.add(job.task)
+        job.task.add_done_callback(self._tasks.discard)
+
+    async def _run(self, job: _Job) -> None:
+        current_call.set(job.call)
+        current_owner.set(job.owner_id)
+        try:
+            if job.work:
+                await job.work(job)
+        except asyncio.CancelledError as error:
+            # A function that awaits a shared task gets its cancellation, though we cancelled none.
+            stray = RuntimeError("something that it awaited was cancelled")
+            self._end(job, stray.with_traceback(error.__traceback__))
+            del stray
+        except BaseException as error:
+            self._end(job, error)
+        else:
+            self._end(job, None)
+
+    def _end(self, job: _Job, error: BaseException | None) -> None:
+        if job.work:
+            self._release(job)
+            job.on_end(error)
+
+    def _cancel(self, job: _Job) -> None:
+        if job.task:
+            job.task.cancel()
+        self._release(job)
+
+    def _release(self, job: _Job) -> None:
+        job.work = job.task = None
+        self._polls.discard(job)
+        if job.holds_place:
+            job.holds_place = False
+            self._polls.finish(job.owner.namespace)
+            self._start_polls()
+
+    async def _poll(
+        self, source: Polled, on_items: Callable[[list[Item]], Steps], job: _Job
+    ) -> None:
+        message = f"no answer in {source.timeout:g} s"
+        # This ends the poll even if the function swallows the timeout's cancellation.
+        backstop = self._loop.call_later(
+            source.timeout + _GRACE_SECONDS, lambda: self._end(job, TimeoutError(message))
+        )
+        try:
+            async with asyncio.timeout(source.timeout) as limit:
+                items = await self._fetch(source, job)
+        except TimeoutError as error:
+            raise (TimeoutError(message) if limit.expired() else error) from error.__cause__
+        finally:
+            backstop.cancel()
+        check_count(len(items))
+        pacer = Pacer()
+        await job.share_loop(pacer)
+        await job.take(on_items(items), pacer)
+
+    async def _fetch(self, source: Polled, job: _Job) -> list[Item]:
+        answer = await self._call_fetch(source, job)
+        if isinstance(answer, Awaitable):
+            answer = await answer
+        if isinstance(answer, list):
+            return answer.copy()
+        items: list[Item] = []
+        pacer = Pacer()
+        if isinstance(answer, AsyncIterable):
+            async with _closing(answer):
+                async for item in answer:
+                    items.append(item)
+                    if len(items) % BATCH == 0:  # A generator need never await.
+                        check_count(len(items))
+                        await job.share_loop(pacer)
+            return items
+        rest = iter(answer)
+        while batch := list(islice(rest, BATCH)):
+            items += batch
+            check_count(len(items))
+            await job.share_loop(pacer)
+        return items
+
+    async def _call_fetch(self, source: Polled, job: _Job) -> Any:
+        """A plain function runs in a thread, unless it turns out only to wrap an async one."""
+        fetch = source.fetch
+        is_async = inspect.iscoroutinefunction(fetch) or inspect.isasyncgenfunction(fetch)
+        if is_async or id(source) in self._returns_awaitable:
+            return fetch(job.owner)
+
+        def call() -> Any:
+            answer = fetch(job.owner)
+            if isinstance(answer, Awaitable | AsyncIterable):
+                self._returns_awaitable.add(id(source))
+                return answer
+            return list(takewhile(lambda _: job.work, islice(answer, MAX_ITEMS + 1)))
+
+        in_context = partial(contextvars.copy_context().run, call)
+        future = self._threads.submit_to((id(source), job.owner_id), _THREADS_PER_FETCH, in_context)
+        try:
+            return await asyncio.wrap_future(future)
+        except RuntimeError as error:
+            if "running event loop" not in str(error) and "current event loop" not in str(error):
+                raise
+        self._returns_awaitable.add(id(source))  # It makes a task or a future.
+        return fetch(job.owner)
+
+
+async def _iterate(
+    generator: Callable[[Owner[Any]], AsyncIterable[Any]],
+    on_value: Callable[[Any], Steps],
+    job: _Job,
+) -> None:
+    values, pacer = generator(job.owner), Pacer()
+    async with _closing(values):
+        async for value in values:
+            await job.share_loop(pacer)
+            await job.take(on_value(value), pacer)
+
+
+def _closing(values: AsyncIterable[Any]) -> "aclosing[Any] | AsyncExitStack":
+    return aclosing(values) if inspect.isasyncgen(values) else AsyncExitStack()

@@ -1,0 +1,94 @@
+"""Threads for a controller's blocking calls. One owner's hanging calls take up only its own."""
+
+import asyncio
+import contextvars
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar
+
+import attrs
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+THREADS_PER_OWNER = 8
+_SHARED_THREADS = 256
+
+current_owner: contextvars.ContextVar[Hashable] = contextvars.ContextVar("owner", default=None)
+_thread = threading.local()
+
+
+@attrs.define
+class _Pool:
+    waiting: deque[tuple[Future[Any], Callable[[], Any]]] = attrs.Factory(deque)
+    threads: int = 0
+
+
+class OwnerThreads(ThreadPoolExecutor):
+    """The event loop's default executor, and so what `asyncio.to_thread` uses.
+
+    Its threads are daemons. A thread cannot be cancelled, and must not keep the process alive.
+    """
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        super().__init__()
+        self._loop = loop
+        self._lock = threading.Lock()
+        self._pools: dict[Hashable, _Pool] = {}
+        self._running = 0
+
+    def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
+        return self.submit_to(current_owner.get(), THREADS_PER_OWNER, partial(fn, *args, **kwargs))
+
+    def submit_to(self, key: Hashable, threads: int, call: Callable[[], Result]) -> Future[Result]:
+        """Runs `call` in the pool of that key, which has from one to `threads` threads."""
+        future: Future[Result] = Future()
+        with self._lock:
+            pool = self._pools.setdefault(key, _Pool())
+            while pool.waiting and pool.waiting[0][0].cancelled():
+                pool.waiting.popleft()
+            pool.waiting.append((future, call))
+            if not pool.threads or (pool.threads < threads and self._running < _SHARED_THREADS):
+                threading.Thread(target=self._work, args=(key, pool), daemon=True).start()
+                pool.threads += 1
+                self._running += 1
+        return future
+
+    def _work(self, key: Hashable, pool: _Pool) -> None:
+        _thread.loop = self._loop
+        while True:
+            with self._lock:
+                if not pool.waiting:
+                    pool.threads -= 1
+                    self._running -= 1
+                    if not pool.threads:
+                        del self._pools[key]
+                    return
+                future, call = pool.waiting.popleft()
+            _complete(future, call)
+
+
+def on_event_loop(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Lets a function that touches the engine's state be called from one of these threads."""
+
+    @wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        loop = getattr(_thread, "loop", None)
+        if loop is None:
+            return function(*args, **kwargs)
+        future: Future[Result] = Future()
+        loop.call_soon_threadsafe(_complete, future, partial(function, *args, **kwargs))
+        return future.result()
+
+    return call
+
+
+def _complete(future: Future[Result], call: Callable[[], Result]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)

@@ -1,0 +1,226 @@
+"""Translating between a shape's children and the planner's entries."""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import orjson
+
+from slicekit.controller.encoding import canonical
+from slicekit.controller.kinds import Kind, Object, Path, field_at, split_path
+from slicekit.controller.planning.items import BadItem, Destination, Entries, Group, Item
+from slicekit.controller.planning.limits import Limits, weight
+from slicekit.controller.planning.shapes import Shape
+from slicekit.labels.identity import DEFAULT_PREFIX
+from slicekit.labels.syntax import MAX_NAME, subdomain_problem
+
+_BAD_VALUE = (ValueError, TypeError, LookupError, AttributeError)
+
+
+class Codec:
+    """For any Shape. Subclasses add what is known about one kind."""
+
+    name_label: ClassVar[str] = f"{DEFAULT_PREFIX}/name"
+    """The label that says under which name a child's items are published."""
+    trigger_annotation: ClassVar[str | None] = None
+    empty_group: ClassVar[Mapping[str, Any]] = {}
+    most_items: ClassVar[int | None] = None
+    parent_kind: ClassVar[Kind | None] = None
+    """The kind of the object that a published name refers to."""
+    is_whole_object: ClassVar[bool] = False
+    """Whether an item is a child by itself, with exactly its name."""
+
+    def __init__(self, shape: Shape, max_items: int | None = None, position: int = 0) -> None:
+        self.shape = shape
+        self.position = position
+        max_items = max_items or shape.max_items
+        # The payload has two brackets, and its last item has no comma, which leaves one byte less.
+        self.limits = Limits(min(max_items, self.most_items or max_items), shape.max_bytes - 1)
+        self.is_secret = shape.kind == Kind("v1", "Secret")
+        """If so, no message may quote an item's value."""
+        self._header = {_path_key(path): split_path(path) for path in shape.header}
+        self.header_labels = frozenset(
+            path[2] for path in self._header.values() if path[:2] == ("metadata", "labels")
+        )
+        self._destination = lru_cache(maxsize=4096)(self._checked_destination)
+
+    def encode(self, item: Item, name: str | None = None) -> tuple[Destination, str, bytes]:
+        """`name` is None for the template's. Raises BadItem."""
+        key = item.key
+        try:
+            if self.shape.layout == "list":
+                key = self.key_of(item.value)
+            elif not isinstance(key, str):
+                raise ValueError("an item of a map needs a key")
+            self.check(key, item)
+            destination = self._destination(self._encode_header(item.group or {}), name)
+            data = self._entry(key, self.stored_form(item.value))
+            if weight(data) > self.limits.bytes:
+                raise ValueError(
+                    f"it takes {len(data)} bytes, and a slice holds {self.shape.max_bytes}"
+                )
+        except _BAD_VALUE as error:
+            which = _brief(key or ("with no key" if self.is_secret else item.value))
+            problem = f" has no field {error}" if isinstance(error, KeyError) else f": {error}"
+            raise BadItem(f"item {which}{problem}") from None
+        return destination, key, data
+
+    def group(self, header: Mapping[Any, Any]) -> Group:
+        return self._destination(self._encode_header(header), None).group
+
+    def header(self, group: Group) -> dict[Any, Any]:
+        """The inverse of `group`."""
+        values = orjson.loads(group.header)
+        keys = ((path, _path_key(path)) for path in self.shape.header)
+        return {path: values[key] for path, key in keys if key in values}
+
+    def decode(self, child: Object) -> tuple[Group, Entries, int]:
+        """A stored child's group, its entries, and the length of its payload.
+
+        The payload is longer than the entries if it holds duplicates, or what is no item.
+        """
+        group = self._as_group({key: field_at(child, path) for key, path in self._header.items()})
+        entries, length = {}, 0
+        for key, value in self._payload(child):
+            length += 1
+            try:
+                key = key or self.key_of(value)
+                entries[key] = self._entry(key, value)
+            except _BAD_VALUE:
+                continue  # Someone else put it there. The next write drops it.
+        return group, entries, length
+
+    def value(self, data: bytes) -> Any:
+        """An entry's value, as it is stored."""
+        if self.shape.layout == "list":
+            return orjson.loads(data)
+        (value,) = orjson.loads(b"{%b}" % data).values()
+        return value
+
+    def item(self, group: Group, key: str, data: bytes, name: str | None = None) -> Item:
+        """The inverse of `encode`."""
+        return Item(
+            self.given_form(self.value(data)),
+            key=key if self.shape.layout == "map" else None,
+            group=self.header(group),
+            name=name,
+            shape=self.shape,
+        )
+
+    def body(self, metadata: Object, group: Group, entries: Entries) -> Object:
+        """A whole child for orjson. Its items are joined as they are, not encoded again."""
+        kind = self.shape.kind
+        child = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}
+        values = orjson.loads(group.header)
+        for key, path in self._header.items():
+            if key in values:
+                _put(child, path, values[key])
+            elif path[0] == "metadata":
+                metadata[path[1]].pop(path[2], None)
+        _put(child, split_path(self.shape.payload), self._join(entries))
+        return child
+
+    def is_urgent(self, stored: Entries, entries: Entries) -> bool:
+        """Whether a write that replaces `stored` with `entries` holds an urgent change."""
+        urgent = self.shape.urgent
+        if urgent is None:
+            return True
+        changed = [key for key, data in entries.items() if stored.get(key) != data]
+        changed += stored.keys() - entries.keys()
+        try:
+            return not changed or any(
+                urgent(self._given(stored.get(key)), self._given(entries.get(key)))
+                for key in changed
+            )
+        except BaseException:  # Others can store any value. Not waiting is always safe.
+            return True
+
+    # What subclasses override.
+
+    def key_of(self, value: Any) -> str:
+        """The key of an item in a list."""
+        rule = self.shape.key
+        key = value if rule is None else rule(value) if callable(rule) else field_at(value, rule)
+        if key is None:
+            raise KeyError(rule)
+        return key if isinstance(key, str) else canonical(key).decode()
+
+    def check(self, key: str, item: Item) -> None:
+        """Raises ValueError for an item that the server is known to refuse."""
+
+    def check_header(self, header: Object) -> None:
+        """Raises ValueError for a header that the server is known to refuse."""
+
+    def name_problem(self, name: str) -> str | None:
+        """Why items cannot be published under `name`. It has to fit into a label."""
+        if len(name) > MAX_NAME:
+            return f"is longer than {MAX_NAME} characters"
+        return subdomain_problem(name)
+
+    def normal_header(self, header: Object) -> Object:
+        """One form for all headers that mean the same, whether given or read back."""
+        return header
+
+    def stored_form(self, value: Any) -> Any:
+        return value
+
+    def given_form(self, value: Any) -> Any:
+        return value
+
+    def _payload(self, child: Object) -> Iterator[tuple[str | None, Any]]:
+        payload = field_at(child, self.shape.payload)
+        if self.shape.layout == "map" and isinstance(payload, dict):
+            yield from payload.items()
+        elif self.shape.layout == "list" and isinstance(payload, list):
+            yield from ((None, value) for value in payload)
+        elif payload:
+            yield None, None
+
+    def _join(self, entries: Entries) -> Any:
+        brackets = b"{%b}" if self.shape.layout == "map" else b"[%b]"
+        return orjson.Fragment(brackets % b",".join(entries.values()))
+
+    def _given(self, data: bytes | None) -> Any:
+        return None if data is None else self.given_form(self.value(data))
+
+    def _encode_header(self, header: Mapping[Any, Any]) -> bytes:
+        try:
+            return canonical(header)
+        except TypeError:  # Its paths may be tuples, or it may be a Mapping but no dict.
+            return canonical({_path_key(path): value for path, value in header.items()})
+
+    def _checked_destination(self, encoded_header: bytes, name: str | None) -> Destination:
+        header = orjson.loads(encoded_header)
+        if unknown := header.keys() - self._header.keys():
+            raise ValueError(f"its group sets {min(unknown)!r}, which is not in the shape's header")
+        if name is not None and (problem := self.name_problem(name)):
+            raise ValueError(f"the name {_brief(name)} {problem}")
+        self.check_header(header)
+        return Destination(self.position, name, self._as_group(header))
+
+    def _as_group(self, header: Object) -> Group:
+        # The server gives back empty lists and maps as null, or not at all.
+        header = {key: value for key, value in header.items() if value not in (None, [], {})}
+        header = self.normal_header(header)
+        family = [header.get(_path_key(path)) for path in self.shape.immutable]
+        return Group(canonical(header), canonical(family))
+
+    def _entry(self, key: str, value: Any) -> bytes:
+        return canonical({key: value})[1:-1] if self.shape.layout == "map" else canonical(value)
+
+
+def _path_key(path: str | Path) -> str:
+    """A path as the key of a JSON object. Dots within a tuple's keys are escaped."""
+    return path if isinstance(path, str) else ".".join(key.replace(".", r"\.") for key in path)
+
+
+def _put(obj: Object, path: Path, value: Any) -> None:
+    *parents, last = path
+    for name in parents:
+        obj = obj.setdefault(name, {})
+    obj[last] = value
+
+
+def _brief(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 120 else text[:117] + "..."

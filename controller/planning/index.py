@@ -1,0 +1,285 @@
+"""Which desired item belongs in which slice.
+
+A desired item is in one of three states:
+
+- *assigned* to one slice that is known to store its key, perhaps with an older value;
+- *unassigned*, until a write has stored it somewhere;
+- *withheld*, because the server may refuse it.
+
+Only a stored slice can be assigned an item, so planning a write changes nothing here.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from slicekit.controller.planning.items import Entries, Group
+from slicekit.controller.planning.jobs import Jobs
+from slicekit.controller.planning.limits import Limits, weight
+from slicekit.controller.planning.slices import GroupState, Job, Slice
+
+
+class SliceIndex:
+    """What is desired and what is stored under one name. Every change costs its own size."""
+
+    __slots__ = (
+        "_keepers",
+        "_open_by_family",
+        "_unplaced",
+        "groups",
+        "groups_with_unassigned",
+        "jobs",
+        "limits",
+        "slices",
+        "vacant",
+    )
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.slices: dict[str, Slice] = {}
+        self.groups: dict[Group, GroupState] = {}
+        self.groups_with_unassigned: dict[GroupState, None] = {}
+        self.vacant: dict[Slice, None] = {}
+        """The open slices that are assigned nothing."""
+        self.jobs = Jobs()
+        # The keys that no slice may give up, with the groups in which they have no slice yet.
+        self._unplaced: dict[str, tuple[GroupState, ...]] = {}
+        # The slices whose job ended while they had to keep such a key.
+        self._keepers: dict[str, dict[Slice, None]] = {}
+        self._open_by_family: Counter[bytes] = Counter()
+
+    # Queries.
+
+    def desired_value(self, group: Group, key: str) -> bytes | None:
+        state = self.groups.get(group)
+        return state.desired(key) if state else None
+
+    def desired(self) -> Iterator[tuple[Group, Entries]]:
+        """All desired items, in parts. A group may come several times."""
+        for state in list(self.groups.values()):
+            yield state.group, state.withheld | state.unassigned.entries
+        for slice_ in list(self.slices.values()):
+            yield slice_.group, slice_.assigned
+
+    @property
+    def desired_count(self) -> int:
+        return sum(state.count for state in self.groups.values())
+
+    def kept_keys(self, slice_: Slice) -> list[str]:
+        """The keys that it is not assigned, but must keep until they are stored elsewhere."""
+        if not self._unplaced:
+            return []
+        return [k for k in slice_.stored if k in self._unplaced and k not in slice_.assigned]
+
+    def groups_awaiting(self, key: str) -> tuple[GroupState, ...]:
+        return self._unplaced.get(key, ())
+
+    def open_slices(self, family: bytes | None = None) -> int:
+        """Of one family, or of all."""
+        return self._open_by_family.total() if family is None else self._open_by_family[family]
+
+    # Changes to what is desired.
+
+    def desire(self, group: Group, key: str, data: bytes, cohort: str = "") -> bytes | None:
+        """Returns the value that was desired before."""
+        state = self._state(group)
+        old = state.desired(key)
+        if old == data:
+            return old
+        state.count += old is None
+        state.size += weight(data) - (weight(old) if old else 0)
+        if old is not None:
+            self._detach(state, key)
+        self._attach(state, key, data, cohort)
+        return old
+
+    def undesire(self, group: Group, key: str) -> bool:
+        """False if it was not desired."""
+        state = self.groups.get(group)
+        if not state or not state.desired(key):
+            return False
+        state.count -= 1
+        state.size -= weight(self._detach(state, key))
+        self._drop_if_unused(state)
+        return True
+
+    def withhold(self, group: Group, key: str, *, keep_stored: bool = True) -> None:
+        """Leaves a desired item out of every write, until it changes or is released.
+
+        With `keep_stored`, whatever is stored under its key stays, in any group.
+        """
+        state = self.groups[group]
+        state.withheld[key] = self._detach(state, key)
+        if keep_stored:
+            self._mark_unplaced(state, key)
+
+    def release(self, group: Group, key: str) -> None:
+        state = self.groups.get(group)
+        if state and key in state.withheld:
+            self._attach(state, key, self._detach(state, key), "")
+
+    # Changes to what is stored.
+
+    def record_stored(
+        self,
+        name: str,
+        group: Group,
+        entries: Entries,
+        *,
+        is_outdated: bool = False,
+        is_retired: bool = False,
+    ) -> None:
+        """The server stores this slice. A retired one is replaced, and never updated."""
+        slice_ = self.slices.get(name)
+        if slice_ and (slice_.group != group or slice_.is_closed):
+            self.record_gone(name)
+            slice_ = None
+        state = self._state(group)
+        if slice_ is None:
+            slice_ = self.slices[name] = Slice(name, group)
+            state.by_count.setdefault(0, {})[slice_] = self.vacant[slice_] = None
+            self._open_by_family[group.family] += 1
+        if is_retired:
+            self.close(slice_)
+        self._replace_stored(state, slice_, entries)
+        slice_.is_outdated = is_outdated
+        self.claim(slice_)
+        self._touch(state, slice_)
+        self.jobs.queue_stalled()
+
+    def record_gone(self, name: str) -> None:
+        if slice_ := self.slices.pop(name, None):
+            state = self.groups[slice_.group]
+            self.close(slice_)
+            self._replace_stored(state, slice_, {})
+            _remove_from_bucket(state, slice_)
+            self.finish(slice_)
+            self._drop_if_unused(state)
+
+    # Changes that the planner makes.
+
+    def claim(self, slice_: Slice) -> None:
+        """Assigns to a slice the unassigned items whose keys it stores already."""
+        state = self.groups[slice_.group]
+        for key in [key for key in slice_.stored if key not in slice_.assigned]:
+            data = state.unassigned.entries.get(key)
+            if data and self._has_room(slice_, data):
+                slice_.cohort = state.unassigned.cohort_of(key) or slice_.cohort
+                self._assign(state, slice_, key, self._detach(state, key))
+            else:
+                state.holders.setdefault(key, slice_)
+
+    def close(self, slice_: Slice) -> None:
+        if not slice_.is_closed:
+            state = self.groups[slice_.group]
+            for key in list(slice_.assigned):
+                self._leave_unassigned(state, key, self._detach(state, key), slice_.cohort)
+            slice_.is_closed = True
+            del self.vacant[slice_]
+            self._open_by_family[slice_.group.family] -= 1
+
+    def finish(self, job: Job) -> None:
+        """The job needs no write, for now."""
+        self.jobs.finish(job)
+        if isinstance(job, Slice):
+            self.groups[job.group].dirty.pop(job, None)
+            self._await_kept_keys(job)
+
+    def stall(self, job: Job) -> None:
+        """The job needs a write that is not allowed."""
+        self.jobs.stall(job)
+        if isinstance(job, Slice):
+            self._await_kept_keys(job)
+
+    def _await_kept_keys(self, slice_: Slice) -> None:
+        for key in self.kept_keys(slice_):
+            self._keepers.setdefault(key, {})[slice_] = None
+
+    def _state(self, group: Group) -> GroupState:
+        return self.groups.get(group) or self.groups.setdefault(group, GroupState(group))
+
+    def _drop_if_unused(self, state: GroupState) -> None:
+        if not state.count and not state.by_count:
+            del self.groups[state.group]
+
+    def _replace_stored(self, state: GroupState, slice_: Slice, entries: Entries) -> None:
+        for key in [key for key in slice_.stored if key not in entries]:
+            if key in slice_.assigned:
+                self._leave_unassigned(state, key, self._detach(state, key), slice_.cohort)
+            if state.holders.get(key) is slice_:
+                del state.holders[key]
+        _remove_from_bucket(state, slice_)
+        slice_.stored = entries
+        state.by_count.setdefault(len(entries), {})[slice_] = None
+
+    def _has_room(self, slice_: Slice, data: bytes) -> bool:
+        fits = self.limits.allow(len(slice_.assigned) + 1, slice_.size + weight(data))
+        return fits and not slice_.is_closed
+
+    def _attach(self, state: GroupState, key: str, data: bytes, cohort: str) -> None:
+        holder = state.holders.get(key)
+        if holder and self._has_room(holder, data):
+            holder.cohort = holder.cohort or cohort
+            self._assign(state, holder, key, data)
+        else:
+            self._leave_unassigned(state, key, data, cohort)
+
+    def _assign(self, state: GroupState, slice_: Slice, key: str, data: bytes) -> None:
+        if not slice_.assigned:
+            state.occupied += 1
+            del self.vacant[slice_]
+        if slice_.stored[key] == data:
+            data = slice_.stored[key]  # One copy in memory instead of two.
+        slice_.assigned[key] = data
+        slice_.size += weight(data)
+        state.holders[key] = slice_
+        self._touch(state, slice_)
+
+    def _leave_unassigned(self, state: GroupState, key: str, data: bytes, cohort: str) -> None:
+        state.unassigned.add(key, data, cohort)
+        self._mark_unplaced(state, key)
+        self.groups_with_unassigned[state] = None
+        self.jobs.add(state)
+
+    def _detach(self, state: GroupState, key: str) -> bytes:
+        """Takes a desired item out of whichever of the three states it is in."""
+        if key in state.unassigned.entries:
+            data = state.unassigned.pop(key)
+            if not state.unassigned:
+                del self.groups_with_unassigned[state]
+                self.jobs.finish(state)
+        elif key in state.withheld:
+            data = state.withheld.pop(key)
+        else:
+            slice_ = state.holders[key]
+            data = slice_.assigned.pop(key)
+            slice_.size -= weight(data)
+            if not slice_.assigned:
+                state.occupied -= 1
+                self.vacant[slice_] = None
+            self._touch(state, slice_)
+            return data
+        self._unmark_unplaced(state, key)
+        return data
+
+    def _mark_unplaced(self, state: GroupState, key: str) -> None:
+        self._unplaced[key] = (*self._unplaced.get(key, ()), state)
+
+    def _unmark_unplaced(self, state: GroupState, key: str) -> None:
+        if others := tuple(each for each in self._unplaced.pop(key, ()) if each is not state):
+            self._unplaced[key] = others
+        elif not self._unplaced:
+            self._unplaced.clear()  # This frees the table.
+        for slice_ in self._keepers.pop(key, ()) if self._keepers else ():
+            if self.slices.get(slice_.name) is slice_:
+                self._touch(self.groups[slice_.group], slice_)
+
+    def _touch(self, state: GroupState, slice_: Slice) -> None:
+        state.dirty[slice_] = None
+        self.jobs.add(slice_)
+
+
+def _remove_from_bucket(state: GroupState, slice_: Slice) -> None:
+    bucket = state.by_count[len(slice_.stored)]
+    del bucket[slice_]
+    if not bucket:
+        del state.by_count[len(slice_.stored)]

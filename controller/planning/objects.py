@@ -1,0 +1,72 @@
+"""Whole objects as children: each item is one object, with exactly the name that it is given."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from slicekit.controller.kinds import Kind, Object
+from slicekit.controller.planning.codec import Codec
+from slicekit.controller.planning.items import Entries, Group, Item
+from slicekit.controller.planning.shapes import MAX_BYTES, Shape
+from slicekit.labels.identity import digest
+from slicekit.labels.syntax import subdomain_problem
+
+APPLIED_ANNOTATION = "slicekit.dev/applied"
+"""A hash of the item. Without it, a field that the item has dropped would pass for a default."""
+
+_NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
+_METADATA_MAPS = ("labels", "annotations")
+
+
+class Objects(Shape):
+    """Children that are made whole from `item(name, manifest)`."""
+
+    def __init__(self, kind: Kind, *, name: str = "objects") -> None:
+        super().__init__(kind, "spec", layout="map", max_items=1, max_bytes=MAX_BYTES, name=name)
+
+    def item(self, name: str, manifest: Mapping[str, Any]) -> Item:
+        """`manifest` needs no apiVersion, kind or name. It may have labels and annotations."""
+        return Item(manifest, key=name, name=name, shape=self)
+
+
+class ObjectCodec(Codec):
+    most_items = 1
+    is_whole_object = True
+
+    def check(self, key: str, item: Item) -> None:
+        if item.name != key or not isinstance(item.value, Mapping):
+            raise ValueError("make it with item(name, manifest) of the Objects that is to hold it")
+        if item.value.get("kind", self.shape.kind.name) != self.shape.kind.name:
+            raise ValueError(f"its kind is not {self.shape.kind.name}")
+        metadata = item.value.get("metadata") or {}
+        if metadata.get("name", key) != key:
+            raise ValueError("its metadata has another name")
+        if others := metadata.keys() - {"name", *_METADATA_MAPS}:
+            raise ValueError(f"its metadata may have labels and annotations, not {min(others)}")
+
+    def name_problem(self, name: str) -> str | None:
+        return subdomain_problem(name)
+
+    def stored_form(self, value: Any) -> Any:
+        metadata = value.get("metadata") or {}
+        content = {key: field for key, field in value.items() if key not in _NOT_CONTENT}
+        return {
+            **content,
+            "metadata": {part: {**metadata.get(part, {})} for part in _METADATA_MAPS},
+        }
+
+    def body(self, metadata: Object, group: Group, entries: Entries) -> Object:
+        kind = self.shape.kind
+        manifest: Object = {"metadata": {part: {} for part in _METADATA_MAPS}}
+        for data in entries.values():
+            manifest = self.value(data)
+            manifest["metadata"]["annotations"][APPLIED_ANNOTATION] = applied_hash(data)
+        merged = {part: manifest["metadata"][part] | metadata[part] for part in _METADATA_MAPS}
+        head = {"apiVersion": kind.api_version, "kind": kind.name}
+        return {**manifest, **head, "metadata": metadata | merged}
+
+    def _payload(self, child: Object) -> Iterator[tuple[str | None, Any]]:
+        yield child["metadata"]["name"], self.stored_form(child)
+
+
+def applied_hash(data: bytes) -> str:
+    return digest(data.decode())

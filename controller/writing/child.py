@@ -1,0 +1,171 @@
+"""One stored child, and how it is read from what the server sends."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+
+import attrs
+import msgspec
+import orjson
+
+from slicekit.controller.encoding import canonical
+from slicekit.controller.kinds import Object, split_path
+from slicekit.controller.kube.fields import Encoded
+from slicekit.controller.planning.items import Entries, Group
+from slicekit.controller.planning.writes import Write
+from slicekit.controller.writing.marks import FIELD_MANAGER, Marks, Stamp, Standing
+
+_NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
+_split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+@attrs.frozen(kw_only=True)
+class Child:
+    owner_key: str
+    published_name: str
+    """The value of its name label, or the name of a whole object."""
+    _metadata: bytes = attrs.field(converter=canonical)  # A third of the size of its dicts.
+    group: Group
+    entries: Entries
+    length: int
+    """The number of items that the server stores in it."""
+    content_hash: int
+    """Of everything but its metadata and status, as the server encodes it."""
+    is_verified: bool = False
+    """If so, `entries` are what we send, and the server may store them with additions."""
+    stamp: Stamp | None = None
+    """What this version was written with, if this process wrote it."""
+    admitted_labels: tuple[str, ...] = ()
+    """The labels that no client has set, and that admission must therefore have added."""
+    last_writer: str = ""
+    """The field manager that wrote it last, unless that was this process."""
+
+    @property
+    def metadata(self) -> Object:
+        metadata: Object = orjson.loads(self._metadata)
+        return metadata
+
+    @property
+    def is_tidy(self) -> bool:
+        """False if its payload holds duplicates, or what is no item."""
+        return self.is_verified or self.length == len(self.entries)
+
+    def is_same_as(self, encoded: bytes) -> bool:
+        """Whether another version has the same content and labels."""
+        fields = _split_fields(encoded)
+        labels = orjson.loads(memoryview(fields["metadata"])).get("labels")
+        return _hash(fields) == self.content_hash and labels == self.metadata["labels"]
+
+    def standing(self, stamp: Stamp | None) -> Standing:
+        if stamp is None:
+            return Standing.SUPERSEDED
+        # If admission alters our marks, writing them again would never end.
+        if self.stamp is stamp or self.stamp == stamp:
+            return Standing.RIGHT
+        return stamp.standing(self.metadata, self.admitted_labels)
+
+
+def observed_child(
+    marks: Marks, metadata: Object, encoded: Encoded, before: Child | None
+) -> Child | None:
+    """A version that someone else wrote. None if it is not ours, or is being deleted."""
+    owner_key = marks.owner_key(metadata)
+    if owner_key is None or "deletionTimestamp" in metadata:
+        return None
+    fields = _split_fields(encoded)
+    managers = orjson.loads(memoryview(fields["metadata"])).get("managedFields") or []
+    others = [entry for entry in managers if entry.get("manager") != FIELD_MANAGER]
+    last: Object = max(reversed(others), key=lambda entry: entry.get("time", ""), default={})
+    if before and before.content_hash == _hash(fields) and _only_adds(before.metadata, metadata):
+        group, entries, length = before.group, before.entries, before.length
+    else:
+        before = None
+        group, entries, length = marks.codec.decode(orjson.loads(memoryview(encoded)))
+    return Child(
+        owner_key=owner_key,
+        published_name=_published_name(marks, metadata),
+        metadata=metadata,
+        group=group,
+        entries=entries,
+        length=length,
+        content_hash=_hash(fields),
+        is_verified=before is not None and before.is_verified,
+        admitted_labels=_unmanaged_labels(metadata, managers),
+        last_writer=last.get("manager", ""),
+    )
+
+
+def written_child(
+    owner_key: str, stamp: Stamp, write: Write, sent: Object, metadata: Object, reply: bytes
+) -> Child:
+    """The outcome of our own write.
+
+    It holds the items that we sent, not those in the reply: server defaults would look like a
+    difference and cause endless rewrites. But an item that the reply lacks is left out.
+    """
+    codec, fields = stamp.marks.codec, _split_fields(reply)
+    entries, length = write.entries, len(write.entries)
+    top = split_path(codec.shape.payload)[0]
+    if not codec.is_whole_object and not _is_reordering(orjson.dumps(sent[top]), fields.get(top)):
+        _, stored, length = codec.decode(orjson.loads(reply))
+        entries = {key: data for key, data in entries.items() if key in stored}
+    return Child(
+        owner_key=owner_key,
+        published_name=stamp.name if codec.is_whole_object else stamp.name_label_value,
+        metadata=metadata,
+        group=write.group,
+        entries=entries,
+        length=length,
+        content_hash=_hash(fields),
+        is_verified=True,
+        stamp=stamp,
+        admitted_labels=tuple(
+            metadata.get("labels", {}).keys() - sent["metadata"]["labels"].keys()
+        ),
+    )
+
+
+def covers(stored: object, sent: object) -> bool:
+    """Whether `stored` is `sent` with, at most, further fields and list elements."""
+    if isinstance(sent, dict):
+        return isinstance(stored, dict) and all(
+            key in stored and covers(stored[key], value) for key, value in sent.items()
+        )
+    if isinstance(sent, list):
+        rest: Iterator[object] = iter(stored if isinstance(stored, list) else ())
+        return all(any(covers(each, value) for each in rest) for value in sent)
+    return stored == sent
+
+
+def _hash(fields: Mapping[str, msgspec.Raw]) -> int:
+    return hash(tuple((k, bytes(v)) for k, v in sorted(fields.items()) if k not in _NOT_CONTENT))
+
+
+def _is_reordering(sent: bytes, stored: msgspec.Raw | None) -> bool:
+    """A quick way to see that the server has only put the keys in an order of its own.
+
+    The lower half of an Adler-32 checksum is the sum of the bytes, whatever their order.
+    """
+    if stored is None or len(stored) != len(sent):
+        return False
+    return (zlib.adler32(stored) ^ zlib.adler32(sent)) & 0xFFFF == 0
+
+
+def _only_adds(before: Object, after: Object) -> bool:
+    parts = ("labels", "annotations")
+    return all(before.get(part, {}).items() <= after.get(part, {}).items() for part in parts)
+
+
+def _published_name(marks: Marks, metadata: Object) -> str:
+    if marks.codec.is_whole_object:
+        return str(metadata["name"])
+    return str(metadata["labels"].get(marks.codec.name_label, ""))
+
+
+def _unmanaged_labels(metadata: Object, managers: list[Object]) -> tuple[str, ...]:
+    """The server records who set each field before it calls mutating admission."""
+    managed = {
+        key.removeprefix("f:")
+        for entry in managers
+        for key in entry.get("fieldsV1", {}).get("f:metadata", {}).get("f:labels", ())
+    }
+    return tuple(metadata["labels"].keys() - managed) if managers else ()

@@ -1,0 +1,253 @@
+"""The marks on a child, and what they make it to us. No I/O."""
+
+import enum
+import os
+import socket
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import attrs
+
+from slicekit.controller.api.owner import NotReady, Template
+from slicekit.controller.kinds import Kind, Object, object_key
+from slicekit.controller.planning.codec import Codec
+from slicekit.labels import Identity, key_problem, value_problem
+from slicekit.labels.identity import digest, is_owner_key, manager_label, shorten
+from slicekit.labels.syntax import MAX_SUBDOMAIN, dns_label_problem, subdomain_problem
+
+FIELD_MANAGER = f"slicekit@{socket.gethostname()[:100]}:{os.getpid()}"
+"""This process in `managedFields`, so that a rival can say whom it is fighting."""
+OWNER_ANNOTATION = "slicekit.dev/owner"
+"""`resource/name` of the owner. It outlasts the owner reference, and has no limit on length."""
+COPIED_ANNOTATION = "slicekit.dev/copied-annotations"
+"""The annotations that came from the template, and may be removed when it drops them."""
+SHAPE_LABEL = "slicekit.dev/shape"
+"""The `name` of the child's shape, if it has one."""
+TEMPLATE_ANNOTATION = "slicekit.dev/template"
+"""On whole objects, which keep other people's labels: a hash that shows when ours have changed."""
+
+
+class Standing(enum.Enum):
+    RIGHT = enum.auto()
+    OUTDATED = enum.auto()
+    """Ours, with metadata that needs a write."""
+    ORPHAN = enum.auto()
+    """To be adopted in place."""
+    SUPERSEDED = enum.auto()
+    """Left by an earlier owner of the name, or for another name or namespace: to be replaced."""
+
+
+def controller_reference(metadata: Object) -> Object | None:
+    return next(
+        (ref for ref in metadata.get("ownerReferences") or () if ref.get("controller")), None
+    )
+
+
+class NamedOwner(NamedTuple):
+    """The owner that a child names."""
+
+    name: str
+    group: str | None = None
+    """None if only the name label says who it is. The kind is not known then."""
+    kind: str = ""
+    """The kind's name, or its plural."""
+
+
+def named_owner(metadata: Object, name_label: str) -> NamedOwner | None:
+    """By the controller reference, or else by our annotation, or else by the name label."""
+    if reference := controller_reference(metadata):
+        group = reference["apiVersion"].rpartition("/")[0]
+        return NamedOwner(reference["name"], group, reference["kind"])
+    if text := (metadata.get("annotations") or {}).get(OWNER_ANNOTATION):
+        resource, _, name = text.partition("/")
+        plural, _, group = resource.partition(".")
+        return NamedOwner(name, group, plural) if name else None
+    name = (metadata.get("labels") or {}).get(name_label)
+    return NamedOwner(name) if name else None
+
+
+@attrs.frozen
+class Marks:
+    """How one controller marks the children of one shape."""
+
+    identity: Identity
+    owner_kind: Kind
+    codec: Codec
+    key_prefix: str | None = None
+
+    @property
+    def manager_label(self) -> str:
+        return manager_label(self.codec.shape.label_domain)
+
+    @property
+    def selector(self) -> str:
+        name = self.codec.shape.name
+        shape = f"{SHAPE_LABEL}={name}" if name else f"!{SHAPE_LABEL}"
+        return f"{self.manager_label}={self.identity},{shape}"
+
+    def owner_key(self, metadata: Object) -> str | None:
+        """The key of the owner that a child names, or None if the child is not of this shape."""
+        labels, kind = metadata.get("labels") or {}, self.owner_kind
+        found = labels.get(self.manager_label), labels.get(SHAPE_LABEL)
+        if found != (self.identity.name, self.codec.shape.name):
+            return None
+        owner = named_owner(metadata, self.codec.name_label)
+        if not owner:
+            return None
+        is_our_kind = owner.group == kind.group and owner.kind in (kind.name, kind.plural)
+        if owner.group is not None and not is_our_kind:
+            return None
+        return object_key(metadata.get("namespace", "") if kind.namespaced else "", owner.name)
+
+    def stamp(self, owner: Object, template: Template) -> "Stamp":
+        """Raises NotReady for a template that no child could carry."""
+        shape, metadata = self.codec.shape, owner["metadata"]
+        name, home = template.name or metadata["name"], metadata.get("namespace", "")
+        namespace = (template.namespace or home) if shape.kind.namespaced else ""
+        if home and namespace != home:
+            raise NotReady(
+                "ChildInOtherNamespace",
+                f"children cannot go to namespace {namespace}: Kubernetes would collect them at "
+                f"once, since their owner is in {home}",
+            )
+        if shape.kind.namespaced:
+            _check("namespace", namespace, dns_label_problem(namespace))
+        _check("name", name, subdomain_problem(name))
+        for key, value in template.labels.items():
+            _check("label key", key, key_problem(key))
+            _check("label value", value, value_problem(value))
+        labels = {
+            **{
+                k: v for k, v in template.labels.items() if not is_owner_key(k) and k != SHAPE_LABEL
+            },
+            self.codec.name_label: shorten(name),
+            **self.identity.labels(shape.label_domain, key_prefix=self.key_prefix),
+            **({SHAPE_LABEL: shape.name} if shape.name else {}),
+        }
+        annotations = dict(template.annotations)
+        if annotations:
+            annotations[COPIED_ANNOTATION] = ",".join(sorted(annotations))
+        annotations[OWNER_ANNOTATION] = f"{self.owner_kind.resource}/{metadata['name']}"
+        if self.codec.is_whole_object:
+            annotations[TEMPLATE_ANNOTATION] = digest(*sorted(labels), "", *sorted(annotations))
+        reference = {
+            "apiVersion": self.owner_kind.api_version,
+            "kind": self.owner_kind.name,
+            "name": metadata["name"],
+            "uid": metadata["uid"],
+            "controller": True,
+            "blockOwnerDeletion": True,
+        }
+        return Stamp(self, name, namespace, labels, annotations, reference)
+
+
+def _check(what: str, text: str, problem: str | None) -> None:
+    if problem:
+        raise NotReady("BadTemplate", f"the children's {what} {text!r} {problem}")
+
+
+@attrs.frozen
+class Stamp:
+    """The metadata that one owner's children should have."""
+
+    marks: Marks
+    name: str
+    namespace: str
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    reference: Object
+
+    @property
+    def is_ordinal(self) -> bool:
+        return self.marks.codec.shape.names == "ordinal"
+
+    @property
+    def has_fixed_names(self) -> bool:
+        """Whether others refer to a child by its name, which may therefore be taken."""
+        return self.is_ordinal or self.marks.codec.is_whole_object
+
+    @property
+    def name_label_value(self) -> str:
+        return self.labels[self.marks.codec.name_label]
+
+    def for_name(self, name: str) -> "Stamp":
+        """The same, for items that are published under another name than the template's."""
+        labels = {**self.labels, self.marks.codec.name_label: shorten(name)}
+        return attrs.evolve(self, name=name, labels=labels)
+
+    def child_key(self, number: int) -> str:
+        if self.marks.codec.is_whole_object:
+            name = self.name
+        elif self.is_ordinal:
+            name = f"{self._ordinal_stem()}-{number}"
+        else:
+            name = self.marks.identity.child_name(self._stem, self.reference["uid"], number)
+        return object_key(self.namespace, name)
+
+    def standing(self, metadata: Object, admitted_labels: Collection[str] = ()) -> Standing:
+        """Of a child that names this owner. `admitted_labels` were added by admission."""
+        codec = self.marks.codec
+        is_renamed = metadata["labels"].get(codec.name_label) != self.name_label_value
+        if metadata.get("namespace", "") != self.namespace or (
+            is_renamed and not self._could_have_named(metadata["name"])
+        ):
+            return Standing.SUPERSEDED
+        reference = controller_reference(metadata)
+        if reference is None:
+            return Standing.ORPHAN
+        if reference["uid"] != self.reference["uid"]:
+            # A volume is mounted by name, so such a child passes to the new owner instead.
+            return Standing.ORPHAN if self.has_fixed_names else Standing.SUPERSEDED
+        extra = metadata["labels"].keys() - self.labels.keys() - codec.header_labels
+        is_right = self.is_on(metadata) and (
+            codec.is_whole_object
+            or (
+                extra.issubset(admitted_labels)
+                and metadata["annotations"] == self._annotations_over(metadata)
+            )
+        )
+        return Standing.RIGHT if is_right else Standing.OUTDATED
+
+    def is_on(self, metadata: Object) -> bool:
+        """Whether a child has all our marks, whatever else it has."""
+        return (
+            self.labels.items() <= metadata["labels"].items()
+            and self.annotations.items() <= (metadata.get("annotations") or {}).items()
+            and controller_reference(metadata) == self.reference
+        )
+
+    def over(self, metadata: Object) -> Object:
+        """`metadata` with our marks. Others' annotations, finalizers and references stay."""
+        others = [
+            each
+            for each in metadata.get("ownerReferences") or ()
+            if not each.get("controller") and each["uid"] != self.reference["uid"]
+        ]
+        return {
+            **metadata,
+            "labels": dict(self.labels),
+            "annotations": self._annotations_over(metadata),
+            "ownerReferences": [self.reference, *others],
+        }
+
+    @property
+    def _stem(self) -> str:
+        shape = self.marks.codec.shape
+        return f"{self.name}-{shape.name}" if shape.name else self.name
+
+    def _annotations_over(self, metadata: Object) -> dict[str, str]:
+        found = metadata.get("annotations") or {}
+        copied = (COPIED_ANNOTATION, *found.get(COPIED_ANNOTATION, "").split(","))
+        return {**{k: v for k, v in found.items() if k not in copied}, **self.annotations}
+
+    def _could_have_named(self, name: str) -> bool:
+        if self.marks.codec.is_whole_object:
+            return name == self.name
+        if self.is_ordinal:
+            return name.rpartition("-")[0] == self._ordinal_stem()
+        return name.startswith(f"{self._stem}-")
+
+    def _ordinal_stem(self) -> str:
+        if len(self._stem) <= MAX_SUBDOMAIN - 8:
+            return self._stem
+        return f"{self._stem[:200].rstrip('.-')}-{digest(self._stem)}"

@@ -1,0 +1,112 @@
+"""Requests as values, and who makes them."""
+
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+import attrs
+
+from slicekit.controller.kinds import Object, split_key
+from slicekit.controller.kube.client import JSON
+from slicekit.controller.kube.errors import ApiError
+from slicekit.controller.planning.writes import Write
+from slicekit.controller.writing.child import Child
+from slicekit.controller.writing.marks import Marks, Stamp
+
+APPLY = "application/apply-patch+yaml"
+# Server-side apply creates a missing object whatever version it is given, and refuses to touch an
+# existing one that has another version. So this version makes it create, and never adopt.
+_NO_SUCH_VERSION = "1"
+
+Outcome = bytes | ApiError
+
+
+@attrs.frozen(eq=False)
+class Request:
+    method: str
+    path: str
+    body: Object | None = None
+    content_type: str = JSON
+    params: Mapping[str, str] = attrs.Factory(dict)
+
+
+@attrs.frozen(eq=False)
+class Exchange:
+    """A request, and what takes its outcome and the time."""
+
+    request: Request
+    on_outcome: Callable[[Outcome, float], None]
+
+
+class Requester(Protocol):
+    """Waits in the writer's queue. It says what to send only when its turn has come."""
+
+    def next_exchange(self, now: float) -> Exchange | None: ...
+
+
+class Outbox(Protocol):
+    def submit(self, requester: Requester, namespace: str, *, is_urgent: bool) -> None:
+        """A requester stands in the queue once, however often it is submitted."""
+
+    def withdraw(self, requester: Requester) -> None: ...
+
+    def is_waiting(self, requester: Requester) -> bool: ...
+
+    def is_busy(self, now: float) -> bool:
+        """Whether children are being written often enough for a change to wait for company."""
+
+    def record_child_write(self, now: float) -> None: ...
+
+
+@attrs.frozen
+class Written:
+    """A write to a child."""
+
+    verb: str
+    """`create`, `update` or `delete`."""
+    kind: str
+    namespace: str
+    name: str
+    object: Object = attrs.field(repr=False)
+    """The child as the server stored it. Empty after a delete."""
+
+
+def read_request(marks: Marks, key: str) -> Request:
+    return Request("GET", marks.codec.shape.kind.path(*split_key(key)))
+
+
+def delete_request(marks: Marks, key: str, child: Child) -> Request:
+    preconditions = {field: child.metadata[field] for field in ("uid", "resourceVersion")}
+    path = marks.codec.shape.kind.path(*split_key(key))
+    return Request("DELETE", path, {"preconditions": preconditions})
+
+
+def write_request(
+    stamp: Stamp,
+    key: str,
+    child: Child | None,
+    write: Write,
+    *,
+    trigger_time: str | None = None,
+    is_dry_run: bool = False,
+) -> Request:
+    """Creates the child, or replaces the very version that `child` is."""
+    codec = stamp.marks.codec
+    namespace, name = split_key(key)
+    params = {"dryRun": "All"} if is_dry_run else {}
+    if codec.is_whole_object:
+        found = child.metadata if child else {"resourceVersion": _NO_SUCH_VERSION}
+        preconditions = {
+            field: found[field] for field in ("uid", "resourceVersion") if field in found
+        }
+        body = codec.body(stamp.over({"name": name, **preconditions}), write.group, write.entries)
+        # The manager's name is fixed, so that fields which an item no longer has are removed.
+        params |= {"fieldManager": "slicekit", "force": "true"}
+        return Request("PATCH", codec.shape.kind.path(namespace, name), body, APPLY, params)
+    metadata = stamp.over(child.metadata if child else {"name": name})
+    if codec.trigger_annotation:
+        metadata["annotations"].pop(codec.trigger_annotation, None)
+        if trigger_time:
+            metadata["annotations"][codec.trigger_annotation] = trigger_time
+    path = codec.shape.kind.path(namespace, name if child else "")
+    body = codec.body(metadata, write.group, write.entries)
+    return Request("PUT" if child else "POST", path, body, params=params)
