@@ -11,7 +11,7 @@ async def connect_remotes(kubeconfigs: Mapping[str, str]) -> AsyncIterator[dict[
     async with AsyncExitStack() as stack:
         yield {
             name: await stack.enter_async_context(
-                connect(Target(path), retry_reads=False, pinned=False)
+                connect(Target(path), retry_reads=False, pinned=False, lazy=True)
             )
             for name, path in kubeconfigs.items()
         }
