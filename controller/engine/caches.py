@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import attrs
+
 from slicekit.controller.api.controller import Controller
 from slicekit.controller.api.owner import NotReady
 from slicekit.controller.api.sources import Members
@@ -17,7 +19,7 @@ from slicekit.controller.writing.children import ChildCache
 from slicekit.controller.writing.marks import Marks
 from slicekit.labels import Identity
 
-_LISTING_CHILDREN = Lag("the children are being listed", is_usable=False)
+_LISTING = Lag("the children are being listed", is_usable=False)
 
 
 class ControllerCaches:
@@ -108,12 +110,7 @@ class ControllerCaches:
         key = namespace, children_namespace
         if key not in self._lags:
             self._lags[key] = tuple(filter(None, self._find_lags(*key)))
-        is_listing = any(
-            cache.is_listing(children_namespace)
-            for cache in self.children
-            if children_namespace or not cache.kind.namespaced
-        )
-        return (*self._lags[key], _LISTING_CHILDREN) if is_listing else self._lags[key]
+        return self._lags[key]
 
     def lags(self, *, with_optional: bool = False) -> Iterator[tuple[Kind, Lag]]:
         """`with_optional` adds remote clusters and objects read by name, which few owners need."""
@@ -150,7 +147,10 @@ class ControllerCaches:
         yield self.owners.lag(namespace)
         for cache, watch in zip(self.children, self._child_watches, strict=True):
             if children_namespace or not cache.kind.namespaced:
-                yield watch.lag(children_namespace if cache.kind.namespaced else "")
+                where = children_namespace if cache.kind.namespaced else ""
+                lag = watch.lag(where)
+                is_listing = cache.is_listing(where) and (not lag or lag.is_usable)
+                yield attrs.evolve(lag or _LISTING, is_usable=False) if is_listing else lag
         for lookups in self._lookups.values():
             if lookups.is_always_watched and (namespace or not lookups.kind.namespaced):
                 yield lookups.view.lag(namespace if lookups.kind.namespaced else "")

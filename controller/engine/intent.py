@@ -43,9 +43,11 @@ class Intent:
         default=None, eq=lambda each: each and (each.selector, each.namespace, each.cluster)
     )
 
-    @property
-    def place(self) -> tuple[str, str] | None:
-        """The namespace and the name that the items are published under."""
+    place: tuple[str, str] | None = attrs.field(init=False)
+    """The namespace and the name that the items are published under."""
+
+    @place.default
+    def _place_of_stamps(self) -> tuple[str, str] | None:
         stamps = [each.stamp for each in self.blueprints if each.stamp]
         return (max(stamp.namespace for stamp in stamps), stamps[0].name) if stamps else None
 

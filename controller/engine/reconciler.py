@@ -57,6 +57,7 @@ class Reconciler:
         "_context",
         "_in_flight",
         "_is_leading",
+        "_namespace",
         "_state",
         "_suspension",
         "_waiting_since",
@@ -83,6 +84,7 @@ class Reconciler:
         self.has_converged = False
         """Whether the children have been right since the owner was read, or had a problem."""
         self._context = context
+        self._namespace = split_key(key)[0]
         self._call = _IntentCall(context, key)
         self._state: dict[str, Any] = {}
         self._is_leading = False
@@ -134,8 +136,7 @@ class Reconciler:
 
     @property
     def children_namespace(self) -> str:
-        place = self.intent.place
-        return place[0] if place else split_key(self.key)[0]
+        return self.intent.place[0] if self.intent.place else self._namespace
 
     def invalidate(self) -> None:
         """The owner has changed."""
@@ -163,10 +164,11 @@ class Reconciler:
             self.invalidate()
         if is_leading != self._is_leading:
             self._change_role(is_leading)
-        self._update_lags()
-        if not self._call.is_valid or self.intent.phase is Phase.ABSENT:
+        self.services.repeat_waiting_calls()
+        if not self._call.is_valid:
             self._read_owner()
-        self._start_publication()
+        if not self.publication:
+            self._start_publication()
         self._update_lags()
         wake_at, urgency, publication = math.inf, None, self.publication
         if publication and self._call.is_valid and all(lag.is_usable for lag in self.lags):
@@ -281,8 +283,8 @@ class Reconciler:
         self._state, self.services = {}, Services(self._context, self.key)
 
     def _update_lags(self) -> None:
-        shared = self._context.caches.lags_for(split_key(self.key)[0], self.children_namespace)
-        self.lags = (*shared, *self.services.lags())
+        shared = self._context.caches.lags_for(self._namespace, self.children_namespace)
+        self.lags = shared + self.services.lags()
 
     def _read_owner(self) -> None:
         caches, before = self._context.caches, self.owner
@@ -292,7 +294,7 @@ class Reconciler:
             self._forget_functions_state()
             self.owner, self.intent, before = None, Intent(Phase.UNREAD), None
         # While a cache is only being filled, the functions would be called in vain.
-        shared = caches.lags_for(split_key(self.key)[0], split_key(self.key)[0])
+        shared = caches.lags_for(self._namespace, self._namespace)
         if any(not lag.is_usable and not (owner and lag.hold.is_fault) for lag in shared):
             return
         if owner is None:
@@ -308,7 +310,7 @@ class Reconciler:
 
     def _start_publication(self) -> None:
         context, intent = self._context, self.intent
-        if self.publication or not intent.blueprints or not self._call.is_valid:
+        if not intent.blueprints or not self._call.is_valid:
             return
         if needs_lead(context) and not self._is_leading:
             if selection := intent.selection:

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable, Sequence
 from typing import Any
 
 from slicekit.controller.api.owner import Opener, Resource
@@ -49,11 +49,14 @@ class Services:
 
     # For the reconciler.
 
-    def lags(self) -> Iterator[Lag]:
+    def lags(self) -> tuple[Lag, ...]:
         """Of the caches that the owner's functions have claimed."""
+        return tuple(self._claims.lags()) if self._claims else ()
+
+    def repeat_waiting_calls(self) -> None:
+        """Invalidates the calls that were waiting for a cache which is complete now."""
         if self._claims:
             self._claims.repeat_waiting_calls()
-            yield from self._claims.lags()
 
     def keep_watched(self, view: View, namespace: str, call: Call) -> None:
         self._get_claims().add(view, namespace, "", call)

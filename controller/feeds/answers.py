@@ -1,13 +1,13 @@
 """Comparing a poll's answer with the last one, for far less than encoding its items."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from itertools import compress
 from operator import attrgetter, not_
 
 import attrs
 import orjson
 
-from slicekit.controller.feeds.feed import BATCH, FeedContext
+from slicekit.controller.feeds.feed import BATCH, Encoded, FeedContext
 from slicekit.controller.planning.items import BadItem, Item, Slot
 from slicekit.controller.problems import Problem
 
@@ -15,19 +15,19 @@ _parts = attrgetter("value", "key", "group", "name")
 _shape = attrgetter("shape")
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class Difference:
     """What turns the last answer into a new one."""
 
-    is_whole: bool
+    is_whole: bool = False
     """If so, `added` is the whole answer, and everything else is to be removed."""
-    added: dict[Slot, tuple[bytes, str]]
-    removed: list[Slot]
-    encoded: dict[int, tuple[Slot, bytes]]
-    """The items of `added` by their hashes, unless the answer cannot be told by hashes."""
-    dropped_hashes: set[int]
+    added: Encoded = attrs.Factory(dict)
+    removed: Collection[Slot] = ()
     skipped: dict[int, Problem]
     """The bad items of the whole answer."""
+    added_by_hash: dict[int, tuple[Slot, bytes]] | None = attrs.Factory(dict)
+    """None if hashes cannot stand for this answer."""
+    removed_hashes: Collection[int] = ()
 
 
 class Answer:
@@ -48,65 +48,62 @@ class Answer:
     def compare(self, items: Sequence[Item]) -> Generator[None, None, Difference]:
         """Changes nothing, so it may be abandoned at any step."""
         hashes = yield from _hashes(items)
-        if hashes is None:
-            return (yield from self._whole(items, range(len(items)), is_hashed=False))
-        if self._total is None:
-            return (yield from self._whole(items, hashes, is_hashed=True))
+        if hashes is None or self._total is None:
+            return (yield from self._encode(items, hashes))
         if sum(hashes) == self._total:
-            return Difference(False, {}, [], {}, set(), self._skipped)
-        present = set(hashes)
-        yield
-        dropped = self._items.keys() - present
+            return Difference(skipped=self._skipped)
+        removed_hashes = self._items.keys() - set(hashes)
         yield
         is_new = map(not_, map(self._items.__contains__, hashes))
-        new = list(compress(range(len(items)), is_new))
-        part = yield from self._whole(
-            [items[n] for n in new], [hashes[n] for n in new], is_hashed=True
-        )
-        removed = {self._items[each][0] for each in dropped}
-        is_clash = len(part.encoded) != len(part.added) or any(
-            slot not in removed and self._context.desired.get(slot) for slot in part.added
-        )
-        if is_clash:
-            return (yield from self._whole(items, hashes, is_hashed=True))
-        removals = [slot for slot in removed if slot not in part.added]
-        return Difference(False, part.added, removals, part.encoded, dropped, part.skipped)
+        positions = list(compress(range(len(items)), is_new))
+        new = yield from self._encode([items[n] for n in positions], [hashes[n] for n in positions])
+        vacated = {self._items[each][0] for each in removed_hashes}
+        desired = self._context.desired
+        is_shared = any(slot not in vacated and desired.get(slot) for slot in new.added)
+        if is_shared or new.added_by_hash is None:
+            return (yield from self._encode(items, hashes))
+        removed = vacated - new.added.keys()
+        return attrs.evolve(new, is_whole=False, removed=removed, removed_hashes=removed_hashes)
 
     def record(self, difference: Difference) -> None:
         """The difference has been applied to the desired items."""
         if difference.is_whole:
             self.forget()
-        elif not (difference.added or difference.dropped_hashes) and (
-            difference.skipped is self._skipped
-        ):
+        if difference.added_by_hash is None:
             return
-        for each in difference.dropped_hashes:
+        for each in difference.removed_hashes:
             del self._items[each]
-        # With two items for one slot, their order decides, and hashes do not show the order.
-        if len(difference.encoded) == len(difference.added):
-            self._items.update(difference.encoded)
-            self._skipped = difference.skipped
-            self._total = sum(self._items) + sum(self._skipped)
+        self._items.update(difference.added_by_hash)
+        self._skipped = difference.skipped
+        self._total = sum(self._items) + sum(self._skipped)
 
     def forget(self) -> None:
         self._items, self._skipped, self._total = {}, {}, None
 
-    def _whole(
-        self, items: Sequence[Item], hashes: Sequence[int], *, is_hashed: bool
+    def _encode(
+        self, items: Sequence[Item], hashes: Sequence[int] | None
     ) -> Generator[None, None, Difference]:
-        added, encoded, skipped = {}, {}, {}
-        for count, (item, mark) in enumerate(zip(items, hashes, strict=True), 1):
-            if is_hashed and mark in self._skipped:
+        added, by_hash, skipped = {}, {}, {}
+        for position, item in enumerate(items):
+            mark = hashes[position] if hashes else position
+            if hashes and mark in self._skipped:
                 skipped[mark] = self._skipped[mark]
                 continue
             try:
-                slot, data = encoded[mark] = self._context.desired.encode(item)
+                slot, data = by_hash[mark] = self._context.desired.encode(item)
                 added[slot] = data, item.cohort or ""
             except BadItem as error:
                 skipped[mark] = self._context.failures.bad_item(error)
-            if count % BATCH == 0:
+            if position % BATCH == 0:
                 yield
-        return Difference(True, added, [], encoded if is_hashed else {}, set(), skipped)
+        # Of two items for one slot the later one counts, and hashes do not show the order.
+        is_told_by_hashes = hashes is not None and len(by_hash) == len(added)
+        return Difference(
+            is_whole=True,
+            added=added,
+            skipped=skipped,
+            added_by_hash=by_hash if is_told_by_hashes else None,
+        )
 
 
 def _hashes(items: Sequence[Item]) -> Generator[None, None, list[int] | None]:

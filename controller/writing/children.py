@@ -30,12 +30,13 @@ class _InFlight:
 
 
 class ChildCache:
-    def __init__(self, marks: Marks, on_change: ChildListener, on_listed: Callable[[], None]):
+    def __init__(self, marks: Marks, on_change: ChildListener, on_listing: Callable[[], None]):
+        """`on_listing` is called when a list starts, and when it ends."""
         self.marks = marks
         self.kind = marks.codec.shape.kind.only(*(("metadata", name) for name in _KEPT_METADATA))
         self._decode_head = decoder(self.kind)
         self._on_change = on_change
-        self._on_listed = on_listed
+        self._on_listing = on_listing
         self._children: dict[str, Child] = {}
         self._by_owner: dict[str, dict[str, None]] = {}
         self._floors: dict[str, int] = {}  # Versions seen in replies, until the watch catches up.
@@ -130,6 +131,7 @@ class ChildCache:
 
     def list_started(self, namespace: str) -> set[str]:
         self._listing.add(namespace)
+        self._on_listing()
         for key, request in self._in_flight.items():
             request.overlaps_list |= _is_within(key, namespace)
         # The list is newer than every reply, even if a restore of etcd gave it a lower version.
@@ -152,7 +154,7 @@ class ChildCache:
         for key in gone - self._in_flight.keys():
             self._set(key, None)
         self._listing.discard(namespace)
-        self._on_listed()
+        self._on_listing()
 
     def _read_reply(self, key: str, reply: bytes) -> Object:
         metadata: Object = self._decode_head(reply)["metadata"]

@@ -146,6 +146,7 @@ class Sender:
     def close(self) -> None:
         if self._refusals:
             self._refusals.close()
+            self._refusals = None
 
     def wait_for_sibling(self, now: float) -> None:
         """Another set of the same owner has to go first. That is rare and brief, so it polls."""
@@ -347,7 +348,10 @@ class Sender:
 
     def _finish_trial(self, outcome: Outcome, now: float) -> None:
         objection = self._quote(outcome) if isinstance(outcome, ApiError) else None
-        for target, message in self._get_refusals().record_trial(objection, now):
+        # The search may have been given up while its trial was in flight.
+        for target, message in (
+            self._refusals.record_trial(objection, now) if self._refusals else ()
+        ):
             self._get_obstacles().record_verdict(target, message, now)
             self._block(target, message, now)
 
