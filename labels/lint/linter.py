@@ -142,6 +142,8 @@ class Linter:
         for source, overlays in inputs:
             if source.path and fix(source.path):
                 source = self._repaired(source.path, source, overlays)
+            if source.real_path and inputs.may_be_template(source.real_path):
+                self._run.expect_placeholders(source)
             self.add(source, overlays)
         self._has_charts |= bool(inputs.charts)
         self._has_rendered |= inputs.render
@@ -193,9 +195,8 @@ class Linter:
             relations.finish(coverage or (_COMPLETE if is_complete else Coverage()))
         settings.check_settings(self._run, self._kinds, self._keys)
         has_failed = any(each.finding.severity == "error" for each in self._run.records())
-        if not (
-            self._kinds or self._has_charts or self._run.templates or allow_empty or has_failed
-        ):
+        has_input = self._kinds or self._has_charts or self._run.templates
+        if not (has_input or allow_empty or has_failed):
             self._run.report(Place(Source("", has_lines=False), 0), Rule.NO_MANIFESTS, NO_MANIFESTS)
         records = [
             each
@@ -281,7 +282,7 @@ class Linter:
                 subject = Subject(overlay.apply(written), origin, overlay.hides(written))
                 is_patched |= subject.is_patched
                 self._check(subject)
-                self._relations(overlay.build).add(subject, written)
+                self._relations(overlay.build).add(subject)
                 if subject.unquoted and overlay is overlays[0]:
                     unquoted += subject.unquoted
             if is_patched:

@@ -8,7 +8,6 @@ import attrs
 from slicekit.labels.lint.findings import Finding
 from slicekit.labels.lint.policy import Policy
 from slicekit.labels.lint.reading.sources import Place, Source
-from slicekit.labels.lint.reading.templates import is_named_as_template
 from slicekit.labels.lint.rules import Rule, Severity
 from slicekit.labels.lint.versions import Version
 
@@ -31,7 +30,8 @@ class Run:
         self.excluded: set[str] = set()
         """The excluded files that rendered text with a finding was written in."""
         self.templates: set[str] = set()
-        """The files that are templates, and say so in their names."""
+        """The files that had placeholders, as was to be expected."""
+        self._expected: set[Source] = set()
         self._records: dict[_Key, Record] = {}
         self._repeats: dict[tuple[Source, str], _Key] = {}
         self._order: dict[Path | Source, int] = {}
@@ -39,6 +39,9 @@ class Run:
     def start(self, source: Source) -> None:
         """Findings are ordered by when their source was started."""
         self._order.setdefault(source.identity, len(self._order))
+
+    def expect_placeholders(self, source: Source) -> None:
+        self._expected.add(source)
 
     def report(
         self,
@@ -57,7 +60,7 @@ class Run:
         if self.policy.excludes_origin(place):
             self.excluded.add(source.name)
             return
-        if rule is Rule.UNRENDERED_TEMPLATE and is_named_as_template(place.source.name):
+        if rule is Rule.UNRENDERED_TEMPLATE and place.source in self._expected:
             self.templates.add(source.name)
             return
         usual: Severity = "warning" if mild else rule.severity

@@ -32,6 +32,7 @@ from slicekit.labels.lint.versions import Version
 
 PLAIN = Overlay(Build())
 """For a file that is deployed as it is written."""
+_TEMPLATE = re.compile(r"[-_.](?:template|tmpl|tpl|j2)\.\w+$")
 _PATCH = re.compile(r"(?<![a-z])patch", re.IGNORECASE)
 
 
@@ -105,6 +106,12 @@ class Inputs:
                 )
         for chart in self.charts if self.render else ():
             yield from self._templated(chart)
+
+    def may_be_template(self, path: Path) -> bool:
+        """Whether its name says so, or it is in a chart, whose templates can render any file."""
+        return bool(
+            _TEMPLATE.search(path.name) or (self.charts and self._charts_above(path.parent))
+        )
 
     def _take_charts(self) -> list[Path]:
         """Takes templates out of the files, and returns the charts that are not part of another."""

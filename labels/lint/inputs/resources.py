@@ -67,6 +67,9 @@ class ResourceMap:
         """Those with the longest name that prefixes and suffixes could have made this one of."""
         names = (name for name in _parts(built.name[:253]) if (built.kind, name) in self._written)
         named = self._written.get((built.kind, next(names, "")), [])
+        if not named:  # A patch or a replacement has given it a new name.
+            of_kind = [each for (kind, _), each in self._written.items() if kind == built.kind]
+            return of_kind[0] if len(of_kind) == 1 else []
         return [each for each in named if each.manifest.namespace in ("", built.namespace)] or named
 
 

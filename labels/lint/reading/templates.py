@@ -20,11 +20,6 @@ def has_placeholder(text: str) -> bool:
     return bool(_PLACEHOLDER.search(text))
 
 
-def is_named_as_template(file: str) -> bool:
-    """As `pod-template.yaml` or `pod.tmpl.yaml`, which nobody applies as it is."""
-    return bool(re.search(r"[-_.](?:template|tmpl|tpl|j2)\.(?:ya?ml|json)$", file))
-
-
 def variable_advice(text: str) -> str | None:
     """What to do about the variable in `text`. None if it holds none."""
     found = _VARIABLE.search(text)

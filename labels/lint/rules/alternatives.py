@@ -1,100 +1,63 @@
-"""Objects that the input defines more than once: by mistake, or for different clusters."""
+"""Which plain files are deployed together, and which are for different clusters or set-ups."""
 
-import json
+import os
 from collections import Counter
-from collections.abc import Iterator, Set
 from functools import cache, cached_property
-from pathlib import Path
 
-from slicekit.labels.lint.reading.manifests import Manifest, manifests, readable_documents
-from slicekit.labels.lint.reading.nodes import Unreadable
-from slicekit.labels.lint.reading.sources import Source
-from slicekit.labels.lint.rules import Rule
-from slicekit.labels.lint.rules.pods import hook_of
 from slicekit.labels.lint.rules.subject import Origin, Subject
 
-_Identity = tuple[str, str, str, str]
+_Path = tuple[str, ...]
+"""The parts of a path, which are far faster to compare."""
 
 
-class Definitions:
-    """Where each object of a build is defined."""
+class Alternatives:
+    """A build's objects are all deployed together. For plain files, there are only signs."""
 
     def __init__(self) -> None:
-        self._by_source: dict[Source, Counter[_Identity]] = {}
-        self._origins: dict[tuple[Source, int], Origin] = {}
-        """Of each definition after the first in its source."""
-        self._overlap = cache(self._find_overlap)
+        self._files: dict[str, set[_Path]] = {}
+        """The files that define each object."""
+        self._definitions_under = cache(self._count_definitions)
+        self._share_an_object = cache(self._compare)
 
-    def add(self, subject: Subject, written: Manifest) -> None:
-        source = subject.origin.source
-        if subject.origin.overlay.is_patch or not source.has_lines:
-            return
-        identity = _identity(written)
-        counts = self._by_source.setdefault(source, Counter())
-        counts[identity] += 1
-        if counts[identity] > 1:
-            self._origins[source, written.root.at] = subject.origin
+    def add(self, subject: Subject) -> None:
+        origin = subject.origin
+        # Files that belong together often each repeat their Namespace.
+        if origin.source.real_path and subject.manifest.kind != "Namespace":
+            self._files.setdefault(origin.object, set()).add(_parts(origin))
 
-    def are_together(self, one: Origin, other: Origin) -> bool:
-        """False for plain files that are plainly for different clusters or ways to install.
-
-        The sign of that is an object that both files define, or both their folders.
-        """
-        a, b = one.source, other.source
-        if a is b or one.overlay.build.folder or not a.path or not b.path:
+    def are_together(self, one: Origin, other: Origin, within: int | None = None) -> bool:
+        """`within` is how many folders up and down the two files may be apart."""
+        if one.source is other.source or one.overlay.build.folder:
             return True
-        if a.path.parent == b.path.parent:
-            return not self._overlap(a, b)
-        return not self._overlap(a.path.parent, b.path.parent)
+        a, b = _parts(one), _parts(other)
+        if not a or not b:
+            return True
+        common = tuple(os.path.commonprefix([a[:-1], b[:-1]]))  # noqa: RUF071 (these are parts)
+        distance = len(a) + len(b) - 2 * len(common) - 2
+        if within is not None and distance > within:
+            return False
+        # Another definition of either is as near, so nothing says that this is the pair.
+        if any(self._definitions_under(each.object)[common] > 1 for each in (one, other)):
+            return False
+        return not self._share_an_object(*((a[:-1], b[:-1]) if distance else (a, b)))
 
-    def finish(self) -> None:
-        for source in dict.fromkeys(source for source, _ in self._origins):
-            self._report_duplicates(source)
+    def _count_definitions(self, name: str) -> Counter[_Path]:
+        files = self._files.get(name, ())
+        return Counter(file[:length] for file in files for length in range(len(file)))
 
-    def _find_overlap(self, one: Source | Path, other: Source | Path) -> bool:
-        """Files that belong together often each repeat their Namespace."""
-        shared = self._defined_in(one) & self._defined_in(other)
-        return any(kind != "Namespace" for _, kind, _, _ in shared)
-
-    def _defined_in(self, place: Source | Path) -> Set[_Identity]:
-        if isinstance(place, Source):
-            return self._by_source.get(place, Counter()).keys()
-        return self._by_folder.get(place, set())
+    def _compare(self, one: _Path, other: _Path) -> bool:
+        return not self._repeated.get(one, set()).isdisjoint(self._repeated.get(other, ()))
 
     @cached_property
-    def _by_folder(self) -> dict[Path, set[_Identity]]:
-        found: dict[Path, set[_Identity]] = {}
-        for source, counts in self._by_source.items():
-            if source.path:
-                found.setdefault(source.path.parent, set()).update(counts)
+    def _repeated(self) -> dict[_Path, set[str]]:
+        """For each file and folder, those of its objects that several files define."""
+        found: dict[_Path, set[str]] = {}
+        for name, files in self._files.items():
+            for file in files if len(files) > 1 else ():
+                for place in (file, file[:-1]):
+                    found.setdefault(place, set()).add(name)
         return found
 
-    def _report_duplicates(self, source: Source) -> None:
-        """Reads the source again, since trees are not kept and duplicates are rare."""
-        earlier: dict[_Identity, tuple[int, int]] = {}
-        for manifest, digest in self._repeated(source):
-            at, before = earlier.get(_identity(manifest), (0, digest))
-            origin = self._origins.get((source, manifest.root.at))
-            if origin and digest != before:
-                first = Origin(origin.run, source, at, "one above", origin.overlay)
-                problem = f"this object differs from {first.describe()}, and has the same name"
-                fix = "rename or remove one, as only the last is kept"
-                origin.report(
-                    manifest.root["metadata"]["name"], Rule.DUPLICATE_OBJECT, problem, fix
-                )
-            earlier[_identity(manifest)] = manifest.root.at, digest
 
-    def _repeated(self, source: Source) -> Iterator[tuple[Manifest, int]]:
-        counts = self._by_source[source]
-        for document in readable_documents(source):
-            for each in manifests(document):
-                is_named = each.root["metadata"]["name"] and not hook_of(each)
-                if is_named and counts[_identity(each)] > 1:
-                    try:
-                        yield each, hash(json.dumps(each.root.data(), sort_keys=True))
-                    except Unreadable:
-                        continue  # kubectl cannot send it at all.
-
-
-def _identity(manifest: Manifest) -> _Identity:
-    return manifest.group, manifest.kind, manifest.namespace, manifest.name
+def _parts(origin: Origin) -> _Path:
+    return origin.source.real_path.parts if origin.source.real_path else ()

@@ -4,7 +4,7 @@ Most such selectors are right: an operator makes their Pods. So a near miss need
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -46,25 +46,27 @@ class NearMisses:
         conditions, scope = selection.conditions, selection.scope
         if not conditions or len(conditions) > _MAX_CONDITIONS:
             return
+
+        def failing(targets: Iterable[Target]) -> Iterator[Target]:
+            return (e for e in targets if not all(each.holds(e.labels) for each in conditions))
+
         if selection.own:
-            yield _differing(selection, selection.own)
+            yield from (_differing(selection, each) for each in failing([selection.own]))
             return
-        for target in self._beside.matching(scope, conditions):
+        for target in failing(self._beside.matching(scope, conditions)):
             yield _misplaced(selection, target)
         wanted = [each for each in conditions if each.operator == "In"]
         others = [each for each in conditions if each.operator != "In"]
-        if wanted:
-            for target in self._index.matching(scope, others, [*map(self._slips_of, wanted)]):
-                yield _differing(selection, target)
-        if selection.use is not Use.PEER_NAMESPACE:
-            for target in self._related(selection, served):
-                miss = _differing(selection, target)
-                if not _may_be_set_later(miss):
-                    yield miss
-        if scope and wanted and selection.use.selects != "Namespace":
-            for target in self._index.matching(None, conditions):
-                if target not in served:
-                    yield _elsewhere(selection, target)
+        for target in failing(self._index.matching(scope, others, [*map(self._slips_of, wanted)])):
+            yield _differing(selection, target)
+        if selection.use is Use.PEER_NAMESPACE:
+            return
+        for target in failing(self._related(selection, served)):
+            if not _may_be_set_later(miss := _differing(selection, target)):
+                yield miss
+        for target in self._index.matching(None, conditions) if scope and wanted else ():
+            if target not in served:
+                yield _elsewhere(selection, target)
 
     def _slips_of(self, condition: Condition) -> Clause:
         """The label itself, with another spelling of its value, or under another key."""

@@ -186,6 +186,21 @@ def test_a_second_service_may_not_ask_for_a_label_that_the_pods_lack():
     assert found(cart(), service_with(selector=CART), metrics) == NOTHING
 
 
+def test_an_object_that_is_defined_several_times_goes_with_the_nearest_files():
+    for folder in ("staging", "prod"):
+        save(f"{folder}/services/cart.yaml", in_namespace("shop", service_with(selector=CART)))
+    save("prod/apps/cart.yaml", in_namespace("shop", cart(CART | {"a": "b"})))
+    save("prod/jobs/migrate.yaml", in_namespace("shop", job_with(CART)))
+    assert found_by(".") == [("prod/services/cart.yaml", "selects-too-much")]
+
+
+def test_a_match_in_the_files_of_another_cluster_is_no_excuse():
+    for folder, labels in {"prod": CART, "staging": {"app": "carts"}}.items():
+        save(f"{folder}/service.yaml", service_with(selector=CART))
+        save(f"{folder}/deployment.yaml", cart(labels))
+    assert found_by(".") == [("staging/service.yaml", "selects-nothing")]
+
+
 def test_folders_that_define_the_same_object_are_for_different_clusters():
     save("staging/all.yaml", in_namespace("shop", cart(name="cart-staging")))
     save("prod/all.yaml", in_namespace("shop", cart(name="cart-prod")))

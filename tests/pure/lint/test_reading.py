@@ -128,12 +128,6 @@ def test_a_template_gets_one_warning(template):
     assert found_in(text) == ["unrendered-template?"]
 
 
-@pytest.mark.parametrize("value", ["{{ name }}", "${NAME}"])
-def test_a_file_that_is_named_as_a_template_gets_a_note(value):
-    report = lint_text(labelled(f"a: {value}"), name="pod.tmpl.yaml")
-    assert (report.findings, len(report.notes)) == ((), 1)
-
-
 def test_placeholders_that_would_reach_the_server_get_one_error():
     assert found_in(labelled('a: "{{ .Values.a }}"', "b: ${B}")) == ["unrendered-template"]
 

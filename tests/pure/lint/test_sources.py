@@ -163,6 +163,14 @@ def test_piped_helm_output_is_traced_to_its_template(chart, comment, place):
     assert output.startswith(f"{place}: error")
 
 
+@pytest.mark.parametrize("value", ["{{ name }}", "${NAME}"])
+@pytest.mark.parametrize("name", ["pod.tmpl.yaml", "web/files/pod.yaml"])
+def test_placeholders_in_what_is_plainly_a_template_get_a_note(chart, name, value):
+    save(name, labelled(f"a: {value}"))
+    report = linted(".")
+    assert (report["findings"], name in report["notes"][-1]) == ([], True)
+
+
 def test_a_rendered_line_goes_to_its_own_line_or_to_the_action_that_made_it(chart):
     def service(labels, *ports):
         head = f"apiVersion: v1\nkind: Service\nmetadata:\n  labels:{labels}\nspec:\n  ports:\n"
