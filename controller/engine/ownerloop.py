@@ -98,12 +98,11 @@ class OwnerLoop:
         except Exception as error:
             self._crashed(error)
             exchange = None
-        if exchange is None:
-            return None
         self._context.writing.outbox.withdraw(self)
-        if self.reconciler.has_several_sets:  # Another may have a request to make meanwhile.
+        # The request may have turned into a wait, or another set may have one to make meanwhile.
+        if exchange is None or self.reconciler.has_several_sets:
             self._context.enqueue(self._key)
-        return Exchange(exchange.request, partial(self._finish, exchange))
+        return Exchange(exchange.request, partial(self._finish, exchange)) if exchange else None
 
     def resync(self) -> Iterator[str | None]:
         try:

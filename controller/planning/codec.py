@@ -1,6 +1,6 @@
 """Translating between a shape's children and the planner's entries."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -140,7 +140,13 @@ class Codec:
     def key_of(self, value: Any) -> str:
         """The key of an item in a list."""
         rule = self.shape.key
-        key = value if rule is None else rule(value) if callable(rule) else field_at(value, rule)
+        key = (
+            value
+            if rule is None
+            else _call(rule, value)
+            if callable(rule)
+            else field_at(value, rule)
+        )
         if key is None:
             raise KeyError(rule)
         return key if isinstance(key, str) else canonical(key).decode()
@@ -212,6 +218,16 @@ class Codec:
 def _path_key(path: str | Path) -> str:
     """A path as the key of a JSON object. Dots within a tuple's keys are escaped."""
     return path if isinstance(path, str) else ".".join(key.replace(".", r"\.") for key in path)
+
+
+def _call(key_function: Callable[[Any], Any], value: Any) -> Any:
+    """It is given whatever others have stored too, so nothing that it raises may get further."""
+    try:
+        return key_function(value)
+    except _BAD_VALUE:
+        raise
+    except BaseException as error:
+        raise ValueError(f"the shape's key function raised {type(error).__name__}") from error
 
 
 def _put(obj: Object, path: Path, value: Any) -> None:

@@ -143,6 +143,8 @@ class Publisher:
 
     def start(self, now: float, trigger_time: str | None) -> Exchange | None:
         """Begins the request that `prepare` has just found."""
+        if self._next and not self._senders[self._next[0]].may_start(self._next[1]):
+            self.prepare(now, is_leading=True)
         if not self._next:
             return None
         (key, step), self._next = self._next, None

@@ -186,6 +186,12 @@ class Sender:
         self.wake_at = min((time for time in times if time > now), default=math.inf)
         return step
 
+    def may_start(self, step: Step) -> bool:
+        """False if another owner or set has begun to use the child's name since `next_step`."""
+        cache = self.children.cache
+        is_new = step.write is not None and step.key not in self.children.index.slices
+        return not cache.is_in_flight(step.key) and not (is_new and cache.user_of(step.key))
+
     def start(self, step: Step, now: float, trigger_time: str | None) -> Exchange:
         cache, stamp = self.children.cache, self.children.blueprint.stamp
         child, write, jobs = cache.get(step.key), step.write, self.children.index.jobs

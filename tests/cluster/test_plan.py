@@ -1,11 +1,12 @@
 import json
+import runpy
 
 from operating import NODE_RULES, READ, add_pod, add_service, grant, replica
 from running import slicekit
 from slices import addresses_in, recording, slices_of
 from waiting import eventually
 
-from slicekit.controller.testing import pod_status, service
+from slicekit.controller.testing import pod_status, service, settle
 
 FILES = """
 from slicekit.controller import SERVICE, ConfigMaps, Controller, Item, Kind, Polled
@@ -21,6 +22,17 @@ working = Controller("files.example.com", owner=SERVICE, children=shape, source=
 WIDGETS = """
 widget = Kind("absent.example.com/v1", "Widget")
 waiting = Controller("files.example.com", owner=widget, children=shape, source=Polled(files))
+"""
+SHARED_NAME = """
+from slicekit.controller import SERVICE, ConfigMaps, Controller, Item, Polled, Template
+
+controller = Controller(
+    "shared.example.com",
+    owner=SERVICE,
+    children=ConfigMaps(names="ordinal", keep_empty=True),
+    source=Polled(lambda service: [Item("", key=service.name)]),
+    template=lambda service: Template(name="shared"),
+)
 """
 VERBS = {"ADDED": "create", "MODIFIED": "update", "DELETED": "delete"}
 
@@ -102,3 +114,18 @@ def test_a_denied_list_is_an_error(cluster, namespace):
     assert (result.returncode, result.stdout) == (1, "")
     assert "forbidden" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_it_chooses_the_names_that_run_chooses(cluster, namespace, tmp_path):
+    """One name is a stranger's, and two owners want the others."""
+    file = tmp_path / "shared.py"
+    file.write_text(SHARED_NAME)
+    metadata = {"name": "shared-1", "namespace": namespace}
+    cluster.api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+    controller = runpy.run_path(str(file))["controller"]
+    settle(cluster, controller, service("first", namespace), namespace=namespace)
+    cluster.api.create(service("second", namespace))
+    result = slicekit(cluster, "plan", file, "-n", namespace, "--format=json")
+    planned = [w["name"] for owner in json.loads(result.stdout)["owners"] for w in owner["writes"]]
+    written = [each.name for each in settle(cluster, controller, namespace=namespace)]
+    assert planned == written == ["shared-2"]

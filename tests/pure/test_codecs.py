@@ -51,3 +51,28 @@ def test_two_spellings_of_the_same_ports_are_one_group():
 def test_a_bad_item_has_its_cause_named(shape, item, cause):
     with pytest.raises(BadItem, match=cause):
         Encoder([shape]).encode(item, "web")
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError, SystemExit, KeyError])
+def test_a_stored_value_on_which_the_key_function_fails_is_no_item(error):
+    def key(value):
+        if value != "good":
+            raise error
+        return value
+
+    codec = codec_for(Shape(Kind("v1", "List"), "items", key=key))
+    assert codec.decode({"items": ["good", "theirs"]})[1:] == ({"good": b'"good"'}, 2)
+    assert codec.decode({"items": "no list"})[1:] == ({}, 1)
+
+
+@pytest.mark.parametrize(
+    ("given", "conditions"),
+    [
+        ({}, {"ready": True}),
+        ({"ready": False}, {"ready": False, "serving": False}),
+        ({"ready": False, "serving": True}, {"ready": False, "serving": True}),
+        ({"ready": False, "serving": None}, {"ready": False}),
+    ],
+)
+def test_serving_follows_ready_unless_it_is_given(given, conditions):
+    assert endpoint("192.0.2.1", **given).value["conditions"] == conditions

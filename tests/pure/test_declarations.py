@@ -9,12 +9,14 @@ from slicekit.controller import (
     SERVICE,
     ConfigMaps,
     Controller,
+    DropLimit,
     Kind,
     Members,
     Polled,
     Selection,
     Selector,
     Shape,
+    Streamed,
     custom_resource,
 )
 
@@ -31,6 +33,10 @@ async def later(*_):
 def controller(**changes):
     usual = {"owner": SERVICE, "children": ConfigMaps(), "source": Polled(later)}
     return Controller("edge.example.com", **usual | changes)
+
+
+def shape(header_path):
+    return Shape(POD, "spec.peers", header=[header_path])
 
 
 def members(kind=POD, items=list):
@@ -51,6 +57,21 @@ def members(kind=POD, items=list):
         (lambda: controller(owner=NODE), "needs a template"),
         (lambda: controller(children=Shape(NODE, "spec.taints")), "would never collect"),
         (lambda: controller(children=Kind("v1", "ConfigMap")), "must be a shape"),
+        (lambda: controller(children=[]), "must be a shape"),
+        (lambda: controller(children=[ConfigMaps(), ConfigMaps()]), "give the newer one a `name`"),
+        (lambda: shape("metadata.labels"), "would overwrite what marks"),
+        (lambda: shape("metadata.name"), "would overwrite what marks"),
+        (lambda: shape("metadata"), "would overwrite what marks"),
+        (lambda: shape("kind"), "would overwrite what marks"),
+        (lambda: shape(("metadata", "labels", "slicekit.dev/managed-by")), "would overwrite"),
+        (lambda: Shape(POD, "metadata.finalizers"), "would overwrite what marks"),
+        (lambda: shape("spec"), "overlap"),
+        (lambda: shape("spec.peers.zone"), "overlap"),
+        (lambda: shape("spec.peers"), "payload cannot be in the header"),
+        (lambda: shape("spec..zone"), "is not a path"),
+        (lambda: Streamed(later), "must be an async generator"),
+        (lambda: DropLimit(50), "from 0 to 1"),
+        (lambda: Selection(Selector(), stale_after=1), "go together"),
         (lambda: Selection({"app": "web"}), "takes a Selector"),
         (lambda: Selector({"app": "web"}), "from_labels"),
         (lambda: Selector.from_spec({"app": "web"}), "put it under matchLabels"),

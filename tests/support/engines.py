@@ -7,6 +7,7 @@ from waiting import eventually
 
 from slicekit.controller import ConfigMaps, Controller, Item, Polled, custom_resource
 from slicekit.controller.crd.resources import crd_of
+from slicekit.controller.engine import metrics
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.kube.client import Target
 from slicekit.controller.testing.settling import in_background
@@ -19,7 +20,20 @@ def engine(cluster, namespace, *controllers, kubeconfig=None, qps=0, **settings)
     """They run in `namespace` alone, or with None in all. `.settle()` gives their writes."""
     settings = Settings(namespaces=(namespace,) if namespace else (), qps=qps, **settings)
     with in_background(Target(str(kubeconfig or cluster.kubeconfig)), controllers, settings) as one:
+        names = [each.name for each in controllers]
+        before = mistakes(*names)
         yield one
+        assert mistakes(*names) == before, "an internal error, or a repair by a resync"
+
+
+def mistakes(*names):
+    """The resyncs' repairs and the internal errors of the controllers with these names, so far."""
+    counters = [
+        counter
+        for name in names
+        for counter in (metrics.REPAIRS.labels(name), metrics.ERRORS.labels(name, "internal"))
+    ]
+    return sum(counter.collect()[0].samples[0].value for counter in counters)
 
 
 def verbs(writes):

@@ -22,7 +22,7 @@ from slicekit.controller import (
     custom_resource,
     endpoint,
 )
-from slicekit.controller.testing import pod, settle
+from slicekit.controller.testing import pod, running, settle
 
 
 @pytest.fixture
@@ -50,8 +50,8 @@ def test_an_ordinal_name_that_is_taken_is_skipped(library):
     metadata = {"name": "shelf-0", "namespace": library.namespace}
     theirs = library.api.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
     library.add(a="1")
-    with library.running(ConfigMaps(names="ordinal", keep_empty=True), interval=None) as running:
-        assert [each.name for each in running.settle()] == ["shelf-1"]
+    with library.running(ConfigMaps(names="ordinal", keep_empty=True), interval=None) as started:
+        assert [each.name for each in started.settle()] == ["shelf-1"]
     assert library.api.get("ConfigMap", "shelf-0", library.namespace) == theirs
     assert [each["reason"] for each in library.api.list("Event", library.namespace)] == [
         "NameTaken"
@@ -70,10 +70,10 @@ def test_an_ordinal_name_passes_to_a_recreated_owner(library):
 
 def test_children_of_a_megabyte_are_written_and_watched(library):
     library.add(a="x" * 800_000, b="y" * 800_000)
-    with library.running(ConfigMaps(), interval=None) as running:
-        assert verbs(running.settle()) == ["create", "create"]
+    with library.running(ConfigMaps(), interval=None) as started:
+        assert verbs(started.settle()) == ["create", "create"]
         library.api.patch(library.children()[0], {"data": {"stray": "z"}})
-        assert verbs(eventually(running.settle)) == ["update"]
+        assert verbs(eventually(started.settle)) == ["update"]
 
 
 @pytest.mark.parametrize("naming", ["hashed", "ordinal"])
@@ -180,8 +180,8 @@ def test_members_of_any_kind_are_mapped_one_at_a_time(library):
     controller = Controller(IDENTITY, owner=Shelf, children=shape, source=source)
     library.add()
     one, _ = account("one", "x"), account("two", "x")
-    with engine(library.cluster, library.namespace, controller) as running:
-        running.settle()
+    with engine(library.cluster, library.namespace, controller) as started:
+        started.settle()
         mapped.clear()
         library.api.patch(one, {"automountServiceAccountToken": False})  # A field not in use.
         account("two", "xx")
@@ -240,3 +240,55 @@ def test_ordinal_names_follow_a_new_name_that_the_old_one_starts_with(library):
         )
         settle(library.cluster, controller, namespace=library.namespace)
         assert [each["metadata"]["name"] for each in library.children()] == [f"{name}-0"]
+
+
+def test_a_cluster_scoped_owners_children_come_back_with_their_namespace(cluster):
+    @custom_resource("engine.test/v1", namespaced=False)
+    class Comet:
+        home: str
+
+    async def tail(comet):
+        return [Item("1", key="a")]
+
+    def template(comet):
+        return Template(namespace=comet.spec.home)
+
+    api, home = cluster.api, new_namespace(cluster)
+    controller = Controller(
+        IDENTITY, owner=Comet, children=ConfigMaps(), source=Polled(tail), template=template
+    )
+    comet = {"apiVersion": "engine.test/v1", "kind": "Comet", "metadata": {"name": "halley"}}
+    with running(cluster, controller, comet | {"spec": {"home": home}}) as started:
+        (write,) = started.settle()
+        api.delete(api.get("Namespace", home))
+        api.delete(write.object)  # This and the finalizing are the namespace controller's part.
+        expect_reason(api, "Comet", "halley", None, "NamespaceTerminating")
+        api.replace(
+            api.get("Namespace", home) | {"spec": {"finalizers": []}}, subresource="finalize"
+        )
+        eventually(lambda: not api.find("Namespace", home))
+        api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home}})
+        expect_reason(api, "Comet", "halley", None, "Published")
+        assert api.get("ConfigMap", write.name, home)["data"] == {"a": "1"}
+
+
+def test_a_header_path_can_be_a_tuple_and_an_annotation_or_label(library):
+    paths = [("metadata", "annotations", "example.com/tier"), "metadata.labels.tier"]
+
+    async def fetch(shelf):
+        return [Item("1", key=tier, group=dict.fromkeys(paths, tier)) for tier in ("hot", "cold")]
+
+    library.add()
+    shape = Shape(Kind("v1", "ConfigMap"), "data", layout="map", header=paths)
+    controller = Controller(IDENTITY, owner=Shelf, children=shape, source=Polled(fetch))
+    writes = settle(library.cluster, controller, namespace=library.namespace)
+    assert sorted(
+        (
+            *each.object["data"],
+            metadata["annotations"]["example.com/tier"],
+            metadata["labels"]["tier"],
+        )
+        for each in writes
+        for metadata in [each.object["metadata"]]
+    ) == [("cold",) * 3, ("hot",) * 3]
+    assert settle(library.cluster, controller, namespace=library.namespace) == []

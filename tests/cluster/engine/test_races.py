@@ -1,5 +1,7 @@
 """Replies and watch events that come late, out of order or never."""
 
+import time
+
 import pytest
 from apps import App, new_namespace
 from engines import IDENTITY, engine, verbs
@@ -205,3 +207,18 @@ def test_everything_converges_after_a_restart_of_the_server_and_a_compaction(tmp
     assert (
         f"listing endpointslices.discovery.k8s.io in namespace {app.namespace} again" in caplog.text
     )
+
+
+def test_resyncs_under_churn_find_nothing_to_correct(app):
+    """`engine` asserts that they repair nothing."""
+    app.add_service()
+    with engine(
+        app.cluster, app.namespace, services(IDENTITY), max_per_slice=2, resync_seconds=0.02
+    ) as running:
+        pods = [app.add_pod(f"10.1.0.{number}") for number in range(1, 9)]
+        for member in pods * 3:
+            app.set_ready(member, False)
+            app.set_ready(member, True)
+        running.settle()
+        time.sleep(0.5)
+        assert running.settle() == []

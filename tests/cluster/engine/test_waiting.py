@@ -4,6 +4,7 @@ import runpy
 import time
 
 import pytest
+from proxy import proxied
 from running import running, slicekit
 from slices import slices_of
 from waiting import eventually, eventually_equal
@@ -112,3 +113,12 @@ def test_a_kind_that_goes_away_deletes_nothing_and_can_come_back(
         cluster.api.apply(notes.crd)
         notes.write("after")
         eventually_equal(notes.texts, ["after"])
+
+
+def test_a_timeout_ends_the_wait_while_discovery_fails_too(cluster, namespace, notes, tmp_path):
+    with proxied(cluster, namespace, tmp_path) as (proxy, kubeconfig):
+        proxy.fault_for = lambda _, path: None if path == "/version" else "500"
+        options = "--crd-timeout=0.5", "--no-leader-elect", f"--kubeconfig={kubeconfig}"
+        result = slicekit(cluster, "run", notes.file, *options)
+    assert result.returncode == 1
+    assert "the proxy says no" in result.stderr.splitlines()[-1]

@@ -8,10 +8,11 @@ in any state, so a failing history can be shortened by leaving steps out.
 import random
 
 import orjson
+from engines import mistakes
 
 from simulation.process import Pending
 from simulation.store import Address, failure
-from simulation.world import IDENTITY, NAMESPACE, Shelf, World, is_write, mistakes
+from simulation.world import IDENTITY, NAMESPACE, Shelf, World, is_write
 from slicekit.controller import (
     SERVICE,
     ConfigMaps,
@@ -100,7 +101,7 @@ class History:
         self.is_all_unsteady = False
         self.differs_since = {}
         self.own_versions = {}
-        self.mistakes_before = mistakes()
+        self.mistakes_before = mistakes("shelves")
         source = chance.choice(
             [
                 Members(BOOK, select=self._select, items=lambda _, each: self._items(each["spec"])),
@@ -333,7 +334,9 @@ class History:
         world.run(1)
         assert (len(world.requests), world.status_writes) == requests, "a restart makes requests"
         self._check_one_change_is_one_write()
-        assert mistakes() == self.mistakes_before, "an internal error, or a repair by a resync"
+        assert mistakes("shelves") == self.mistakes_before, (
+            "an internal error, or a repair by a resync"
+        )
 
     def _has_converged(self, owner):
         world, children = self.world, self.children(owner)

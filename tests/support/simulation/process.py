@@ -23,6 +23,8 @@ class Watch:
     def __init__(self, store, kind, on_lag):
         self.kind, self._store, self._on_lag = kind, store, on_lag
         self._log, self._decode = store.logs[kind.plural], decoder(kind)
+        self.is_silent = False
+        """If so it delivers nothing, and nobody notices."""
         self._position = None
         self._listed = None
         self._catch_up_to = 0
@@ -32,7 +34,7 @@ class Watch:
     @property
     def has_news(self):
         is_behind = self._position is None or self._position < len(self._log)
-        return is_behind and self._failing_since is None
+        return is_behind and self._failing_since is None and not self.is_silent
 
     def lag(self, namespace="", name=""):
         is_behind = self._catch_up_to and (self._position or 0) < self._catch_up_to

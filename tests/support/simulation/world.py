@@ -9,7 +9,6 @@ import attrs
 from simulation.process import Process
 from simulation.store import Address, Store
 from slicekit.controller import custom_resource
-from slicekit.controller.engine import metrics
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.kinds import split_key
 
@@ -21,12 +20,6 @@ _VERBS = {"POST": "create", "PUT": "update", "PATCH": "apply", "DELETE": "delete
 @custom_resource("sim.test/v1", plural="shelves")
 class Shelf:
     colour: str = "red"
-
-
-def mistakes():
-    """The resync's repairs and the internal errors so far, in all tests."""
-    counters = metrics.REPAIRS.labels("shelves"), metrics.ERRORS.labels("shelves", "internal")
-    return sum(counter.collect()[0].samples[0].value for counter in counters)
 
 
 class Sent(NamedTuple):

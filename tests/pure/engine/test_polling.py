@@ -1,0 +1,114 @@
+"""When polls and triggers start, end and start again."""
+
+import pytest
+from simulation.library import Books
+from simulation.process import Pending
+from simulation.world import IDENTITY, NAMESPACE, Shelf, World
+
+from slicekit.controller import SECRET, ConfigMaps, Controller, Item, Polled
+from slicekit.controller.planning.codec import Codec
+
+
+def slow_polls(seconds):
+    """A world whose every poll takes that long, and the times at which they have started."""
+    starts = []
+
+    async def fetch(shelf):
+        starts.append(world.now)
+        while world.now < starts[-1] + seconds:
+            await Pending()
+        return [Item(shelf.spec.colour, key="colour")]
+
+    source = Polled(fetch, interval=None)
+    world = World(Controller(IDENTITY, owner=Shelf, children=ConfigMaps(), source=source))
+    return world, starts
+
+
+def test_changes_to_the_metadata_let_each_poll_end_and_a_child_be_repaired():
+    world, starts = slow_polls(2)
+
+    def annotate_often():
+        for _ in range(10):
+            world.add_shelf(metadata={"annotations": {"at": str(world.now)}})
+            world.run(0.5)
+
+    annotate_often()
+    assert world.files() == {"colour": "red"}
+    world.store.delete("configmaps", *world.store.objects["configmaps"])
+    annotate_often()
+    assert world.files() == {"colour": "red"}
+    assert len(starts) <= 6
+
+
+def test_a_new_spec_cancels_the_poll():
+    world, starts = slow_polls(2)
+    world.add_shelf()
+    world.run(1)
+    world.add_shelf(colour="blue")
+    assert world.run(2.5) == ["create"]
+    assert (world.files(), len(starts)) == ({"colour": "blue"}, 2)
+
+
+def test_a_trigger_starts_again_when_what_it_read_changes_and_only_then():
+    connections = []
+
+    async def listen(shelf):
+        connections.append(shelf.get(SECRET, "login")["data"]["password"])
+        while True:
+            await Pending()
+        yield
+
+    def set_password(name, password):
+        metadata = {"name": name, "namespace": NAMESPACE}
+        world.store.put("secrets", {"metadata": metadata, "data": {"password": password}})
+        world.run()
+
+    world = World(Books(a="1").controller(trigger=listen, reads=[SECRET]))
+    set_password("login", "old")
+    world.add_shelf()
+    set_password("another", "any")
+    world.add_shelf(metadata={"annotations": {"unread": "yes"}})
+    set_password("login", "new")
+    assert connections == ["old", "new"]
+
+
+@pytest.mark.parametrize("error", [SystemExit(0), KeyboardInterrupt(), OSError()])
+def test_a_failing_poll_backs_off_and_deletes_nothing(error):
+    books = Books(a="1")
+    world = World(books.controller(interval=60))
+    world.add_shelf()
+    world.run()
+    books.files = error
+    assert world.run(300) == []
+    assert world.reason() == "SourceFailed"
+    assert 8 <= books.polls <= 14
+
+
+def test_only_the_items_that_differ_are_encoded(monkeypatch):
+    books = Books(**{f"f{number}": "1" for number in range(1000)}, **{"bad name": "1"})
+    world = World(books.controller(ConfigMaps()))
+    world.add_shelf()
+    world.run()
+    encoded, encode = [], Codec.encode
+    monkeypatch.setattr(Codec, "encode", lambda *args: encoded.append(args[1].key) or encode(*args))
+    books.files = {**books.files, "f7": "2", "new": "3"}
+    del books.files["f8"]
+    assert world.run() == ["update"]
+    assert encoded == ["f7", "new"]
+    assert world.files() == {k: v for k, v in books.files.items() if k != "bad name"}
+    assert world.reason() == "ItemSkipped"
+
+
+def test_of_two_items_with_one_key_the_later_counts_in_every_poll():
+    answer = [Item("1", key="a")]
+
+    async def fetch(shelf):
+        return answer
+
+    source = Polled(fetch, interval=1)
+    world = World(Controller(IDENTITY, owner=Shelf, children=ConfigMaps(), source=source))
+    world.add_shelf()
+    for texts in ("1", "21", "12", "121", "2", "1"):
+        answer[:] = [Item(text, key="a") for text in texts]
+        world.run()
+        assert world.files() == {"a": texts[-1]}

@@ -1,0 +1,157 @@
+"""What is written, and what is not, when requests fail or children change under us."""
+
+import pytest
+from simulation.library import Books, edit, for_children
+from simulation.store import failure
+from simulation.world import NAMESPACE, World
+
+from slicekit.controller import ConfigMaps, Controller, Item, Kind, Polled, Shape, Template
+from slicekit.controller.writing.refusals import RETRY_SECONDS
+
+CONFIG_MAP = Kind("v1", "ConfigMap")
+TERMINATING = failure(403, causes=[{"reason": "NamespaceTerminating"}])
+
+
+def published(books, *arguments, **options):
+    world = World(books.controller(*arguments, **options))
+    world.add_shelf()
+    world.run()
+    return world
+
+
+def test_a_delete_does_not_take_an_edit_that_we_have_not_seen():
+    books = Books(a="1")
+    world = published(books)
+    world.leader.watch_of(CONFIG_MAP).is_silent = True
+    (child,) = world.children().values()
+    theirs = edit(world, "configmaps", child, labels={"slicekit.dev/managed-by": "someone.else"})
+    books.files = {}
+    assert world.run() == []
+    assert list(world.children().values()) == [theirs]
+
+
+def test_nothing_is_written_while_the_children_are_listed_again():
+    books = Books(a="1")
+    world = published(books)
+    watch = world.leader.watch_of(CONFIG_MAP)
+    watch.expire()
+    watch.deliver()  # The list has been taken, and is on its way.
+    watch.is_silent, books.files = True, {"a": "2"}
+    assert world.run() == []
+    watch.is_silent = False
+    assert (world.run(), world.files()) == (["update"], {"a": "2"})
+
+
+def test_a_child_that_is_created_and_deleted_around_a_list_is_not_believed_in():
+    world = World(Books(a="1").controller())
+    world.intercept = for_children("hang")
+    world.add_shelf()
+    world.run(1)
+    (flight,) = world.flights
+    world.intercept = for_children(None)
+    world.execute(flight)
+    world.store.delete("configmaps", *world.store.objects["configmaps"])
+    watch = world.leader.watch_of(CONFIG_MAP)
+    watch.expire()
+    watch.deliver()
+    watch.deliver()
+    assert (world.run(), world.files()) == (["create"], {"a": "1"})
+
+
+def test_a_terminating_namespace_gets_updates_and_its_children_come_once_it_is_back():
+    books = Books(a="1", b="2")
+    world = published(books)
+    world.intercept, books.files = for_children(TERMINATING, "POST"), {"a": "3", "b": "2", "c": "4"}
+    assert world.run(60) == ["update"]
+    assert world.reason() == "NamespaceTerminating"
+    assert not [each for each in world.requests if each.verb in ("trial", "get")]
+    assert len(world.requests) < 15
+    world.intercept = for_children(None)
+    assert world.run(20) == ["create"]
+    assert (world.files(), world.reason()) == (books.files, "Published")
+
+
+def test_two_owners_of_one_ordinal_name_stop_writing():
+    shape = ConfigMaps(names="ordinal", keep_empty=True)
+    world = World(Books().controller(shape, template=lambda _: Template(name="shared")))
+    world.add_shelf("one")
+    world.add_shelf("two")
+    assert world.run(600) == ["create", "create"]
+    assert (sorted(world.children()), world.events()) == (["shared-0", "shared-1"], ["NameTaken"])
+
+
+def refusing(*texts):
+    def admit(plural, obj):
+        if set(texts) & set(obj.get("data", {}).values()):
+            raise failure(422, "no")
+        return obj
+
+    return admit
+
+
+def test_a_refused_item_is_offered_again_after_five_minutes_and_not_before():
+    world = World(Books(a="1", b="bad").controller(interval=None))
+    world.store.admit = refusing("bad")
+    world.add_shelf()
+    world.run()
+    assert (world.files(), world.reason()) == ({"a": "1"}, "ItemSkipped")
+    world.store.admit, sent = refusing(), len(world.requests)
+    world.run(RETRY_SECONDS - 10)
+    assert len(world.requests) == sent
+    world.run(15)
+    assert (world.files(), world.reason()) == ({"a": "1", "b": "bad"}, "Published")
+
+
+def test_the_refusal_of_thousands_of_items_takes_few_requests_and_holds_back_no_other():
+    books = Books(**{f"f{number}": "bad" for number in range(3000)})
+    world = World(books.controller(ConfigMaps(max_items=1000)))
+    world.store.admit = refusing("bad")
+    world.add_shelf()
+    world.run(5)
+    assert len(world.requests) < 40
+    assert world.reason() == "ItemSkipped"
+    books.files = {**books.files, "good": "1"}
+    world.run(2)
+    assert world.files() == {"good": "1"}
+
+
+def test_a_rival_slows_repairs_but_not_changes():
+    books = Books(a="1")
+    world = published(books)
+    for _ in range(20):
+        (child,) = world.children().values()
+        world.store.put("configmaps", {**child, "data": {"a": "theirs"}})
+        world.run(0.3)
+    assert (world.reason(), world.files()) == ("Contested", {"a": "theirs"})
+    books.files = {"a": "2"}
+    assert (world.run(1.1), world.files()) == (["update"], {"a": "2"})
+    world.run(300)
+    assert world.reason() == "Published"
+
+
+POLICY = Shape(Kind("v1", "Policy"), "spec.rules", header=["spec.selector"], keep_empty=True)
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_placeholder_keeps_its_header_and_none_is_made_without_one(restarts):
+    rules = []
+
+    async def fetch(shelf):
+        return [Item(rule, group={"spec.selector": {"app": "web"}}) for rule in rules]
+
+    template = Books().controller()
+    source = Polled(fetch, interval=1)
+    world = World(
+        Controller(template.identity, owner=template.owner, children=POLICY, source=source)
+    )
+    world.add_shelf()
+    assert (world.run(), world.events()) == ([], ["NoPlaceholder"])
+    rules.append("allow")
+    assert world.run() == ["create"]
+    if restarts:
+        world.restart()
+    rules.clear()
+    assert world.run() == ["update"]
+    (child,) = world.children("policies").values()
+    assert child["spec"] == {"selector": {"app": "web"}, "rules": []}
+    assert child["metadata"]["namespace"] == NAMESPACE
