@@ -28,16 +28,18 @@ class Recording(Client):
         self.writes = 0
         self._child = child
         self._kinds = [child, *lists]
-        self._lists = {child.path(): tuple} | {kind.path(): lists[kind] for kind in lists}
+        # All objects are in one namespace, so a kind's plural says enough about a path.
+        self._lists = {child.plural: tuple} | {kind.plural: lists[kind] for kind in lists}
         self._listing: dict[str, Iterator[bytes]] = {}
-        self._watches: dict[str, asyncio.Queue[bytes]] = defaultdict(asyncio.Queue)
+        self._watches: dict[str, asyncio.Queue[bytes | None]] = defaultdict(asyncio.Queue)
         self._has_written = asyncio.Event()
         self._manager: Manager
 
     @asynccontextmanager
     async def playing(self, controller: Controller) -> AsyncIterator[None]:
         """Runs the controller, and enters once it has published what the lists hold."""
-        self._manager = Manager(self, [controller], Settings(qps=0))
+        # Changes follow each other at once, so any limit or batching would be timed as well.
+        self._manager = Manager(self, [controller], Settings(qps=0, is_batching=False))
         self._manager.lead()
         async with asyncio.TaskGroup() as tasks:
             running = tasks.create_task(self._manager.run())
@@ -46,7 +48,7 @@ class Recording(Client):
             running.cancel()
 
     def emit(self, kind: Kind, event_type: bytes, obj: bytes) -> None:
-        self._watches[kind.path()].put_nowait(b'{"type":"%b","object":%b}' % (event_type, obj))
+        self._watches[kind.plural].put_nowait(b'{"type":"%b","object":%b}' % (event_type, obj))
 
     async def change(self, kind: Kind, obj: bytes) -> None:
         """Plays one change, and waits for its write. `settled` would look at every owner."""
@@ -57,7 +59,7 @@ class Recording(Client):
     async def relist(self, kind: Kind) -> None:
         """Lets the watch expire, and waits until the new list has been dealt with."""
         self.emit(kind, b"ERROR", _EXPIRED)
-        while kind.path() not in self._listing:
+        while kind.plural not in self._listing:
             await asyncio.sleep(0.001)
         await self.settled(pause=0.01)
 
@@ -72,8 +74,8 @@ class Recording(Client):
         await asyncio.sleep(0)
         if method != "GET":
             return self._echo(method, body)
-        if path in self._lists:
-            return self._page(path, int(options["params"]["limit"]))
+        if (plural := _plural(path)) in self._lists:
+            return self._page(plural, int(options["params"]["limit"]))
         resources = [
             {"kind": kind.name, "name": kind.plural, "namespaced": kind.namespaced, "verbs": []}
             for kind in self._kinds
@@ -81,15 +83,23 @@ class Recording(Client):
         ]
         return orjson.dumps({"resources": resources})
 
-    async def lines(self, path: str, *_: Any, **__: Any) -> AsyncGenerator[list[bytes]]:
-        self._listing.pop(path, None)
-        while True:
-            yield [await self._watches[path].get()]
+    async def lines(
+        self, path: str, params: Mapping[str, str], **_: Any
+    ) -> AsyncGenerator[list[bytes]]:
+        """Ends when it is asked to, since a watch that does not is taken for dead."""
+        self._listing.pop(_plural(path), None)
+        events, seconds = self._watches[_plural(path)], int(params["timeoutSeconds"])
+        end = asyncio.get_running_loop().call_later(seconds, events.put_nowait, None)
+        try:
+            while line := await events.get():
+                yield [line]
+        finally:
+            end.cancel()
 
-    def _page(self, path: str, size: int) -> bytes:
-        if path not in self._listing:
-            self._listing[path] = iter(self._lists[path]())
-        items = list(islice(self._listing[path], size))
+    def _page(self, plural: str, size: int) -> bytes:
+        if plural not in self._listing:
+            self._listing[plural] = iter(self._lists[plural]())
+        items = list(islice(self._listing[plural], size))
         metadata = {"resourceVersion": "1", "continue": "more" if len(items) == size else ""}
         return b'{"metadata":%b,"items":[%b]}' % (orjson.dumps(metadata), b",".join(items))
 
@@ -102,3 +112,7 @@ class Recording(Client):
         stored = orjson.dumps({**body, "metadata": body["metadata"] | assigned})
         self.emit(self._child, b"MODIFIED", stored)
         return stored
+
+
+def _plural(path: str) -> str:
+    return path.rpartition("/")[2]
