@@ -63,6 +63,16 @@ class Allowlist:
                 return f"leads to {inner}, which {refusal}"
         return None
 
+    def allows(self, text: str) -> bool:
+        try:
+            return self.refusal(parse_address(text)) is None
+        except ValueError:
+            return False
+
+
+ANY_RANGE = Allowlist((ip_network("0.0.0.0/0"), ip_network("::/0")))
+"""Refuses only what is never allowed."""
+
 
 def _embedded(address: Address) -> tuple[IPv4Address, ...]:
     """The IPv4 addresses that a gateway would send this one's packets on to."""

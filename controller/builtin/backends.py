@@ -1,18 +1,27 @@
-"""What the two backends share: they publish endpoints for a Service that has no selector."""
+"""What the specs and statuses of the two backend kinds have in common."""
 
-from typing import Annotated, Any
+import enum
+from typing import Annotated
 
 import attrs
 
-from slicekit.controller import SERVICE, Column, Kind, NotReady, Object, Owner, Schema, Template
-from slicekit.controller.builtin.service_spec import headless_label
+from slicekit.controller import Column, Kind, Rule, Schema, custom_resource
+from slicekit.controller.builtin.probe_spec import CheckedProbe
 from slicekit.labels.identity import DEFAULT_IDENTITY
 
 API_VERSION = "slicekit.dev/v1alpha1"
-BACKENDS = (Kind(API_VERSION, "PodBackend"), Kind(API_VERSION, "ExternalBackend"))
-SERVICES = SERVICE.only("spec")
+POD_BACKEND = Kind(API_VERSION, "PodBackend")
+EXTERNAL_BACKEND = Kind(API_VERSION, "ExternalBackend")
+BACKENDS = (POD_BACKEND, EXTERNAL_BACKEND)
+CONTROLLER_NAMES = {POD_BACKEND: "pod-backends", EXTERNAL_BACKEND: "external-backends"}
 
-_PROXY_LABEL = "service.kubernetes.io/service-proxy-name"
+_NAME = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_PART = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_KEY = f"^({_PART}([.]{_PART})*/)?{_NAME}$"
+# Proxies and controllers tell by these whose a slice is, and whether to use it.
+_RESERVED = "^(((service|endpointslice|multicluster)[.])?kubernetes[.]io|slicekit[.]dev)/"
+
+LabelValue = Annotated[str, Schema(pattern=f"^({_NAME})?$", max_length=63)]
 
 
 @attrs.frozen(kw_only=True)
@@ -23,25 +32,54 @@ class Backend:
         str, Schema(format="dns-name", max_length=63), Column("Controller", wide=True)
     ] = DEFAULT_IDENTITY
     """The identity of the controller that serves this object."""
+    priority: Annotated[
+        int, Schema(minimum=0, maximum=2**31 - 1), Column("Priority", wide=True)
+    ] = 0
+    """Among the Service's backends, traffic goes to the lowest number with a healthy address."""
+    failback_seconds: Annotated[int, Schema(minimum=0, maximum=86400)] = 0
+    """How long this backend must be healthy before it takes traffic back from a higher number."""
+    probe: CheckedProbe | None = None
+    """A health check for each address."""
+    slice_labels: Annotated[
+        dict[str, LabelValue],
+        Schema(max_length=32),
+        Rule(f"self.all(key, key.matches('{_KEY}'))", "every key must be a legal label key"),
+        Rule(
+            f"self.all(key, !key.matches('{_RESERVED}'))",
+            "a key has a prefix that Kubernetes or slicekit reserves on slices",
+        ),
+    ] = attrs.Factory(dict)
+    """Labels to put on this backend's EndpointSlices."""
 
 
-def service_of(backend: Owner[Any]) -> Object:
-    """Withdraws the endpoints unless the Service is one that a backend may fill."""
-    name = backend.spec.service_name
-    service = backend.get(SERVICES, name)
-    if service is None:
-        reason, problem = "ServiceNotFound", f"does not exist in namespace {backend.namespace}"
-    elif service["spec"].get("type") == "ExternalName":
-        reason, problem = "ServiceIsExternalName", "is of type ExternalName, which has no endpoints"
-    elif service["spec"].get("selector"):
-        reason, problem = "ServiceHasSelector", "has a selector; remove it to use this backend"
-    else:
-        return service
-    raise NotReady(reason, f"Service {name} {problem}", withdraw=True)
+class Role(enum.Enum):
+    ACTIVE = "Active"
+    FAILING_OPEN = "FailingOpen"
+    STANDBY = "Standby"
+    DOWN = "Down"
 
 
-def template(backend: Owner[Any]) -> Template:
-    """Slices carry the two labels by which a proxy tells that a Service is not its business."""
-    service = service_of(backend)
-    labels = {k: v for k, v in service["metadata"].get("labels", {}).items() if k == _PROXY_LABEL}
-    return Template(name=backend.spec.service_name, labels=labels | headless_label(service["spec"]))
+@attrs.frozen(kw_only=True)
+class BackendStatus:
+    role: Annotated[Role, Column("Role")] = Role.DOWN
+    """Active: it has traffic. Standby: it is healthy, and another backend has the traffic.
+    FailingOpen: it has traffic, as the Service has no healthy address. Down: it has neither.
+    """
+    active_backends: tuple[str, ...] = ()
+    """The backends that have the Service's traffic, each as Kind/name."""
+    addresses: Annotated[str, Column("Addresses")] = "0/0"
+    """readyAddresses/totalAddresses."""
+    ready_addresses: int = 0
+    """How many addresses take traffic."""
+    healthy_addresses: int = 0
+    """How many addresses are fit to take traffic, whether or not they do."""
+    total_addresses: int = 0
+    """How many addresses there are."""
+
+
+backend_resource = custom_resource(
+    API_VERSION,
+    status=BackendStatus,
+    waiting_message="no controller has served this backend yet; check that slicekit runs, with "
+    "spec.controllerName as its --identity",
+)

@@ -1,164 +1,225 @@
-"""`external-backends`: machines outside the cluster, behind an ordinary Service."""
+"""`external-backends`: machines outside the cluster, behind an ordinary Service.
+
+A poll waits only for the names and addresses that are new. The trigger repeats the lookups and the
+probes, and causes a poll when one of them has a new result.
+"""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Mapping
+from functools import partial
 
-from slicekit.controller import Controller, EndpointSlices, Item, Object, Owner, Polled, endpoint
-from slicekit.controller.builtin.allowlist import Address, Allowlist, parse_address
-from slicekit.controller.builtin.backends import SERVICES, service_of, template
-from slicekit.controller.builtin.external_spec import ExternalBackend, Probe
+from slicekit.controller import (
+    Controller,
+    EndpointSlices,
+    Item,
+    Object,
+    Owner,
+    Polled,
+    Template,
+    endpoint,
+)
+from slicekit.controller.builtin.alarm import Alarm
+from slicekit.controller.builtin.allowlist import Allowlist
+from slicekit.controller.builtin.backends import CONTROLLER_NAMES, EXTERNAL_BACKEND
+from slicekit.controller.builtin.coordination import Coordinator, Participant, tracker_of
+from slicekit.controller.builtin.endpoints import (
+    SERVING,
+    Assessed,
+    address_of,
+    is_serving,
+    is_terminating,
+    takes_traffic,
+)
+from slicekit.controller.builtin.external_spec import ExternalBackend
+from slicekit.controller.builtin.external_targets import (
+    Inheritance,
+    Ports,
+    allowed_targets,
+    find_targets,
+    stored_targets,
+)
+from slicekit.controller.builtin.health import HEALTHY, State
+from slicekit.controller.builtin.monitor import Monitor
 from slicekit.controller.builtin.nameserver import Nameserver
-from slicekit.controller.builtin.probing import Prober
-from slicekit.controller.builtin.resolution import Names, Question, Resolver
-from slicekit.controller.builtin.roster import Roster
-from slicekit.controller.builtin.service_spec import slice_port
+from slicekit.controller.builtin.reporting import reporting_withdrawal
+from slicekit.controller.builtin.resolution import Names
+from slicekit.controller.builtin.resolver import Question, Resolver
+from slicekit.controller.builtin.roster import Details, Drain, Roster, Target, rank_srv_targets
+from slicekit.controller.builtin.service_spec import hints_for
+from slicekit.controller.builtin.target_service import (
+    service_of,
+    template,
+    warn_of_local_policy,
+    warn_of_missing_hints,
+)
 
 # Each lookup and probe has a timeout of its own. This is above the sum for the largest spec.
 _POLL_TIMEOUT = 3600
-_NOTES_PER_ROUND = 5
+_HANDOVER_POLL_SECONDS = 0.25
+
+_Backend = Owner[ExternalBackend]
 
 
 def external_backends(
-    identity: str, allowlist: Allowlist, nameservers: Iterable[Nameserver] = ()
+    identity: str, allowlist: Allowlist, coordinator: Coordinator, nameservers: Iterable[Nameserver]
 ) -> Controller:
-    resolver, prober = Resolver(nameservers), Prober()
+    resolver = Resolver(nameservers)
 
-    async def fetch(backend: Owner[ExternalBackend]) -> list[Item]:
-        if "tracker" not in backend.state:
-            backend.state["tracker"] = _Tracker(backend.published(), allowlist, resolver, prober)
-        tracker: _Tracker = backend.state["tracker"]
-        return await tracker.poll(backend)
+    def prepare(backend: _Backend) -> Template:
+        with reporting_withdrawal(backend):
+            warn_of_local_policy(backend, service_of(backend))
+            return template(backend)
+
+    def tracker(backend: _Backend) -> _Tracker:
+        return tracker_of(backend, lambda: _Tracker(backend, allowlist, coordinator, resolver))
+
+    async def fetch(backend: _Backend) -> list[Item]:
+        return await tracker(backend).poll(backend)
+
+    def trigger(backend: _Backend) -> AsyncIterator[None]:
+        return tracker(backend).changes(backend)
 
     return Controller(
         identity,
-        name="external-backends",
+        name=CONTROLLER_NAMES[EXTERNAL_BACKEND],
         owner=ExternalBackend,
         when=lambda backend: backend.spec.controller_name == identity,
-        template=template,
+        template=prepare,
         children=EndpointSlices(),
-        source=Polled(fetch, interval=None, timeout=_POLL_TIMEOUT),
-        reads=[SERVICES],
+        source=Polled(fetch, interval=None, timeout=_POLL_TIMEOUT, trigger=trigger),
+        reads=coordinator.directory.reads,
     )
 
 
 class _Tracker:
-    """One backend from poll to poll. A poll does the lookups and probes that are due."""
+    """One backend from poll to poll."""
 
     def __init__(
-        self, published: Iterable[Item], allowlist: Allowlist, resolver: Resolver, prober: Prober
+        self, backend: _Backend, allowlist: Allowlist, coordinator: Coordinator, resolver: Resolver
     ) -> None:
         self._allowlist = allowlist
-        self._prober = prober
-        self._names = Names(resolver)
-        self._roster = Roster(published)
-        self._inherited = set(self._roster.active)
-        self._awaited: set[Question] | None = None
-        self._probed: tuple[Probe, int] | None = None
-        self._next_round = 0.0
+        self._resolver = resolver
+        self._participant = Participant(coordinator, backend)
+        self._monitor: Monitor[Target] = Monitor(coordinator.prober, self._participant.alarm.ring)
+        self._names = Names()
+        self._lookup_is_due = Alarm()
+        self._roster: Roster | None = None
+        self._inheritance = Inheritance({})
 
-    async def poll(self, backend: Owner[ExternalBackend]) -> list[Item]:
-        spec, service = backend.spec, service_of(backend)["spec"]
-        ports = list(_ports(backend, service))
-        await self._names.refresh(spec.dns_names, service["ipFamilies"])
+    def changes(self, backend: _Backend) -> AsyncIterator[None]:
+        return self._participant.changes(
+            partial(self._monitor.run, backend), partial(self._follow_names, backend)
+        )
+
+    async def poll(self, backend: _Backend) -> list[Item]:
+        spec, service = backend.spec, service_of(backend)
+        ports = Ports(backend, service["spec"])
+        roster = self._roster = self._roster or self._inherit(backend, ports)
+        wanted = await self._wanted(backend, ports, service["spec"]["ipFamilies"])
+        states = await self._states(backend, ports, wanted)
+
+        now = time.monotonic()
+        if ends := roster.update(wanted, spec.drain_seconds, now, self._allowlist.allows):
+            backend.poll_in(min(ends) - now)
+        endpoints: list[Assessed] = [
+            (_endpoint(service, ports, target, details), states[target])
+            for target, details in wanted.items()
+        ]
+        for target, (details, is_healthy, _) in roster.draining.items():
+            if target.family in service["spec"]["ipFamilies"]:
+                item = _endpoint(service, ports, target, details, terminating=True)
+                endpoints.append((item, State.DRAINING if is_healthy else State.DOWN))
+        items = self._participant.publish(
+            backend,
+            service,
+            endpoints,
+            self._monitor.results(),
+            lambda each: self._allowlist.allows(address_of(each)),
+        )
+
+        modes = self._participant.modes
+        fit = {each for each in wanted if states[each] in SERVING[modes[each.family]] & HEALTHY}
+        roster.record_published(wanted, fit)
+        warn_of_missing_hints(backend, service, items, is_shared=self._participant.shares_traffic)
+        return items
+
+    def _inherit(self, backend: _Backend, ports: Ports) -> Roster:
+        """Starts from what is published, so that a restart changes nothing."""
+        active: dict[Target, Drain] = {}
+        draining: dict[Target, Drain] = {}
+        for target, value in stored_targets(backend, ports).items():
+            details = Details(value.get("zone"), value.get("hostname"))
+            (draining if is_terminating(value) else active)[target] = Drain(
+                details, is_serving(value)
+            )
+        self._inheritance = Inheritance(active)
+        return Roster(active, draining)
+
+    async def _wanted(
+        self, backend: _Backend, ports: Ports, families: list[str]
+    ) -> Mapping[Target, Details]:
+        spec = backend.spec
+        self._names.want(spec.dns_names, [each.name for each in spec.srv_names], families)
+        while questions := self._names.unasked():  # SRV records bring new names.
+            await self._look_up(backend, questions)
+        self._lookup_is_due.ring()
         for failure in self._names.failures:
             backend.warn("DNSFailed", f"{failure}; any addresses that it had are kept")
-        self._roster.want(self._wanted(backend, service["ipFamilies"]))
-        deadlines = [
-            *self._names.deadlines,
-            *await self._check_health(backend, ports),
-            *self._roster.drain(spec.drain_seconds, time.monotonic(), self._is_allowed),
-        ]
-        if deadlines:
-            backend.poll_in(max(0, min(deadlines) - time.monotonic()))
-        is_always_ready = service.get("publishNotReadyAddresses", False)
-        return [
-            endpoint(
-                str(address),
-                ports=ports,
-                ready=is_always_ready or (serving and not terminating),
-                serving=serving,
-                terminating=terminating,
+        found = list(find_targets(backend, self._names, ports))
+        found += self._inheritance.unexplained(backend, found, self._names.unanswered)
+        return allowed_targets(backend, found, self._allowlist, families)
+
+    async def _follow_names(self, backend: _Backend) -> None:
+        while True:
+            self._lookup_is_due.ring_at(self._names.deadline)
+            await self._lookup_is_due.wait()
+            if await self._look_up(backend, self._names.expired(time.monotonic())):
+                self._participant.alarm.ring()
+
+    async def _look_up(self, backend: _Backend, questions: list[Question]) -> bool:
+        results = await self._resolver.ask_all(backend.namespace, questions)
+        return self._names.record(results, time.monotonic())
+
+    async def _states(
+        self, backend: _Backend, ports: Ports, wanted: Mapping[Target, Details]
+    ) -> dict[Target, State]:
+        def published() -> dict[Target, bool]:
+            is_standby = self._participant.is_standby(backend)
+            return {
+                target: is_serving(value)
+                for target, value in stored_targets(backend, ports).items()
+                # An address that is not needed is unready whatever its health.
+                if is_serving(value) or not (is_standby or wanted.get(target, Details()).srv_name)
+            }
+
+        candidates = ((each, each.address, ports.of(each)) for each in wanted)
+        self._monitor.watch(backend, candidates, published)
+        await self._monitor.probe_new(backend)
+        states = {each: self._monitor.state(each) for each in wanted}
+        if backend.spec.srv_names:
+            stored = stored_targets(backend, ports)
+            serving = {each for each, value in stored.items() if takes_traffic(value)}
+            ranked, is_handing_over = rank_srv_targets(
+                wanted, states, () if backend.is_planning else serving
             )
-            for address, serving, terminating in self._roster.standings(
-                fail_open=spec.probe is not None and spec.probe.fail_open
-            )
-        ]
-
-    def _is_allowed(self, address: Address) -> bool:
-        return self._allowlist.refusal(address) is None
-
-    def _wanted(self, backend: Owner[ExternalBackend], families: list[str]) -> dict[Address, None]:
-        """The only way into the roster's active addresses, and so the only way to be probed."""
-        origins = {address: f" (from {name})" for address, name in self._names.addresses.items()}
-        origins |= dict.fromkeys(map(parse_address, backend.spec.addresses), "")
-        origins |= dict.fromkeys(self._unexplained(origins), "")
-        wanted: dict[Address, None] = {}
-        for address, origin in origins.items():
-            if refusal := self._allowlist.refusal(address):
-                backend.warn("AddressNotAllowed", f"{address}{origin} {refusal}")
-            elif _family(address) not in families:
-                problem = f"is {_family(address)}, which is not in the Service's ipFamilies"
-                backend.warn("WrongAddressFamily", f"{address}{origin} {problem}")
-            else:
-                wanted[address] = None
-        return wanted
-
-    def _unexplained(self, explained: Iterable[Address]) -> set[Address]:
-        """Addresses from before a restart that may belong to a name that has not answered since."""
-        unanswered = self._names.unanswered
-        self._awaited = unanswered if self._awaited is None else self._awaited & unanswered
-        families = {question.family for question in self._awaited}
-        self._inherited = {
-            each for each in self._inherited.difference(explained) if _family(each) in families
-        }
-        return self._inherited
-
-    async def _check_health(
-        self, backend: Owner[ExternalBackend], ports: list[Object]
-    ) -> list[float]:
-        """Returns the time of the next round, if there is to be one."""
-        probe = backend.spec.probe
-        tcp_ports = (each["port"] for each in ports if each["protocol"] == "TCP")
-        port = probe and (probe.port or next(tcp_ports, None))
-        if probe and not port:
-            backend.warn("NoProbePort", "nothing is probed: set probe.port, as no port is TCP")
-        if not (probe and port and self._roster.active):
-            self._roster.trust_all()
-            self._probed = None
-            return []
-        is_due = (probe, port) != self._probed or time.monotonic() >= self._next_round
-        addresses = self._roster.active if is_due else self._roster.unprobed
-        failures = await self._prober.round(probe, list(addresses), port)
-        if is_due:
-            self._probed, self._next_round = (probe, port), time.monotonic() + probe.period_seconds
-        for address in self._roster.record(failures, probe)[:_NOTES_PER_ROUND]:
-            if failure := failures[address]:
-                backend.note("Unhealthy", f"{address} fails its probe: {failure}")
-            else:
-                backend.note("Healthy", f"{address} passes its probe again")
-        for address, failure in self._roster.outages():
-            outcome = "all are published as ready" if probe.fail_open else "failOpen is off"
-            backend.warn(
-                "AllProbesFailing",
-                f"every {_family(address)} address fails its probe ({address}: {failure}); "
-                + outcome,
-            )
-        return [self._next_round]
+            states |= ranked
+            if is_handing_over:
+                backend.poll_in(_HANDOVER_POLL_SECONDS)
+        return states
 
 
-def _family(address: Address) -> str:
-    return f"IPv{address.version}"
-
-
-def _ports(backend: Owner[ExternalBackend], service: Object) -> Iterator[Object]:
-    overrides = {each.name: each.port for each in backend.spec.ports}
-    for port in service.get("ports") or ():
-        number = overrides.pop(port.get("name", ""), port["targetPort"])
-        if isinstance(number, str):
-            problem = f"has the named targetPort {number!r}; give its number in spec.ports"
-            backend.warn("PortNotResolved", f"the Service's port {port['port']} {problem}")
-        else:
-            yield slice_port(port, number)
-    for name in overrides:
-        which = f"port named {name!r}" if name else "unnamed port"
-        backend.warn("PortNotFound", f"the Service has no {which} for spec.ports to override")
+def _endpoint(
+    service: Object, ports: Ports, target: Target, details: Details, *, terminating: bool = False
+) -> Item:
+    ready = not terminating or service["spec"].get("publishNotReadyAddresses", False)
+    distribution = service["spec"].get("trafficDistribution")
+    return endpoint(
+        target.address,
+        ports=ports.of(target),
+        ready=ready,
+        serving=True,
+        terminating=terminating,
+        hostname=details.hostname,
+        zone=details.zone,
+        hints=hints_for(distribution, details.zone, None) if ready else None,
+    )

@@ -84,7 +84,7 @@ def regroup(subsets: Iterable[Object]) -> Iterator[Item]:
                     each["ip"],
                     ports=port_set,
                     ready=is_ready,
-                    serving=None,
+                    serving=None,  # Kubernetes' mirrors leave it unset.
                     hostname=each.get("hostname"),
                     node_name=each.get("nodeName"),
                     target_ref=each.get("targetRef"),

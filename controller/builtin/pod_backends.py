@@ -1,10 +1,12 @@
-"""`pod-backends`: Pods that a Service's own selector cannot reach."""
+"""`pod-backends`: Pods that a Service's own selector cannot reach.
 
-from collections.abc import Iterator
-from functools import partial
-from typing import Annotated
+A backend that is alone on its Service and has no probe publishes each Pod by itself, and only
+counts. Any other is judged as a whole at each change, in `combine`.
+"""
 
-import attrs
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import cache, partial
 
 from slicekit.controller import (
     NODE,
@@ -12,125 +14,227 @@ from slicekit.controller import (
     Controller,
     EndpointSlices,
     Item,
-    Kind,
     Members,
-    NotReady,
     Object,
     Owner,
-    Schema,
     Selection,
-    Selector,
-    custom_resource,
+    Template,
 )
+from slicekit.controller.builtin.alarm import Alarm
 from slicekit.controller.builtin.allowlist import Allowlist
-from slicekit.controller.builtin.backends import (
-    API_VERSION,
-    SERVICES,
-    Backend,
-    service_of,
-    template,
+from slicekit.controller.builtin.backends import CONTROLLER_NAMES, POD_BACKEND
+from slicekit.controller.builtin.coordination import Coordinator, Participant, tracker_of
+from slicekit.controller.builtin.endpoints import (
+    address_of,
+    family_of,
+    is_serving,
+    is_terminating,
+    not_serving,
+    ports_of,
 )
-from slicekit.controller.builtin.multus import NETWORK_STATUS, network_addresses
-from slicekit.controller.builtin.pods import POD_FIELDS, pod_addresses, pod_endpoints, ready_since
+from slicekit.controller.builtin.failover import Mode
+from slicekit.controller.builtin.grants import GRANTS
+from slicekit.controller.builtin.health import HEALTHY, State
+from slicekit.controller.builtin.monitor import Monitor
+from slicekit.controller.builtin.multus import NETWORK_STATUS
+from slicekit.controller.builtin.pod_reach import Reach
+from slicekit.controller.builtin.pod_spec import PodBackend
+from slicekit.controller.builtin.pods import POD_FIELDS, ready_since
+from slicekit.controller.builtin.reporting import (
+    reporting_withdrawal,
+)
+from slicekit.controller.builtin.target_service import (
+    template,
+    warn_of_local_policy,
+    warn_of_missing_hints,
+)
 
-# Every release of the Gateway API that has this kind in its standard channel serves v1beta1.
-GRANTS = Kind("gateway.networking.k8s.io/v1beta1", "ReferenceGrant", optional=True).only("spec")
+__all__ = ["PodBackend", "pod_backends"]
 
-_PODS = POD.only(*POD_FIELDS, ("metadata", "annotations", NETWORK_STATUS))
-_NETWORK = "^([a-z0-9][-a-z0-9]*/)?[A-Za-z0-9][-A-Za-z0-9_.]*$"
+_PODS = POD.only(*POD_FIELDS, "spec.hostNetwork", ("metadata", "annotations", NETWORK_STATUS))
 
-
-@custom_resource(API_VERSION)
-class PodBackend(Backend):
-    """Publishes the Pods that a label selector chooses as the endpoints of a Service."""
-
-    selector: Selector
-    """The Pods to publish. An empty selector chooses all in the namespace."""
-    namespace: Annotated[str, Schema(format="dns-label")] | None = None
-    """Where the Pods are, if not here. A ReferenceGrant in that namespace must allow it."""
-    network: Annotated[str, Schema(pattern=_NETWORK, max_length=317)] | None = None
-    """Publish each Pod's addresses on this Multus network, given as name or namespace/name.
-    They must be inside the controller's --allow-cidr.
-    """
-
-
-@attrs.frozen
-class _Reach:
-    """What `select` found out for `items`. Each new `select` maps every Pod again."""
-
-    service: Object
-    pod_names: frozenset[str] | None
-    """None stands for all."""
+_Backend = Owner[PodBackend]
+_Key = tuple[str, str | None]
+"""An address and the UID of its Pod, since a new Pod may be given an old address."""
+_Counted = tuple[tuple[str, State], ...]
+"""The family and the state of each of a Pod's endpoints."""
 
 
-def pod_backends(identity: str, allowlist: Allowlist) -> Controller:
+def pod_backends(identity: str, allowlist: Allowlist, coordinator: Coordinator) -> Controller:
+    def tracker(backend: _Backend) -> _Tracker:
+        return tracker_of(backend, lambda: _Tracker(backend, coordinator))
+
+    def prepare(backend: _Backend) -> Template:
+        # Consent is judged first, so that no other failure can keep what has been revoked.
+        with reporting_withdrawal(backend):
+            reach = Reach.of(backend, allowlist)
+            if backend.spec.cluster:
+                warn_of_local_policy(backend, reach.service)
+            tracker(backend).set_reach(reach)
+            return template(backend)
+
     return Controller(
         identity,
-        name="pod-backends",
+        name=CONTROLLER_NAMES[POD_BACKEND],
         owner=PodBackend,
         when=lambda backend: backend.spec.controller_name == identity,
-        template=template,
+        template=prepare,
         children=EndpointSlices(),
         source=Members(
-            _PODS, select=_select, items=partial(_endpoints, allowlist), changed_at=ready_since
+            _PODS,
+            select=lambda backend: tracker(backend).select(backend),
+            items=lambda backend, pod: tracker(backend).endpoints(backend, pod),
+            removed=lambda backend, key: tracker(backend).count(key, ()),
+            changed_at=ready_since,
+            trigger=lambda backend: tracker(backend).changes(backend),
         ),
-        reads=[SERVICES, NODE.only(), GRANTS],
+        reads=[*coordinator.directory.reads, NODE.only(), GRANTS],
     )
 
 
-def _select(backend: Owner[PodBackend]) -> Selection:
-    namespace = backend.spec.namespace or backend.namespace
-    pod_names = None if namespace == backend.namespace else _granted_pods(backend, namespace)
-    backend.state["reach"] = _Reach(service_of(backend), pod_names)
-    return Selection(backend.spec.selector, namespace=namespace)
+class _Tracker:
+    """One backend from change to change."""
 
+    _reach: Reach
 
-def _granted_pods(backend: Owner[PodBackend], namespace: str) -> frozenset[str] | None:
-    try:
-        grants = backend.list(GRANTS, namespace=namespace)
-    except NotReady as error:  # A grant that cannot be seen could be revoked unseen.
-        raise NotReady(error.reason, error.message, withdraw=True) from error
-    us = {"group": "slicekit.dev", "kind": "PodBackend", "namespace": backend.namespace}
-    names = frozenset(
-        target.get("name")
-        for grant in grants
-        if any(us.items() <= source.items() for source in grant["spec"]["from"])
-        for target in grant["spec"]["to"]
-        if (target["group"], target["kind"]) == ("", "Pod")
-    )
-    if not names:
-        raise NotReady(
-            "RefNotPermitted",
-            f"no ReferenceGrant in namespace {namespace} lets a PodBackend (group slicekit.dev) "
-            f"in {backend.namespace} refer to Pods",
-            withdraw=True,
+    def __init__(self, backend: _Backend, coordinator: Coordinator) -> None:
+        self._participant = Participant(coordinator, backend)
+        self._monitor: Monitor[_Key] = Monitor(coordinator.prober, self._participant.alarm.ring)
+        self._is_combined = False
+        self._is_expired = False
+        self._counted: dict[str, _Counted] = {}
+        self._counts: Counter[tuple[str, State]] = Counter()
+        self._counts_changed = Alarm()
+        self._may_have_new_pods = Alarm()
+
+    def set_reach(self, reach: Reach) -> None:
+        self._reach = reach
+
+    def select(self, backend: _Backend) -> Selection:
+        spec = backend.spec
+        self._is_combined = self._participant.has_siblings(backend) or spec.probe is not None
+        if spec.probe is None:
+            self._monitor.watch(backend, (), dict)
+        self._counts_changed.ring()
+        is_limited = spec.cluster is not None and spec.stale_after_seconds is not None
+        self._is_expired &= is_limited
+        if self._is_expired:
+            self._judge_expired(backend)
+        return Selection(
+            spec.selector,
+            namespace=spec.namespace or backend.namespace,
+            combine=self._combine if self._is_combined else None,
+            cluster=spec.cluster or "",
+            stale_after=spec.stale_after_seconds if is_limited else None,
+            when_stale=partial(self._expired, backend) if is_limited else None,
         )
-    return None if None in names else names
+
+    def endpoints(self, backend: _Backend, pod: Object) -> list[Item]:
+        items = list(self._reach.endpoints(backend, pod))
+        key = f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+        self.count(key, tuple((family_of(each), _state(each, State.UP)) for each in items))
+        return items
+
+    def count(self, key: str, counted: _Counted) -> None:
+        before = self._counted.pop(key, ())
+        if counted:
+            self._counted[key] = _shared(counted)
+        if counted != before or self._is_expired:
+            self._is_expired = False  # Pods are mapped only while their cluster counts as known.
+            self._counts.subtract(before)
+            self._counts.update(counted)
+            self._counts_changed.ring()
+
+    def changes(self, backend: _Backend) -> AsyncIterator[None]:
+        loops = self._monitor.run, self._probe_new_pods, self._report_counts
+        return self._participant.changes(*(partial(each, backend) for each in loops))
+
+    async def _probe_new_pods(self, backend: _Backend) -> None:
+        while backend.spec.probe:
+            if await self._monitor.probe_new(backend):
+                self._participant.alarm.ring()
+            await self._may_have_new_pods.wait()
+
+    async def _report_counts(self, backend: _Backend) -> None:
+        while True:
+            await backend.until_published()  # Before that, the Pods may not even be listed.
+            if not (self._is_combined or self._is_expired):
+                self._judge(backend, self._counts)
+            await self._counts_changed.wait()
+
+    def _judge(self, backend: _Backend, counts: Counter[tuple[str, State]]) -> None:
+        tally = {
+            family: Counter({state: counts[family, state] for state in State})
+            for family in self._reach.service["spec"]["ipFamilies"]
+        }
+        self._participant.judge(backend, tally)
+
+    def _expired(self, backend: _Backend, endpoint: Item) -> Item:
+        """For each stored endpoint, once its cluster has been unreachable for too long."""
+        if not self._is_expired:
+            self._is_expired = True
+            self._monitor.watch(backend, (), dict)
+            self._judge_expired(backend)
+            self._participant.alarm.ring()  # From now on, `select` follows the handover.
+        is_held = self._participant.modes.get(family_of(endpoint)) is Mode.HOLD
+        return endpoint if is_held else not_serving(endpoint)
+
+    def _judge_expired(self, backend: _Backend) -> None:
+        self._judge(backend, Counter((family_of(e), State.DOWN) for e in backend.published()))
+
+    def _combine(self, backend: _Backend, items: Sequence[Item]) -> Sequence[Item]:
+        participant, service = self._participant, self._reach.service
+        self._is_expired = False
+        if backend.spec.probe:
+            # Only what this backend publishes, and only while the kubelet finds it ready.
+            candidates = (each for each in items if is_serving(each.value))
+            self._monitor.watch(
+                backend,
+                ((_key(each), address_of(each), ports_of(each)) for each in candidates),
+                partial(self._published_health, backend),
+            )
+            self._may_have_new_pods.ring()
+            if not self._monitor.has_probed:
+                return list(_as_published(backend, items))
+        assessed = [(each, _state(each, self._monitor.state(_key(each)))) for each in items]
+        items = participant.publish(
+            backend, service, assessed, self._monitor.results(), self._reach.permits
+        )
+        if backend.spec.cluster:
+            warn_of_missing_hints(backend, service, items, is_shared=participant.shares_traffic)
+        return items
+
+    def _published_health(self, backend: _Backend) -> dict[_Key, bool]:
+        if self._participant.is_standby(backend):
+            return {}
+        return {_key(each): is_serving(each.value) for each in backend.published()}
 
 
-def _endpoints(allowlist: Allowlist, backend: Owner[PodBackend], pod: Object) -> Iterator[Item]:
-    reach: _Reach = backend.state["reach"]
-    if reach.pod_names is not None and pod["metadata"]["name"] not in reach.pod_names:
-        return iter(())
-    if backend.spec.network is None:
-        addresses = pod_addresses(pod)
-    else:
-        addresses = list(_allowed_addresses(allowlist, backend, pod, backend.spec.network))
-    return pod_endpoints(backend, reach.service, pod, addresses)
+def _key(endpoint: Item) -> _Key:
+    return address_of(endpoint), endpoint.value.get("targetRef", {}).get("uid")
 
 
-def _allowed_addresses(
-    allowlist: Allowlist, backend: Owner[PodBackend], pod: Object, network: str
-) -> Iterator[str]:
-    """Whoever can edit a Pod can write the annotation, so it is trusted no more than a spec."""
-    name = pod["metadata"]["name"]
-    try:
-        addresses = network_addresses(pod, network)
-    except ValueError as error:
-        backend.warn("BadNetworkStatus", f"Pod {name} is left out: {error}")
-        return
-    for address in addresses:
-        if refusal := allowlist.refusal(address):
-            backend.warn("AddressNotAllowed", f"{address} of Pod {name} {refusal}")
+def _state(endpoint: Item, probed: State) -> State:
+    if not is_serving(endpoint.value):
+        return State.DOWN
+    if is_terminating(endpoint.value):
+        return State.DRAINING if probed in HEALTHY else State.DOWN
+    return probed
+
+
+@cache
+def _shared(counted: _Counted) -> _Counted:
+    """Pods differ in few ways, and can share their tuples."""
+    return counted
+
+
+def _as_published(backend: _Backend, items: Sequence[Item]) -> Iterator[Item]:
+    """Before the first round of probes, nothing begins to serve, and no Ready Pod stops."""
+    published = {_key(each): each.value for each in backend.published()}
+    for item in items:
+        stored = published.get(_key(item))
+        if stored and is_serving(stored):
+            yield item
         else:
-            yield str(address)
+            was_ready = bool(stored and stored["conditions"].get("ready"))
+            yield not_serving(item, ready=was_ready and item.value["conditions"]["ready"])

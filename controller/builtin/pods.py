@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from slicekit.controller import NODE, Item, Object, Owner, endpoint
-from slicekit.controller.builtin.service_spec import slice_port
+from slicekit.controller.builtin.service_spec import hints_for, slice_port
 
 ZONE_LABEL = "topology.kubernetes.io/zone"
 
@@ -33,16 +33,29 @@ def ready_since(pod: Object) -> str | None:
 
 
 def pod_endpoints(
-    owner: Owner[Any], service: Object, pod: Object, addresses: Sequence[str]
+    owner: Owner[Any], service: Object, pod: Object, addresses: Sequence[str], cluster: str = ""
 ) -> Iterator[Item]:
-    """One endpoint for each of `addresses` in a family that the Service has."""
+    """One endpoint for each of `addresses` in a family that the Service has.
+
+    Those of a Pod in another `cluster` name neither it nor its Node, which do not exist here.
+    """
     metadata, spec, wanted = pod["metadata"], pod["spec"], service["spec"]
     if not addresses or pod.get("status", {}).get("phase") in ("Succeeded", "Failed"):
         return
     node_name = spec.get("nodeName")
-    node = owner.get(NODE, node_name) if node_name else None
+    node = owner.get(NODE, node_name, cluster=cluster) if node_name else None
     is_always_ready = wanted.get("publishNotReadyAddresses", False)
-    if node is None and not is_always_ready:
+    target_ref = None
+    if cluster:
+        node_name = None
+    elif node or is_always_ready:
+        target_ref = {
+            "kind": "Pod",
+            "namespace": metadata["namespace"],
+            "name": metadata["name"],
+            "uid": metadata["uid"],
+        }
+    else:
         where = f"its Node {node_name} does not exist" if node_name else "it has no Node"
         owner.warn("NodeNotFound", f"Pod {metadata['name']} is left out, as {where}")
         return
@@ -54,6 +67,9 @@ def pod_endpoints(
         metadata["namespace"] == service["metadata"]["namespace"]
     )
     ports = list(_ports(wanted, spec))
+    labels = metadata.get("labels") or {}
+    # The Pods of one revision of a workload go together in its next rollout.
+    cohort = labels.get("pod-template-hash") or labels.get("controller-revision-hash")
     for address in addresses:
         item = endpoint(
             address,
@@ -64,13 +80,9 @@ def pod_endpoints(
             hostname=spec.get("hostname") if is_in_subdomain else None,
             node_name=node_name,
             zone=zone,
-            target_ref={
-                "kind": "Pod",
-                "namespace": metadata["namespace"],
-                "name": metadata["name"],
-                "uid": metadata["uid"],
-            },
-            hints=_hints(wanted.get("trafficDistribution"), zone, node_name) if ready else None,
+            target_ref=target_ref,
+            hints=hints_for(wanted.get("trafficDistribution"), zone, node_name) if ready else None,
+            cohort=cohort,
         )
         if item.group and item.group["addressType"] in wanted["ipFamilies"]:
             yield item
@@ -103,12 +115,3 @@ def _named_port(pod_spec: Object, name: str, protocol: str) -> int | None:
             if port.get("name") == name and port["protocol"] == protocol:
                 return int(port["containerPort"])
     return None
-
-
-def _hints(distribution: str | None, zone: str | None, node_name: str | None) -> Object:
-    hints = {}
-    if zone and distribution in ("PreferClose", "PreferSameZone", "PreferSameNode"):
-        hints["forZones"] = [{"name": zone}]
-    if node_name and distribution == "PreferSameNode":
-        hints["forNodes"] = [{"name": node_name}]
-    return hints

@@ -1,147 +1,117 @@
-"""The addresses of DNS names, each looked up again when its answer expires."""
+"""What one backend's DNS names have resolved to, and when to ask again. No I/O and no clock."""
 
-import asyncio
-import time
-from collections.abc import Iterable
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Literal
 
 import attrs
-import dns.asyncresolver
-import dns.exception
-import dns.nameserver
-import dns.resolver
 
-from slicekit.controller.builtin.allowlist import Address, parse_address
-from slicekit.controller.builtin.nameserver import Nameserver
+from slicekit.controller.builtin.resolver import Answer, LookupFailed, Question, Srv
 
-MAX_ANSWER = 100
-MIN_TTL = 1
-MAX_TTL = 3600
 _LONGEST_RETRY = 30
-_TRY_SECONDS = 1.5
-_TIMEOUT_SECONDS = 4
-_CONCURRENCY = 256
-_RECORD_TYPES = {"IPv4": "A", "IPv6": "AAAA"}
-
-
-class Question(NamedTuple):
-    name: str
-    family: str
-
-
-class Answer(NamedTuple):
-    addresses: frozenset[Address]
-    ttl: float
-
-
-class LookupFailed(Exception):
-    """Its text completes "the name ..."."""
-
-
-class Resolver:
-    """Asks `nameservers`, or with none those of /etc/resolv.conf. Search domains never apply."""
-
-    def __init__(self, nameservers: Iterable[Nameserver] = ()) -> None:
-        self._nameservers = [dns.nameserver.Do53Nameserver(*each) for each in nameservers]
-        self._slots = asyncio.Semaphore(_CONCURRENCY)
-
-    async def ask(self, question: Question) -> Answer:
-        record_type = _RECORD_TYPES[question.family]
-        try:
-            async with self._slots:
-                answer = await self._client().resolve(
-                    question.name, record_type, search=False, raise_on_no_answer=False
-                )
-        except dns.resolver.NXDOMAIN as error:
-            raise LookupFailed("does not exist") from error
-        except dns.exception.Timeout as error:
-            raise LookupFailed(f"got no answer in {_TIMEOUT_SECONDS} s") from error
-        except dns.resolver.NoNameservers as error:
-            raise LookupFailed("got an error from every nameserver") from error
-        except dns.exception.DNSException as error:
-            raise LookupFailed(f"cannot be looked up: {error}") from error
-        if len(answer) > MAX_ANSWER:
-            raise LookupFailed(f"has {len(answer)} {record_type} records, more than {MAX_ANSWER}")
-        addresses = frozenset(parse_address(record.address) for record in answer)
-        return Answer(addresses, max(MIN_TTL, min(answer.chaining_result.minimum_ttl, MAX_TTL)))
-
-    def _client(self) -> dns.asyncresolver.Resolver:
-        client = dns.asyncresolver.Resolver(configure=not self._nameservers)
-        client.nameservers = self._nameservers or client.nameservers
-        client.timeout, client.lifetime = _TRY_SECONDS, _TIMEOUT_SECONDS
-        return client
+RECORD_TYPES: dict[str, Literal["A", "AAAA"]] = {"IPv4": "A", "IPv6": "AAAA"}
 
 
 @attrs.define
-class _Record:
-    addresses: frozenset[Address] | None = None
+class _Entry:
+    records: frozenset[str | Srv] | None = None
     """From the last good answer, if this process has had one."""
-    expires_at: float = 0
+    expires_at: float = -math.inf
     failure: str | None = None
     retry_seconds: float = 1
 
 
 class Names:
-    """What one backend's names have resolved to. A failure keeps the last addresses."""
+    """A failure keeps the last answer. The targets of SRV records are names like the others."""
 
-    def __init__(self, resolver: Resolver) -> None:
-        self._resolver = resolver
-        self._records: dict[Question, _Record] = {}
+    def __init__(self) -> None:
+        self._hosts: list[str] = []
+        self._srv_names: list[str] = []
+        self._families: list[str] = []
+        self._entries: dict[Question, _Entry] = {}
 
-    @property
-    def addresses(self) -> dict[Address, str]:
-        """Each with a name that gave it."""
-        return {
-            address: question.name
-            for question, record in self._records.items()
-            for address in record.addresses or ()
-        }
+    def want(self, hosts: Iterable[str], srv_names: Iterable[str], families: Iterable[str]) -> None:
+        self._hosts, self._srv_names = list(hosts), list(srv_names)
+        self._families = list(families)
+        self._update_questions()
+
+    def addresses(self, host: str) -> list[str]:
+        found = (record for each in self._address_questions(host) for record in self._records(each))
+        return sorted(each for each in found if isinstance(each, str))
+
+    def srv_records(self, name: str) -> list[Srv]:
+        """The lowest priority first."""
+        found = self._records(Question(_normal(name), "SRV"))
+        return sorted(each for each in found if isinstance(each, Srv))
 
     @property
     def unanswered(self) -> set[Question]:
-        return {question for question, record in self._records.items() if record.addresses is None}
+        return {question for question, entry in self._entries.items() if entry.records is None}
 
     @property
     def failures(self) -> set[str]:
-        return {f"{q.name} {each.failure}" for q, each in self._records.items() if each.failure}
+        return {f"{q.name} {each.failure}" for q, each in self._entries.items() if each.failure}
 
     @property
-    def deadlines(self) -> list[float]:
-        return [record.expires_at for record in self._records.values()]
+    def deadline(self) -> float:
+        """When the next answer expires. Questions that were never asked do not count."""
+        times = (each.expires_at for each in self._entries.values())
+        return min(filter(math.isfinite, times), default=math.inf)
 
-    async def refresh(self, names: Iterable[str], families: Iterable[str]) -> None:
-        questions = [
-            Question(name.lower().removesuffix("."), family)
-            for name in names
-            for family in families
-        ]
-        self._records = {each: self._records.get(each) or _Record() for each in questions}
-        now = time.monotonic()
-        due = {q.name for q, record in self._records.items() if record.expires_at <= now}
-        async with asyncio.TaskGroup() as tasks:
-            for name in due:
-                tasks.create_task(self._look_up(name))
+    def unasked(self) -> list[Question]:
+        return self._of_names(lambda expires_at: expires_at == -math.inf)
 
-    async def _look_up(self, name: str) -> None:
-        """All families at once: one that is empty is believed only if another has addresses."""
-        questions = [question for question in self._records if question.name == name]
-        results = await asyncio.gather(*map(self._try, questions))
-        has_addresses = any(isinstance(each, Answer) and each.addresses for each in results)
-        is_answered = all(isinstance(each, Answer) for each in results)
-        now = time.monotonic()
-        for question, result in zip(questions, results, strict=True):
-            record = self._records[question]
-            if isinstance(result, Answer) and has_addresses:
-                self._records[question] = _Record(result.addresses, now + result.ttl)
+    def expired(self, now: float) -> list[Question]:
+        return self._of_names(lambda expires_at: -math.inf < expires_at <= now)
+
+    def record(self, results: Mapping[Question, Answer | LookupFailed], now: float) -> bool:
+        """True if an answer or a failure is new."""
+        before = self._summary()
+        for question, result in results.items():
+            if not (entry := self._entries.get(question)):
                 continue
-            record.expires_at = now + record.retry_seconds
-            record.retry_seconds = min(2 * record.retry_seconds, _LONGEST_RETRY)
-            record.failure = result if isinstance(result, str) else None
-            if is_answered:
-                record.failure = f"has no {' or '.join(q.family for q in questions)} address"
+            is_srv = question.type == "SRV"
+            # A family without addresses is believed only if the name has some in another.
+            asked = [question] if is_srv else self._address_questions(question.name)
+            answers = [answer for each in asked if isinstance(answer := results.get(each), Answer)]
+            if isinstance(result, Answer) and any(each.records for each in answers):
+                self._entries[question] = _Entry(result.records, now + result.ttl)
+                continue
+            entry.expires_at = now + entry.retry_seconds
+            entry.retry_seconds = min(2 * entry.retry_seconds, _LONGEST_RETRY)
+            entry.failure = str(result) if isinstance(result, LookupFailed) else None
+            if len(answers) == len(asked):
+                what = "SRV target" if is_srv else f"{' or '.join(self._families)} address"
+                entry.failure = f"has no {what}"
+        self._update_questions()
+        return self._summary() != before
 
-    async def _try(self, question: Question) -> Answer | str:
-        try:
-            return await self._resolver.ask(question)
-        except LookupFailed as error:
-            return str(error)
+    def _of_names(self, is_due: Callable[[float], bool]) -> list[Question]:
+        """The families of a name are asked together."""
+        names = {q.name for q, entry in self._entries.items() if is_due(entry.expires_at)}
+        return [question for question in self._entries if question.name in names]
+
+    def _update_questions(self) -> None:
+        self._entries = {each: self._entries.get(each) or _Entry() for each in self._questions()}
+
+    def _questions(self) -> Iterator[Question]:
+        for host in self._hosts:
+            yield from self._address_questions(host)
+        for name in self._srv_names:
+            yield Question(_normal(name), "SRV")
+            for record in self.srv_records(name):
+                yield from self._address_questions(record.target)
+
+    def _address_questions(self, host: str) -> list[Question]:
+        return [Question(_normal(host), RECORD_TYPES[family]) for family in self._families]
+
+    def _records(self, question: Question) -> Iterable[str | Srv]:
+        entry = self._entries.get(question)
+        return (entry and entry.records) or ()
+
+    def _summary(self) -> object:
+        return {question: (each.records, each.failure) for question, each in self._entries.items()}
+
+
+def _normal(name: str) -> str:
+    return name.lower().removesuffix(".")

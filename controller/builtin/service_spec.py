@@ -17,3 +17,13 @@ def slice_port(service_port: Object, number: int) -> Object:
         "protocol": service_port["protocol"],
         "appProtocol": service_port.get("appProtocol"),
     }
+
+
+def hints_for(distribution: str | None, zone: str | None, node_name: str | None) -> Object:
+    """The hints that a Service's `trafficDistribution` gives a ready endpoint."""
+    hints = {}
+    if zone and distribution in ("PreferClose", "PreferSameZone", "PreferSameNode"):
+        hints["forZones"] = [{"name": zone}]
+    if node_name and distribution == "PreferSameNode":
+        hints["forNodes"] = [{"name": node_name}]
+    return hints

@@ -1,7 +1,9 @@
 """The arguments with which `run`, `plan` and `manifests` choose and shape controllers."""
 
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from ipaddress import ip_network
+from typing import TYPE_CHECKING
 
 import attrs
 import click
@@ -14,6 +16,9 @@ from slicekit.controller.builtin.services import services
 from slicekit.controller.cli import options
 from slicekit.controller.cli.loading import load_controllers
 from slicekit.labels.identity import DEFAULT_IDENTITY
+
+if TYPE_CHECKING:
+    from slicekit.controller.builtin.coordination import Coordinator
 
 
 @attrs.frozen(kw_only=True)
@@ -30,6 +35,14 @@ class Choice:
     def built_ins(self) -> tuple[str, ...]:
         return self.enable or (() if self.sources else DEFAULT_BUILT_INS)
 
+    @cached_property
+    def coordinator(self) -> "Coordinator":
+        """Through which the backends of both kinds are judged together."""
+        from slicekit.controller.builtin.backends import CONTROLLER_NAMES
+        from slicekit.controller.builtin.coordination import Coordinator
+
+        return Coordinator([k for k, name in CONTROLLER_NAMES.items() if name in self.built_ins])
+
     def controllers(self) -> list[Controller]:
         built = [BUILT_INS[name](self) for name in self.built_ins]
         return [*built, *load_controllers(self.sources)]
@@ -41,13 +54,15 @@ class Choice:
 def _pod_backends(choice: Choice) -> Controller:
     from slicekit.controller.builtin.pod_backends import pod_backends
 
-    return pod_backends(choice.identity, Allowlist(choice.allow_cidrs))
+    return pod_backends(choice.identity, Allowlist(choice.allow_cidrs), choice.coordinator)
 
 
 def _external_backends(choice: Choice) -> Controller:
     from slicekit.controller.builtin.external_backends import external_backends
 
-    return external_backends(choice.identity, Allowlist(choice.allow_cidrs), choice.nameservers)
+    return external_backends(
+        choice.identity, Allowlist(choice.allow_cidrs), choice.coordinator, choice.nameservers
+    )
 
 
 BUILT_INS: dict[str, Callable[[Choice], Controller]] = {

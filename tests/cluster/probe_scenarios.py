@@ -7,16 +7,18 @@ import struct
 from pathlib import Path
 
 import pytest
-from backends import Backends
+from backends import Backends, ready_after_each
 from outside import listener, nameserver
 from running import running
 from slices import recording
 from waiting import eventually
 
 from slicekit.controller.builtin.external_spec import ExternalBackend
-from slicekit.controller.testing import ControlPlane
+from slicekit.controller.builtin.pod_spec import PodBackend
+from slicekit.controller.crd.resources import crd_of
+from slicekit.controller.testing import ControlPlane, node, pod
 
-A, B, FORBIDDEN = "192.0.2.1", "192.0.2.2", "192.0.2.200"
+A, B, C, FORBIDDEN = "192.0.2.1", "192.0.2.2", "192.0.2.3", "192.0.2.200"
 HTTP = {"protocol": "HTTP", "path": "/healthz", "periodSeconds": 1, "timeoutSeconds": 10}
 SIOCSIFFLAGS, SIOCSIFADDR, IFF_UP = 0x8914, 0x8916, 1
 
@@ -30,6 +32,8 @@ def cluster():
         alias = struct.pack("16sH2x4s16x", b"lo:1", socket.AF_INET, socket.inet_aton(A))
         fcntl.ioctl(sock, SIOCSIFADDR, alias)
     with ControlPlane() as plane:
+        plane.api.apply(crd_of(PodBackend))
+        plane.api.create(node("one"))
         yield plane
 
 
@@ -43,7 +47,7 @@ def backends(cluster, namespace):
 def controller(backends, *flags):
     return running(
         backends.cluster,
-        "--enable=external-backends",
+        "--enable=external-backends,pod-backends",
         "--no-leader-elect",
         "--allow-cidr=192.0.2.0/25",
         f"--identity={backends.identity}",
@@ -113,3 +117,68 @@ def test_tcp_probes_go_only_to_allowed_addresses(backends):
             server.setblocking(False)
             with pytest.raises(BlockingIOError):
                 server.accept()
+
+
+def test_a_dead_backend_fails_open_only_when_no_address_of_the_service_is_healthy(backends):
+    probe = {"periodSeconds": 1, "failureThreshold": 1}
+    with listener(A, 8080), controller(backends):
+        backends.add("dead", addresses=[B], probe=probe)
+        backends.expect(B)
+        backends.add(addresses=[A], probe=probe, drainSeconds=3600)
+        backends.expect(A, unready=[B])
+        backends.expect_reason("AllProbesFailing", "the Service has other addresses", name="dead")
+        backends.change(addresses=[C])
+        backends.expect(unready=[B, C], draining=[A])
+        backends.change(drainSeconds=0)
+        backends.expect(B, C)
+        backends.expect_status(role="FailingOpen", addresses="1/1", healthyAddresses=0)
+
+
+def test_srv_priorities_fail_over_and_back_with_no_gap(backends):
+    with (
+        nameserver() as zone,
+        listener(A, 9001) as near,
+        listener(B, 9002),
+        controller(backends, f"--nameserver=127.0.0.1:{zone.port}"),
+    ):
+        zone.records["_db._tcp.test"] = [(1, 9001, "a.test"), (2, 9002, "b.test")]
+        zone.records |= {"a.test": [A], "b.test": [B]}
+        backends.add(srvNames=[{"name": "_db._tcp.test"}], probe=HTTP | {"failureThreshold": 1})
+        backends.expect(A, unready=[B])
+        before = backends.slices()
+        with recording(backends.cluster, backends.namespace) as writes:
+            near.status = 503
+            backends.expect(B, unready=[A])
+            near.status = 200
+            backends.expect(A, unready=[B])
+            assert list(ready_after_each(writes.take(), before)) == [{A, B}, {B}, {A, B}, {A}]
+
+
+def test_only_the_leader_of_ready_pods_serves_and_no_node_is_probed(backends):
+    pods = Backends(backends.cluster, backends.namespace, PodBackend, backends.identity)
+    outside = "192.0.2.130"  # A Pod's own address needs no --allow-cidr.
+    for name, address, spec in (("a", A, {}), ("b", outside, {}), ("c", C, {"hostNetwork": True})):
+        pods.api.create(pod(name, pods.namespace, address, node="one", **spec))
+    pods.api.create(pod("forged", pods.namespace, "127.0.0.1", node="one"))
+    pods.add(selector={}, probe=HTTP | {"failureThreshold": 1, "failOpen": False})
+    with (
+        listener(A, 8080) as a,
+        listener(outside, 8080) as b,
+        listener(C, 8080) as host,
+        listener("127.0.0.1", 8080) as loopback,
+    ):
+        b.status = 503
+        with controller(pods):
+            pods.expect(A, unready=[outside, C])
+            a.status = 503
+            pods.expect(unready=[A, outside, C])
+            b.status = 200
+            pods.expect(outside, unready=[A, C])
+            pods.expect_reason("ProbeNotAllowed", "Pod c is unready, as it has hostNetwork")
+        with recording(pods.cluster, pods.namespace) as writes, controller(pods):
+            wait_for_probes(b, 2)
+            assert writes.take() == []
+            b.status = 503
+            pods.change(probe={"failOpen": True})
+            pods.expect(A, outside, unready=[C])
+        assert host.requests == loopback.requests == []

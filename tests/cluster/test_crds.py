@@ -50,6 +50,22 @@ REFUSED = {
             ({"addresses": [each]}, "never allowed")
             for each in ("127.0.0.1", "169.254.0.1", "0.0.0.0", "::1", "::", "FE80::1")
         ),
+        *(
+            ({"addresses": [each]}, "a host name goes in dnsNames")
+            for each in (
+                f"{'long.' * 20}example.com",
+                "192.0.2.256",
+                "1:2:3",
+                "1::2::3",
+                "1::2:3:4:5:6:7:8",
+                "1:2:3:4:5:6::192.0.2.1",
+            )
+        ),
+        ({"endpoints": [{"address": "db.test"}]}, "a host name goes in dnsNames"),
+        ({"endpoints": [{"address": "192.0.2.1", "hostname": "a.b"}]}, "endpoints[0].hostname"),
+        ({"priority": -1}, "spec.priority"),
+        ({"sliceLabels": {"a b": "c"}}, "legal label key"),
+        ({"sliceLabels": {"kubernetes.io/service-name": "other"}}, "reserves"),
         ({"addresses": ["192.0.2.1"] * 1001}, "at most 1000"),
         ({"dnsNames": ["192.0.2.1"]}, "an IP goes in addresses"),
         ({"dnsNames": ["db.test:5432"]}, "spec.dnsNames[0]"),
@@ -80,7 +96,11 @@ REFUSED = {
 }
 LARGEST = {
     ExternalBackend: {
-        "addresses": [f"2001:db8::{number:x}" for number in range(999)] + ["::1:2"],
+        "addresses": [f"2001:db8::{number:x}" for number in range(995)]
+        + ["::1:2", "1:2:3:4:5:6:7::", "1:2:3:4:5:6:7:F", "::ffff:192.0.2.1", "203.0.113.255"],
+        "endpoints": [{"address": f"2001:db8:1:2:3:4:5:{number:x}"} for number in range(1000)],
+        "srvNames": [{"name": f"_sql._tcp.db-{number}.test"} for number in range(10)],
+        "sliceLabels": {f"app.kubernetes.io/{number}": "a" for number in range(32)},
         "dnsNames": [f"_Db-{number}.example.test." for number in range(20)],
         "ports": [{"name": f"port-{number}", "port": 1} for number in range(100)],
         "probe": {"protocol": "HTTPS", "path": "/a?b=%20", "host": "db.test"},

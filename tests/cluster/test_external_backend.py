@@ -4,7 +4,7 @@ import pytest
 from backends import Backends
 from outside import NXDOMAIN, SERVFAIL, nameserver
 from running import running
-from slices import recording
+from slices import MANAGED_BY, SERVICE_NAME, endpoints_in, recording
 from waiting import eventually, eventually_equal
 
 from slicekit.controller.builtin.external_spec import ExternalBackend
@@ -85,7 +85,9 @@ def test_ports_follow_the_service_and_overrides(backends):
     assert backends.slices()[0]["ports"][1]["appProtocol"] == "example.com/sql"
 
     backends.api.patch(service, {"spec": {"ports": [{"port": 80, "targetPort": 81}]}})
-    backends.expect_reason("PortNotFound", "'sql'")
+    backends.expect_reason(
+        "PortNotFound", "'sql' for spec.ports to override; it has an unnamed one"
+    )
     eventually_equal(lambda: ports_of(backends), [[("", 81, "TCP")]])
 
 
@@ -184,6 +186,80 @@ def test_a_removed_address_drains_and_can_come_back(backends):
         assert [len(each["endpoints"]) for _, each in writes.take()] == [2, 1]
 
 
+def test_a_backend_that_no_controller_serves_says_so(backends):
+    (ready,) = backends.add(controllerName="misspelt.example.com")["status"]["conditions"]
+    assert (ready["status"], ready["reason"]) == ("Unknown", "Waiting")
+    assert "spec.controllerName" in ready["message"]
+
+
+def test_zones_hostnames_and_labels_reach_the_slices(backends):
+    backends.add_service(trafficDistribution="PreferClose")
+    first = {"address": A, "zone": "north", "hostname": "db-0"}
+    backends.add(endpoints=[first], addresses=[A, B], sliceLabels={"team": "shop"})
+    backends.expect_reason("ZoneMissing", f"PreferClose cannot be followed: {B} has no zone")
+
+    backends.change(zone="south")
+    backends.expect_reason("Published")
+    (only,) = backends.slices()
+    assert only["metadata"]["labels"]["team"] == "shop"
+    assert {
+        (
+            each["addresses"][0],
+            each["zone"],
+            each["hints"]["forZones"][0]["name"],
+            each.get("hostname"),
+        )
+        for each in only["endpoints"]
+    } == {(A, "north", "north", "db-0"), (B, "south", "south", None)}
+
+    backends.add("second", addresses=[C])
+    backends.expect_reason("ZoneMissing", C, name="second")
+
+
+def test_srv_records_give_ports_and_priorities(backends, zone):
+    def published():
+        return {
+            (each["addresses"][0], piece["ports"][0]["port"]): each["conditions"]["ready"]
+            for piece in backends.slices()
+            for each in endpoints_in([piece])
+        }
+
+    near, far = [(10, 7001, "a.test"), (10, 7002, "a.test")], [(20, 7003, "b.test")]
+    zone.records |= {"_sql._tcp.test": near + far, "a.test": [A], "b.test": [B]}
+    backends.add_service(ports=[{"name": "admin", "port": 80}, {"name": "sql", "port": 5432}])
+    backends.add(srvNames=[{"name": "_sql._tcp.test", "portName": "sql"}])
+    eventually_equal(published, {(A, 7001): True, (A, 7002): True, (B, 7003): False})
+    assert {each["ports"][0]["name"] for each in backends.slices()} == {"sql"}
+    backends.expect_status(addresses="2/3", healthyAddresses=3)
+    zone.records["_sql._tcp.test"] = far
+    eventually_equal(published, {(B, 7003): True})
+
+
+@pytest.mark.parametrize("policy", ["internalTrafficPolicy", "externalTrafficPolicy"])
+def test_a_local_traffic_policy_is_reported(backends, policy):
+    backends.add_service(type="NodePort", **{policy: "Local"})
+    backends.add(addresses=[A])
+    backends.expect_reason("LocalTrafficPolicy", f"{policy}: Local")
+    backends.expect(A)
+
+
+def test_what_a_selector_left_behind_is_named_until_it_is_deleted(backends):
+    def leave(name, manager):
+        labels = {SERVICE_NAME: "db", MANAGED_BY: f"{manager}-controller.k8s.io"}
+        metadata = {"name": name, "namespace": backends.namespace, "labels": labels}
+        kind = {"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice"}
+        return backends.api.create(kind | {"metadata": metadata, "addressType": "IPv4"})
+
+    frozen, mirror = leave("frozen", "endpointslice"), leave("mirror", "endpointslicemirroring")
+    backends.add_service()
+    backends.add(addresses=[A])
+    backends.expect_reason("LeftoverEndpoints", "endpoints/db endpointslice/frozen")
+    backends.api.delete(mirror)
+    backends.expect_reason("LeftoverEndpoints", f"{backends.namespace} endpointslice/frozen")
+    backends.api.delete(frozen)
+    backends.expect_reason("Published")
+
+
 def test_restarts(cluster, namespace, zone):
     backends = Backends(cluster, namespace, ExternalBackend, "restarted.example.com")
     zone.records["kept.test"] = [A]
@@ -193,14 +269,20 @@ def test_restarts(cluster, namespace, zone):
         backends.expect(A, B, C)
         backends.change(addresses=[B])
         backends.expect(A, B, draining=[C])
+        zone.records["_sql._tcp.kept.test"] = [(1, 7001, "kept.test"), (2, 7002, "kept.test")]
+        backends.add_service("srv")
+        backends.add("srv", serviceName="srv", srvNames=[{"name": "_sql._tcp.kept.test"}])
+        backends.expect_status("srv", addresses="1/2")
+        backends.expect_reason("Published", name="srv")
 
     # With DNS down and a drain under way, nothing is written.
-    zone.records["kept.test"] = SERVFAIL
+    zone.records["kept.test"] = zone.records["_sql._tcp.kept.test"] = SERVFAIL
     with (
         recording(cluster, namespace) as writes,
         controller(cluster, zone, backends.identity, ALLOWED),
     ):
         backends.expect_reason("DNSFailed")
+        backends.expect_reason("DNSFailed", name="srv")
         assert writes.take() == []
         backends.change(addresses=[])
         backends.expect(A, draining=[B, C])

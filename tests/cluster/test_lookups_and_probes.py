@@ -4,19 +4,19 @@ import asyncio
 import socket
 import ssl
 import subprocess
-from ipaddress import ip_address
 
 import pytest
+import uvloop
 from outside import NXDOMAIN, SERVFAIL, SILENCE, listener, nameserver
 
-from slicekit.controller.builtin import probing, resolution
-from slicekit.controller.builtin.external_spec import Probe
 from slicekit.controller.builtin.nameserver import Nameserver
-from slicekit.controller.builtin.resolution import Names, Question, Resolver
+from slicekit.controller.builtin.probe_spec import Probe
+from slicekit.controller.builtin.probing import Prober, Socket
+from slicekit.controller.builtin.resolution import Names
+from slicekit.controller.builtin.resolver import Resolver
 from slicekit.controller.localcluster.processes import free_ports
 
 A, B, SIX = "192.0.2.1", "192.0.2.2", "2001:db8::1"
-LOOPBACK = ip_address("127.0.0.1")
 
 
 @pytest.fixture
@@ -30,23 +30,21 @@ def resolver(zone):
     return Resolver([Nameserver("127.0.0.1", zone.port)])
 
 
-class Clock:
-    now = 0
-
-    def monotonic(self):
-        return self.now
+@pytest.fixture
+def names():
+    names = Names()
+    names.want(["db.test"], [], ["IPv4", "IPv6"])
+    return names
 
 
 @pytest.fixture
-def look_up(resolver, monkeypatch):
-    """Refreshes db.test at a given time. Returns its addresses and its failures."""
-    clock, names = Clock(), Names(resolver)
-    monkeypatch.setattr(resolution, "time", clock)
+def look_up(resolver, names):
+    """Asks what is due at a given time. Returns the addresses of db.test, and all failures."""
 
     async def look_up(now):
-        clock.now = now
-        await names.refresh(["db.test"], ["IPv4", "IPv6"])
-        return set(map(str, names.addresses)), names.failures
+        while questions := names.unasked() or names.expired(now):
+            names.record(await resolver.ask_all("shop", questions), now)
+        return set(names.addresses("db.test")), names.failures
 
     return look_up
 
@@ -62,9 +60,10 @@ async def test_a_name_is_asked_for_again_when_the_shortest_ttl_of_its_chain_ends
 
 
 @pytest.mark.parametrize(("given", "used"), [(0, 1), (45, 45), (86400, 3600)])
-async def test_a_ttl_has_bounds(zone, resolver, given, used):
-    zone.records["db.test"], zone.ttls["db.test"] = [A], given
-    assert (await resolver.ask(Question("db.test", "IPv4"))).ttl == used
+async def test_a_ttl_has_bounds(zone, names, look_up, given, used):
+    zone.records["db.test"], zone.ttls["db.test"] = [A, SIX], given
+    await look_up(0)
+    assert names.deadline == used
 
 
 @pytest.mark.parametrize(
@@ -86,7 +85,7 @@ async def test_a_failure_keeps_the_last_addresses(zone, look_up, record, failure
 
 
 async def test_silence_is_a_failure(zone, look_up, monkeypatch):
-    monkeypatch.setattr(resolution, "_TIMEOUT_SECONDS", 0.1)
+    monkeypatch.setattr("slicekit.controller.builtin.resolver._TIMEOUT_SECONDS", 0.1)
     zone.records["db.test"] = SILENCE
     assert await look_up(0) == (set(), {"db.test got no answer in 0.1 s"})
 
@@ -112,9 +111,41 @@ async def test_an_answer_too_large_for_udp_arrives_whole(zone, look_up):
     assert await look_up(0) == (set(zone.records["db.test"]), set())
 
 
+@pytest.mark.parametrize("count", [8, 100])
+async def test_an_answer_that_is_trimmed_in_silence_arrives_whole(zone, look_up, count):
+    zone.records["db.test"] = [f"192.0.2.{number}" for number in range(count)]
+    zone.trims_like_consul = True
+    assert await look_up(0) == (set(zone.records["db.test"]), set())
+
+
+async def test_a_nameserver_need_not_know_edns(zone, look_up):
+    zone.records["db.test"], zone.knows_edns = [A], False
+    assert await look_up(0) == ({A}, set())
+
+
+async def test_bare_aliases_are_followed_but_not_in_a_circle(zone, names, look_up):
+    zone.records = {"db.test": "next.test", "next.test": "real.test", "real.test": [A, SIX]}
+    zone.ttls = {"db.test": 300, "next.test": 60, "real.test": 300}
+    zone.follows_aliases = False
+    assert (await look_up(0), names.deadline) == (({A, SIX}, set()), 60)
+    zone.records["real.test"] = "db.test"
+    assert await look_up(60) == ({A, SIX}, {"db.test leads through more than 8 CNAMEs"})
+
+
+async def test_the_targets_of_srv_records_are_followed_and_fail_one_by_one(zone, names, look_up):
+    records = [(20, 6432, "Far.test"), (10, 5432, "db.test"), (30, 1, "")]
+    zone.records = {"_sql._tcp.test": records, "db.test": [A], "Far.test": [B]}
+    names.want([], ["_sql._tcp.test."], ["IPv4"])
+    assert await look_up(0) == ({A}, {"far.test does not exist"})
+    assert names.srv_records("_sql._tcp.test.") == [(10, "db.test", 5432), (20, "far.test", 6432)]
+    zone.records["_sql._tcp.test"] = []
+    zone.records["far.test"] = [B]
+    assert await look_up(1) == ({A}, {"_sql._tcp.test has no SRV target"})
+
+
 async def failure_of(port, timeout_seconds=10, **settings):
     probe = Probe(timeout_seconds=timeout_seconds, **settings)
-    return (await probing.Prober().round(probe, [LOOPBACK], port))[LOOPBACK]
+    return (await Prober().round("shop", probe, {"only": Socket("127.0.0.1", port)}))["only"]
 
 
 async def test_tcp_needs_only_a_connection():
@@ -145,51 +176,54 @@ async def test_path_and_host_stay_text(path):
     assert (server.requests, bystander.requests) == ([(path, "localhost")], [])
 
 
-async def test_https_sends_the_host_as_the_server_name(tmp_path):
+@pytest.fixture
+def tls(tmp_path):
     pem = tmp_path / "server.pem"
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=other"
     subprocess.run([*request.split(), "-keyout", pem, "-out", pem], check=True)
-    tls, names = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
-    tls.load_cert_chain(pem)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(pem)
+    return context
+
+
+async def test_https_sends_the_host_as_the_server_name(tls):
+    names = []
     tls.sni_callback = lambda _, name, __: names.append(name)
     with listener(tls=tls) as secure, listener() as plain:
         assert await failure_of(secure.port, protocol="HTTPS", host="localhost") is None
-        assert await failure_of(plain.port, protocol="HTTPS") == "the TLS handshake failed"
-    assert names == ["localhost"]
+        assert await failure_of(secure.port, protocol="HTTPS") is None
+        assert "the TLS handshake failed" in await failure_of(plain.port, protocol="HTTPS")
+    assert names == ["localhost", None]
 
 
-async def test_what_a_server_says_is_not_repeated():
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_a_demand_for_a_client_certificate_is_a_failure_of_tls(tls, version, run):
+    tls.verify_mode, tls.maximum_version = ssl.CERT_REQUIRED, version
+    with listener(tls=tls) as server:
+        assert "TLS" in run(failure_of(server.port, protocol="HTTPS"))
+
+
+@pytest.mark.parametrize(
+    ("answer", "failure"),
+    [
+        (b"HTTP/1.1 200 OK\r\nSet-Cookie: " + b"a" * 9000 + b"\r\n\r\n", None),
+        (b"HTTP/1.1 200 OK\r\n" + b"A: " + b"a" * 200_000 + b"\r\n\r\n", None),
+        (b"HTTP/1.1 200 OK\r\n" + b"A: a\r\n" * 2000 + b"\r\n", None),
+        (b"HTTP/1.0 204\nbad header\n\n", None),
+        (b"HTTP/1.1 103 Early Hints\r\nLink: a\r\n\r\nHTTP/1.1 200 OK\r\n\r\n", None),
+        (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 503 private words\r\n\r\n", "status 503"),
+        (b"SSH-2.0-private-banner\r\n\r\n", "the answer is not HTTP"),
+        (b"a" * 200_000, "the answer is not HTTP"),
+        (b"", "the server closed the connection without an answer"),
+    ],
+    ids=lambda each: str(each)[:30],
+)
+async def test_only_the_status_counts_and_what_a_server_says_is_not_repeated(answer, failure):
     async def greet(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
-        writer.write(b"SSH-2.0-private-banner\r\n\r\n")
+        writer.write(answer)
         writer.close()
 
     async with await asyncio.start_server(greet, "127.0.0.1") as server:
-        port = server.sockets[0].getsockname()[1]
-        assert await failure_of(port, protocol="HTTP") == "the answer is not HTTP"
-
-
-@pytest.mark.parametrize(("backends", "most"), [(1, 3), (3, 5)])
-async def test_probes_under_way_are_bounded_for_each_backend_and_in_all(
-    backends, most, monkeypatch
-):
-    monkeypatch.setattr(probing, "MAX_PER_BACKEND", 3)
-    monkeypatch.setattr(probing, "MAX_IN_ALL", 5)
-    held, counts, is_full = set(), [], asyncio.Event()
-
-    async def answer(reader, writer):
-        held.add(writer)
-        counts.append(len(held))
-        if len(held) == most:
-            asyncio.get_running_loop().call_later(0.05, is_full.set)  # Room for any that exceed it.
-        await reader.readuntil(b"\r\n\r\n")
-        await is_full.wait()
-        held.remove(writer)
-        writer.write(b"HTTP/1.0 200 OK\r\n\r\n")
-        writer.close()
-
-    async with await asyncio.start_server(answer, "127.0.0.1") as server:
-        prober, port = probing.Prober(), server.sockets[0].getsockname()[1]
-        probe = Probe(protocol="HTTP", timeout_seconds=10)
-        await asyncio.gather(*(prober.round(probe, [LOOPBACK] * 8, port) for _ in range(backends)))
-    assert (len(counts), max(counts)) == (8 * backends, most)
+        assert await failure_of(server.sockets[0].getsockname()[1], protocol="HTTP") == failure

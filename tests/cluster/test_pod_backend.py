@@ -96,6 +96,9 @@ def test_a_full_selector_chooses_pods_and_one_change_is_one_write(backends):
         backends.api.patch(held, {"metadata": {"labels": {"hold": None}}})
         backends.expect(B, C, unready=[A])
         assert [change for change, _ in writes.take()] == ["MODIFIED", "MODIFIED"]
+    backends.expect_status(role="Active", addresses="2/3")
+    backends.api.delete(held, grace_period=0)
+    backends.expect_status(readyAddresses=1, totalAddresses=2)
 
 
 def test_the_service_is_followed(backends):
@@ -118,8 +121,9 @@ def test_a_secondary_network_is_read_from_the_annotation_and_guarded(backends):
     annotate(
         backends, first, [{"name": "cni", "ips": [A]}, {"name": storage, "ips": ["192.0.2.1"]}]
     )
-    annotate(backends, second, [{"name": storage, "ips": ["192.0.2.2"]}])
+    annotate(backends, second, [{"name": storage, "ips": ["192.0.2.2", "2001:db8::2"]}])
     backends.add(selector={}, network="storage")
+    backends.expect_reason("Published")  # The Service has no use for the IPv6 address.
     backends.expect("192.0.2.1", "192.0.2.2")
 
     annotate(backends, second, [{"name": storage, "ips": ["10.96.0.1"]}])
@@ -147,6 +151,10 @@ def test_another_namespace_needs_a_grant_whose_crd_may_come_and_go(backends, els
         grant(backends, elsewhere, "group", source={"group": GATEWAY})
         grant(backends, elsewhere, "services", target={"kind": "Service"})
         grant(backends, elsewhere, "other-pods", target={"group": "example.com"})
+        empty = {"name": "no-spec", "namespace": elsewhere}
+        backends.api.create(
+            {"apiVersion": f"{GATEWAY}/v1beta1", "kind": "ReferenceGrant", "metadata": empty}
+        )
         named = grant(backends, elsewhere, "one", target={"name": "a"})
         backends.expect(A)
         assert endpoints_in(backends.slices())[0]["targetRef"]["namespace"] == elsewhere
@@ -158,6 +166,7 @@ def test_another_namespace_needs_a_grant_whose_crd_may_come_and_go(backends, els
         backends.api.delete(named)
         backends.expect()
         backends.expect_reason("RefNotPermitted")
+        backends.expect_status(role="Down", addresses="0/0")
 
         grant(backends, elsewhere, "again")
         backends.expect(A, B)

@@ -1,109 +1,90 @@
-"""Thresholds, failing open and draining, with made-up probes and times."""
+"""Thresholds, draining and the priorities of SRV records, with made-up probes and times."""
 
-import random
-from ipaddress import ip_address
+from slicekit.controller.builtin.health import HEALTHY, Health, State
+from slicekit.controller.builtin.probe_spec import Probe
+from slicekit.controller.builtin.roster import (
+    MAX_DRAINING,
+    Details,
+    Roster,
+    Target,
+    rank_srv_targets,
+)
 
-from slicekit.controller import Item, endpoint
-from slicekit.controller.builtin.external_spec import Probe
-from slicekit.controller.builtin.roster import MAX_DRAINING, Roster
-
-A, B, SIX = map(ip_address, ("192.0.2.1", "192.0.2.2", "2001:db8::1"))
+A, B, C = (Target(f"192.0.2.{number}") for number in (1, 2, 3))
 PROBE = Probe(failure_threshold=3, success_threshold=2)
 
 
-def roster_of(*addresses):
-    roster = Roster([])
-    roster.want(addresses)
-    return roster
-
-
-def probe(roster, *passing, fail_open=False):
-    """One round. Returns the addresses that then serve."""
-    roster.record({each: None if each in passing else "down" for each in roster.active}, PROBE)
-    return {each.address for each in roster.standings(fail_open=fail_open) if each.serving}
-
-
-def restarted(roster, fail_open):
-    return Roster(
-        endpoint(str(address), serving=serving, terminating=terminating)
-        for address, serving, terminating in roster.standings(fail_open=fail_open)
-    )
-
-
-def drain(roster, now, seconds=10):
-    return roster.drain(seconds, now, lambda _: True)
+def history(health, results):
+    """Probes A once for each + or -. Returns in the same way whether it was then healthy."""
+    health.want([A])
+    said = ""
+    for each in results:
+        health.record({A: None if each == "+" else "down"}, PROBE)
+        said += "+" if health.state(A) in HEALTHY else "-"
+    return said
 
 
 def test_the_first_probe_decides_and_then_only_a_streak_does():
-    roster = roster_of(A)
-    results = "+--+---+-++"
-    serving = "".join(
-        "+" if probe(roster, *([A] if each == "+" else [])) else "-" for each in results
-    )
-    assert serving == "++++++----+"
-    assert probe(roster_of(A, B), B) == {B}
+    assert history(Health({}), "+--+---+-++") == "++++++----+"
+    assert history(Health({}), "-++") == "--+"
 
 
-def test_each_family_fails_open_by_itself():
-    roster = roster_of(A, B, SIX)
-    assert probe(roster, SIX, fail_open=True) == {A, B, SIX}
-    assert list(roster.outages()) == [(A, "down")]
-    probe(roster, B, SIX)
-    assert probe(roster, B, SIX, fail_open=True) == {B, SIX}
-    assert list(roster.outages()) == []
+def test_after_a_restart_the_thresholds_apply_to_what_was_published():
+    assert history(Health({A: True}), "---") == "++-"
+    assert history(Health({A: False}), "++") == "-+"
 
 
-def test_one_failure_of_the_last_healthy_address_is_no_outage():
-    roster = roster_of(A, B)
-    probe(roster, A)
-    assert probe(roster, fail_open=True) == {A}
-    assert list(roster.outages()) == []
+def test_one_failure_is_reported_only_of_an_address_that_has_not_passed_since_the_restart():
+    health = Health({A: True})
+    assert (health.state(A), health.unprobed) == (State.PRESUMED, [A])
+    history(health, "-")
+    assert (health.state(A), health.failure(A), health.unprobed) == (State.PRESUMED, "down", [])
+    history(health, "+-")
+    assert (health.state(A), health.failure(A)) == (State.UP, None)
 
 
-def test_a_drain_runs_from_its_first_publication_and_again_from_a_restart():
-    roster = roster_of(A, B)
-    probe(roster, A)
-    roster.want([])
-    assert drain(roster, 100) == drain(roster, 109) == [110, 110]
-    assert roster.standings(fail_open=True) == [(A, True, True), (B, False, True)]
-    assert drain(restarted(roster, True), 109) == [119, 119]
-    assert drain(roster, 110) == roster.standings(fail_open=True) == []
+def test_an_address_that_was_removed_during_a_round_is_passed_over():
+    assert Health({}).record({A: "down"}, PROBE) == []
 
 
-def test_an_address_that_was_never_published_does_not_drain():
-    roster = roster_of(A)
-    roster.want([])
-    assert drain(roster, 0) == []
+def update(roster, wanted, now, serving=()):
+    ends = roster.update(wanted, 10, now, lambda _: True)
+    roster.record_published(dict.fromkeys(wanted, Details(zone="north")), serving)
+    return ends
+
+
+def test_a_drain_runs_from_the_removal_and_keeps_what_was_published():
+    roster = Roster({}, {})
+    update(roster, [A, B], 0, serving=[A])
+    assert update(roster, [], 100) == update(roster, [], 109) == [110, 110]
+    assert [(k, v.details.zone, v.is_serving) for k, v in roster.draining.items()] == [
+        (A, "north", True),
+        (B, "north", False),
+    ]
+    assert update(roster, [B], 109) == [110]
+    assert update(roster, [B], 110) == []
+    assert not roster.draining
 
 
 def test_the_oldest_drains_make_way():
-    roster = Roster([])
-    for number in range(0, 2 * MAX_DRAINING, 100):
-        roster.want([A + number + each for each in range(100)])
-        roster.trust_all()
-        drain(roster, 0)
-    draining = [each.address for each in roster.standings(fail_open=True) if each.terminating]
-    assert draining == [A + number for number in range(MAX_DRAINING - 100, 2 * MAX_DRAINING - 100)]
+    roster = Roster({}, {})
+    targets = [Target(f"2001:db8::{number:x}") for number in range(2 * MAX_DRAINING)]
+    for start in range(0, len(targets), 100):
+        update(roster, targets[start : start + 100], 0)
+    assert list(roster.draining) == targets[MAX_DRAINING - 100 : -100]
 
 
-def test_an_endpoint_that_somebody_edited_in_is_passed_over():
-    published = [Item({"addresses": ["010.0.0.1"]}), Item({"addresses": [str(A)]})]
-    assert Roster(published).standings(fail_open=False) == [(A, True, False)]
+def ranked(states, serving):
+    wanted = {each: Details(srv_name="db", srv_priority=n) for n, each in enumerate([A, B, C])}
+    states = dict(zip(wanted, states, strict=True))
+    changed, is_handing_over = rank_srv_targets(wanted, states, serving)
+    return list((states | changed).values()), is_handing_over
 
 
-def test_a_restart_in_a_steady_world_changes_nothing():
-    rng = random.Random(1)
-    pool = [A, B, A + 2, SIX, SIX + 1]
-    for _ in range(150):
-        roster, fail_open = Roster([]), rng.random() < 0.5
-        for _ in range(3):
-            wanted, passing = (rng.sample(pool, rng.randrange(6)) for _ in range(2))
-            roster.want(wanted)
-            for _ in range(PROBE.failure_threshold):
-                probe(roster, *passing, fail_open=fail_open)
-        successor = restarted(roster, fail_open)
-        successor.want(wanted)
-        for _ in range(PROBE.failure_threshold + 1):
-            probe(successor, *passing, fail_open=fail_open)
-            assert successor.standings(fail_open=fail_open) == roster.standings(fail_open=fail_open)
-            assert list(successor.outages()) == list(roster.outages())
+def test_the_lowest_healthy_srv_priority_serves_and_the_old_stops_only_once_it_does():
+    up, failing, reserve, down = State.UP, State.FAILING, State.RESERVE, State.DOWN
+    assert ranked([up, up, failing], []) == ([up, reserve, down], False)
+    assert ranked([failing, up, up], [A]) == ([State.PRESUMED, up, reserve], True)
+    assert ranked([failing, up, up], [A, B]) == ([down, up, reserve], False)
+    assert ranked([up, up, up], [B]) == ([up, State.PRESUMED, reserve], True)
+    assert ranked([failing, failing, failing], [B]) == ([failing, down, down], False)

@@ -40,6 +40,15 @@ GRANT_CRD = {
 }
 
 
+def ready_after_each(writes, slices):
+    """The Service's ready addresses after each recorded write, given its slices before them."""
+    slices = {each["metadata"]["name"]: each for each in slices}
+    for change, written in writes:
+        slices[written["metadata"]["name"]] = {} if change == "DELETED" else written
+        endpoints = endpoints_in(slices.values())
+        yield {each["addresses"][0] for each in endpoints if each["conditions"]["ready"]}
+
+
 class Backends:
     """Unless told otherwise, a backend is called `main` and is for the Service `db`."""
 
@@ -80,6 +89,13 @@ class Backends:
         states = {"ready": ready, "unready": unready, "draining": draining}
         expected = {address: state for state, addresses in states.items() for address in addresses}
         eventually_equal(lambda: self.endpoints(service), expected)
+
+    def expect_status(self, name="main", **fields):
+        def stored():
+            status = self.api.get(self.kind, name, self.namespace)["status"]
+            return {key: status.get(key) for key in fields}
+
+        eventually_equal(stored, fields)
 
     def expect_reason(self, reason, text="", name="main"):
         """Waits for the Ready condition of the spec as it is now. Returns the status."""

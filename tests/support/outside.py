@@ -31,7 +31,8 @@ def serving(server):
 class Zone:
     """`records` maps a name to addresses, to another name, or to a way of failing.
 
-    A key such as `("db.test", "AAAA")` is for that type alone.
+    A key such as `("db.test", "AAAA")` is for that type alone. An SRV record is a tuple of its
+    priority, port and target.
     """
 
     def __init__(self, port):
@@ -39,12 +40,19 @@ class Zone:
         self.records = {}
         self.ttls = {}
         self.asked = []
+        self.follows_aliases = True
+        self.knows_edns = True
+        self.trims_like_consul = False
 
     def reply(self, query):
         name = query.question[0].name.to_text(omit_final_dot=True)
         kind = dns.rdatatype.to_text(query.question[0].rdtype)
         self.asked.append((name, kind))
         reply = dns.message.make_response(query)
+
+        if query.edns >= 0 and not self.knows_edns:
+            reply.set_rcode(dns.rcode.FORMERR)
+            return reply
 
         def add(name, kind, *values):
             ttl = self.ttls.get(name, 1)
@@ -55,10 +63,15 @@ class Zone:
         ):
             add(name, "CNAME", f"{found}.")
             name = found
+            if not self.follows_aliases:
+                return reply
         if found is SILENCE:
             return None
         if not isinstance(found, list):
             reply.set_rcode(found)
+        elif kind == "SRV":
+            if found:
+                add(name, kind, *(f"{rank} 1 {port} {target}." for rank, port, target in found))
         elif addresses := [each for each in found if (":" in each) == (kind == "AAAA")]:
             add(name, kind, *addresses)
         return reply
@@ -71,11 +84,18 @@ def nameserver():
 
     def over_udp(request, client, _):
         data, sock = request
-        if reply := zone.reply(dns.message.from_wire(data)):
-            sock.sendto(reply.to_wire(max_size=512, prefer_truncation=True), client)
+        query = dns.message.from_wire(data)
+        if reply := zone.reply(query):
+            size = max(512, query.payload)
+            if zone.trims_like_consul and reply.answer:
+                (found,) = reply.answer
+                fitting = 3 if size == 512 else size // (len(str(found.name)) + 15)
+                reply.answer = [dns.rrset.from_rdata_list(found.name, 1, list(found)[:fitting])]
+            sock.sendto(reply.to_wire(max_size=size, prefer_truncation=True), client)
 
     def over_tcp(sock, *_):
-        dns.query.send_tcp(sock, zone.reply(dns.query.receive_tcp(sock)[0]))
+        reply = zone.reply(dns.query.receive_tcp(sock)[0])
+        dns.query.send_tcp(sock, reply.to_wire(max_size=65535))
 
     with ExitStack() as stack:
         address = ("127.0.0.1", zone.port)

@@ -24,6 +24,16 @@ spec:
       type: string
       jsonPath: .spec.controllerName
       priority: 1
+    - name: Priority
+      type: integer
+      jsonPath: .spec.priority
+      priority: 1
+    - name: Role
+      type: string
+      jsonPath: .status.role
+    - name: Addresses
+      type: string
+      jsonPath: .status.addresses
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
@@ -62,6 +72,102 @@ spec:
                 maxLength: 63
                 default: default.slicekit.dev
                 description: The identity of the controller that serves this object.
+              priority:
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 2147483647
+                default: 0
+                description: Among the Service's backends, traffic goes to the lowest number with a healthy
+                  address.
+              failbackSeconds:
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 86400
+                default: 0
+                description: How long this backend must be healthy before it takes traffic back from a
+                  higher number.
+              probe:
+                type: object
+                properties:
+                  protocol:
+                    type: string
+                    enum:
+                    - TCP
+                    - HTTP
+                    - HTTPS
+                    default: TCP
+                    description: TCP passes on a connection; HTTP and HTTPS on a status from 200 to 399.
+                      Redirects are not followed, and certificates are not checked.
+                  port:
+                    type: integer
+                    format: int64
+                    minimum: 1
+                    maximum: 65535
+                    description: 'Default: the first TCP port that is published.'
+                  path:
+                    type: string
+                    maxLength: 1024
+                    pattern: ^/[!-"$-~]*$
+                    description: 'The path and query to GET, percent-encoded. Default: /.'
+                  host:
+                    type: string
+                    maxLength: 253
+                    pattern: ^[A-Za-z0-9_]([-A-Za-z0-9_]{0,61}[A-Za-z0-9])?(\.[A-Za-z0-9_]([-A-Za-z0-9_]{0,61}[A-Za-z0-9])?)*\.?$
+                    description: The Host header and TLS server name. It has no say in where the probe
+                      connects.
+                  periodSeconds:
+                    type: integer
+                    format: int64
+                    minimum: 1
+                    maximum: 3600
+                    default: 10
+                    description: The time from the end of one round of probes to the next.
+                  timeoutSeconds:
+                    type: integer
+                    format: int64
+                    minimum: 1
+                    maximum: 10
+                    default: 2
+                    description: How long one probe may take.
+                  successThreshold:
+                    type: integer
+                    format: int64
+                    minimum: 1
+                    maximum: 100
+                    default: 1
+                    description: How many passes in a row make an unready address ready.
+                  failureThreshold:
+                    type: integer
+                    format: int64
+                    minimum: 1
+                    maximum: 100
+                    default: 3
+                    description: How many failures in a row make a ready address unready.
+                  failOpen:
+                    type: boolean
+                    default: true
+                    description: Whether addresses that fail are ready while the Service has no healthy
+                      address.
+                x-kubernetes-validations:
+                - rule: self.protocol != 'TCP' || !(has(self.path) || has(self.host))
+                  message: path and host need protocol HTTP or HTTPS
+                description: A health check for each address.
+              sliceLabels:
+                type: object
+                additionalProperties:
+                  type: string
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                maxProperties: 32
+                x-kubernetes-validations:
+                - rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                  message: every key must be a legal label key
+                - rule: self.all(key, !key.matches('^(((service|endpointslice|multicluster)[.])?kubernetes[.]io|slicekit[.]dev)/'))
+                  message: a key has a prefix that Kubernetes or slicekit reserves on slices
+                default: {}
+                description: Labels to put on this backend's EndpointSlices.
               selector:
                 type: object
                 x-kubernetes-map-type: atomic
@@ -123,6 +229,19 @@ spec:
                 pattern: ^([a-z0-9][-a-z0-9]*/)?[A-Za-z0-9][-A-Za-z0-9_.]*$
                 description: Publish each Pod's addresses on this Multus network, given as name or namespace/name.
                   They must be inside the controller's --allow-cidr.
+              cluster:
+                type: string
+                pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$
+                maxLength: 253
+                description: The cluster that the Pods are in, if not this one, by its name in the controller's
+                  --remote. Their addresses must be inside --allow-cidr.
+              staleAfterSeconds:
+                type: integer
+                format: int64
+                minimum: 1
+                maximum: 86400
+                description: 'How long that cluster may be unreachable before its endpoints are unready.
+                  Default: for ever.'
             required:
             - serviceName
             - selector
@@ -170,6 +289,43 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+              role:
+                type: string
+                enum:
+                - Active
+                - FailingOpen
+                - Standby
+                - Down
+                description: 'Active: it has traffic. Standby: it is healthy, and another backend has
+                  the traffic. FailingOpen: it has traffic, as the Service has no healthy address. Down:
+                  it has neither.'
+              activeBackends:
+                type: array
+                items:
+                  type: string
+                description: The backends that have the Service's traffic, each as Kind/name.
+              addresses:
+                type: string
+                description: readyAddresses/totalAddresses.
+              readyAddresses:
+                type: integer
+                format: int64
+                description: How many addresses take traffic.
+              healthyAddresses:
+                type: integer
+                format: int64
+                description: How many addresses are fit to take traffic, whether or not they do.
+              totalAddresses:
+                type: integer
+                format: int64
+                description: How many addresses there are.
+            default:
+              conditions:
+              - type: Ready
+                status: Unknown
+                reason: Waiting
+                message: no controller has served this backend yet; check that slicekit runs, with spec.controllerName
+                  as its --identity
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -196,6 +352,16 @@ spec:
       type: string
       jsonPath: .spec.controllerName
       priority: 1
+    - name: Priority
+      type: integer
+      jsonPath: .spec.priority
+      priority: 1
+    - name: Role
+      type: string
+      jsonPath: .status.role
+    - name: Addresses
+      type: string
+      jsonPath: .status.addresses
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
@@ -234,59 +400,22 @@ spec:
                 maxLength: 63
                 default: default.slicekit.dev
                 description: The identity of the controller that serves this object.
-              addresses:
-                type: array
-                items:
-                  type: string
-                  anyOf:
-                  - format: ipv4
-                    pattern: ^(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])(\.(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])){3}$
-                  - format: ipv6
-                  maxLength: 45
-                  x-kubernetes-validations:
-                  - rule: '!self.matches(''^(0[.]|127[.]|169[.]254[.]|(?i:fe[89ab].:)|::1?$)'')'
-                    message: loopback, link-local and unspecified addresses are never allowed
-                maxItems: 1000
-                default: []
-                description: IPv4 and IPv6 addresses. They must be inside the controller's --allow-cidr.
-              dnsNames:
-                type: array
-                items:
-                  type: string
-                  maxLength: 253
-                  pattern: ^[A-Za-z0-9_]([-A-Za-z0-9_]{0,61}[A-Za-z0-9])?(\.[A-Za-z0-9_]([-A-Za-z0-9_]{0,61}[A-Za-z0-9])?)*\.?$
-                  x-kubernetes-validations:
-                  - rule: '!self.matches(''^[0-9.]+$'')'
-                    message: an IP goes in addresses
-                maxItems: 20
-                default: []
-                description: Full names whose A and AAAA records are published, and looked up again as
-                  they expire.
-              ports:
-                type: array
-                items:
-                  type: object
-                  properties:
-                    name:
-                      type: string
-                      maxLength: 63
-                      default: ''
-                      description: The name of one of the Service's ports. Leave it out for a port that
-                        has none.
-                    port:
-                      type: integer
-                      format: int64
-                      minimum: 1
-                      maximum: 65535
-                      description: The port that the addresses listen on.
-                  required:
-                  - port
-                maxItems: 100
-                x-kubernetes-validations:
-                - rule: self.all(a, self.exists_one(b, a.name == b.name))
-                  message: port names must be unique
-                default: []
-                description: Port numbers to use in place of the Service's target ports.
+              priority:
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 2147483647
+                default: 0
+                description: Among the Service's backends, traffic goes to the lowest number with a healthy
+                  address.
+              failbackSeconds:
+                type: integer
+                format: int64
+                minimum: 0
+                maximum: 86400
+                default: 0
+                description: How long this backend must be healthy before it takes traffic back from a
+                  higher number.
               probe:
                 type: object
                 properties:
@@ -347,11 +476,138 @@ spec:
                   failOpen:
                     type: boolean
                     default: true
-                    description: Whether to publish all addresses as ready when none is healthy.
+                    description: Whether addresses that fail are ready while the Service has no healthy
+                      address.
                 x-kubernetes-validations:
                 - rule: self.protocol != 'TCP' || !(has(self.path) || has(self.host))
                   message: path and host need protocol HTTP or HTTPS
-                description: A health check for each address. Without one, all are ready.
+                description: A health check for each address.
+              sliceLabels:
+                type: object
+                additionalProperties:
+                  type: string
+                  maxLength: 63
+                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                maxProperties: 32
+                x-kubernetes-validations:
+                - rule: self.all(key, key.matches('^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$'))
+                  message: every key must be a legal label key
+                - rule: self.all(key, !key.matches('^(((service|endpointslice|multicluster)[.])?kubernetes[.]io|slicekit[.]dev)/'))
+                  message: a key has a prefix that Kubernetes or slicekit reserves on slices
+                default: {}
+                description: Labels to put on this backend's EndpointSlices.
+              addresses:
+                type: array
+                items:
+                  type: string
+                  maxLength: 200
+                  x-kubernetes-validations:
+                  - rule: self.matches('(?i)^(((25[0-5]|(2[0-4]|1[0-9]|[1-9]?)[0-9])[.]){3}(25[0-5]|(2[0-4]|1[0-9]|[1-9]?)[0-9])|([0-9a-f]{1,4}:){6}([0-9a-f]{1,4}:[0-9a-f]{1,4}|((25[0-5]|(2[0-4]|1[0-9]|[1-9]?)[0-9])[.]){3}(25[0-5]|(2[0-4]|1[0-9]|[1-9]?)[0-9]))|([0-9a-f]{1,4}(:[0-9a-f]{1,4})*)?::(([0-9a-f]{1,4}:)*([0-9a-f]{1,4}|((25[0-5]|(2[0-4]|1[0-9]|[1-9]?)[0-9])[.]){3}(25[0-5]|(2[0-4]|1[0-9]|[1-9]?)[0-9])))?)$')
+                      && !(self.contains('::') && self.matches('([^:]+:+){6}[^:]+(:+[^:]|[.])'))
+                    message: not an IP address; a host name goes in dnsNames
+                  - rule: '!self.matches(''^(0[.]|127[.]|169[.]254[.]|(?i:fe[89ab].:)|::1?$)'')'
+                    message: loopback, link-local and unspecified addresses are never allowed
+                maxItems: 1000
+                default: []
+                description: IPv4 and IPv6 addresses. They must be inside the controller's --allow-cidr.
+              endpoints:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    address:
+                      type: string
+                      maxLength: 200
+                      x-kubernetes-validations:
+                      - rule: self.matches('(?i)^(((25[0-5]|(2[0-4]|1[0-9]|[1-9]?)[0-9])[.]){3}(25[0-5]|(2[0-4]|1[0-9]|[1-9]?)[0-9])|([0-9a-f]{1,4}:){6}([0-9a-f]{1,4}:[0-9a-f]{1,4}|((25[0-5]|(2[0-4]|1[0-9]|[1-9]?)[0-9])[.]){3}(25[0-5]|(2[0-4]|1[0-9]|[1-9]?)[0-9]))|([0-9a-f]{1,4}(:[0-9a-f]{1,4})*)?::(([0-9a-f]{1,4}:)*([0-9a-f]{1,4}|((25[0-5]|(2[0-4]|1[0-9]|[1-9]?)[0-9])[.]){3}(25[0-5]|(2[0-4]|1[0-9]|[1-9]?)[0-9])))?)$')
+                          && !(self.contains('::') && self.matches('([^:]+:+){6}[^:]+(:+[^:]|[.])'))
+                        message: not an IP address; a host name goes in dnsNames
+                      - rule: '!self.matches(''^(0[.]|127[.]|169[.]254[.]|(?i:fe[89ab].:)|::1?$)'')'
+                        message: loopback, link-local and unspecified addresses are never allowed
+                      description: An IPv4 or IPv6 address inside the controller's --allow-cidr.
+                    zone:
+                      type: string
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      minLength: 1
+                      description: 'The zone that it is in. Default: the backend''s.'
+                    hostname:
+                      type: string
+                      pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                      maxLength: 63
+                      description: Its name in the DNS of a headless Service.
+                  required:
+                  - address
+                maxItems: 1000
+                default: []
+                description: Addresses that have a zone or a hostname of their own.
+              dnsNames:
+                type: array
+                items:
+                  type: string
+                  maxLength: 253
+                  pattern: ^[A-Za-z0-9_]([-A-Za-z0-9_]{0,61}[A-Za-z0-9])?(\.[A-Za-z0-9_]([-A-Za-z0-9_]{0,61}[A-Za-z0-9])?)*\.?$
+                  x-kubernetes-validations:
+                  - rule: '!self.matches(''^[0-9.]+$'')'
+                    message: an IP goes in addresses
+                maxItems: 20
+                default: []
+                description: Full names whose A and AAAA records are published, and looked up again as
+                  they expire.
+              srvNames:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                      maxLength: 253
+                      pattern: ^[A-Za-z0-9_]([-A-Za-z0-9_]{0,61}[A-Za-z0-9])?(\.[A-Za-z0-9_]([-A-Za-z0-9_]{0,61}[A-Za-z0-9])?)*\.?$
+                      x-kubernetes-validations:
+                      - rule: '!self.matches(''^[0-9.]+$'')'
+                        message: an IP goes in addresses
+                      description: The full name of the SRV records, such as _sql._tcp.db.example.com.
+                    portName:
+                      type: string
+                      maxLength: 63
+                      description: 'The Service''s port that the records'' ports stand for. Default: its
+                        first.'
+                  required:
+                  - name
+                maxItems: 10
+                default: []
+                description: Names whose SRV records give addresses, each with a port and a priority.
+              zone:
+                type: string
+                maxLength: 63
+                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                minLength: 1
+                description: The zone that the addresses are in, for the Service's trafficDistribution.
+              ports:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                      maxLength: 63
+                      default: ''
+                      description: The name of one of the Service's ports. Leave it out for a port that
+                        has none.
+                    port:
+                      type: integer
+                      format: int64
+                      minimum: 1
+                      maximum: 65535
+                      description: The port that the addresses listen on.
+                  required:
+                  - port
+                maxItems: 100
+                x-kubernetes-validations:
+                - rule: self.all(a, self.exists_one(b, a.name == b.name))
+                  message: port names must be unique
+                default: []
+                description: Port numbers to use in place of the Service's target ports.
               drainSeconds:
                 type: integer
                 format: int64
@@ -405,3 +661,40 @@ spec:
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
+              role:
+                type: string
+                enum:
+                - Active
+                - FailingOpen
+                - Standby
+                - Down
+                description: 'Active: it has traffic. Standby: it is healthy, and another backend has
+                  the traffic. FailingOpen: it has traffic, as the Service has no healthy address. Down:
+                  it has neither.'
+              activeBackends:
+                type: array
+                items:
+                  type: string
+                description: The backends that have the Service's traffic, each as Kind/name.
+              addresses:
+                type: string
+                description: readyAddresses/totalAddresses.
+              readyAddresses:
+                type: integer
+                format: int64
+                description: How many addresses take traffic.
+              healthyAddresses:
+                type: integer
+                format: int64
+                description: How many addresses are fit to take traffic, whether or not they do.
+              totalAddresses:
+                type: integer
+                format: int64
+                description: How many addresses there are.
+            default:
+              conditions:
+              - type: Ready
+                status: Unknown
+                reason: Waiting
+                message: no controller has served this backend yet; check that slicekit runs, with spec.controllerName
+                  as its --identity

@@ -186,6 +186,13 @@ pod-backends:
   - apiGroups:
     - slicekit.dev
     resources:
+    - externalbackends
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - slicekit.dev
+    resources:
     - podbackends
     verbs:
     - get
@@ -265,6 +272,13 @@ external-backends:
     - externalbackends/status
     verbs:
     - patch
+  - apiGroups:
+    - slicekit.dev
+    resources:
+    - podbackends
+    verbs:
+    - list
+    - watch
 openshift:
   watched:
   - apiGroups:

@@ -1,0 +1,43 @@
+"""A namespace's consent to having its Pods published elsewhere: Gateway API's ReferenceGrants."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from slicekit.controller import Kind, NotReady, Object, Owner
+
+# Every release of the Gateway API that has this kind in its standard channel serves v1beta1.
+GRANTS = Kind("gateway.networking.k8s.io/v1beta1", "ReferenceGrant", optional=True).only("spec")
+
+
+def granted_pods(backend: Owner[Any], namespace: str, cluster: str) -> frozenset[str] | None:
+    """The names of the Pods that may be published, or None for all. Withdraws if none may."""
+    try:
+        grants = backend.list(GRANTS, namespace=namespace, cluster=cluster)
+    except NotReady as error:  # A grant that cannot be seen could be revoked unseen.
+        raise NotReady(error.reason, error.message, withdraw=True) from error
+    names = [name for grant in grants for name in names_granted(grant, backend.namespace)]
+    if not names:
+        where = f"namespace {namespace}" + (f" of cluster {cluster}" if cluster else "")
+        raise NotReady(
+            "RefNotPermitted",
+            f"no ReferenceGrant in {where} lets a PodBackend (group slicekit.dev) "
+            f"in {backend.namespace} refer to Pods",
+            withdraw=True,
+        )
+    return None if None in names else frozenset(filter(None, names))
+
+
+def names_granted(grant: Object, namespace: str) -> Iterator[str | None]:
+    """None stands for all Pods. Schemas vary, so what has any other form just grants nothing."""
+    us = {"group": "slicekit.dev", "kind": "PodBackend", "namespace": namespace}
+    if any(us.items() <= source.items() for source in _entries(grant, "from")):
+        for target in _entries(grant, "to"):
+            is_for_pods = (target.get("group"), target.get("kind")) == ("", "Pod")
+            if is_for_pods and isinstance(name := target.get("name"), str | None):
+                yield name
+
+
+def _entries(grant: Object, field: str) -> list[Object]:
+    spec = grant.get("spec")
+    entries = spec.get(field) if isinstance(spec, dict) else None
+    return [each for each in entries if isinstance(each, dict)] if isinstance(entries, list) else []

@@ -1,0 +1,107 @@
+"""PodBackend's `spec.cluster`, on two control planes. The addresses are data."""
+
+import pytest
+from backends import GATEWAY, GRANT_CRD, Backends, ready_after_each
+from running import running
+from slices import endpoints_in, recording
+from waiting import eventually
+
+from slicekit.controller.builtin.pod_spec import PodBackend
+from slicekit.controller.testing import ControlPlane, node, pod, pod_status
+
+A, B, OUTSIDE, LOCAL, SECOND = "192.0.2.1", "192.0.2.2", "198.51.100.1", "10.0.0.1", "10.0.0.2"
+
+
+@pytest.fixture(scope="module")
+def east():
+    with ControlPlane() as plane:
+        plane.api.create(node("there", zone="east-1"))
+        plane.api.create(GRANT_CRD)
+        yield plane
+
+
+@pytest.fixture
+def backends(cluster, namespace, east):
+    east.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
+    backends = Backends(cluster, namespace, PodBackend, "remote.example.com")
+    backends.add_service()
+    host = cluster.api.create(node(namespace))
+    yield backends
+    cluster.api.delete(host)
+
+
+def controller(backends, east, allowed=None, **options):
+    return running(
+        backends.cluster,
+        "--enable=pod-backends",
+        "--no-leader-elect",
+        f"--identity={backends.identity}",
+        f"--namespace={backends.namespace}",
+        "--allow-cidr=192.0.2.0/24",
+        f"--remote=east={east.kubeconfig}",
+        f"--remote-namespaces=east={allowed or backends.namespace}",
+        **options,
+    )
+
+
+def test_pods_are_imported_only_as_far_as_both_clusters_allow(backends, east):
+    east.api.create(pod("a", backends.namespace, A, node="there"))
+    east.api.create(pod("outside", backends.namespace, OUTSIDE, node="there"))
+    east.api.create(pod("b", "default", B, node="there"))
+    backends.add(selector={}, cluster="east")
+    with controller(backends, east):
+        backends.expect_reason("AddressNotAllowed", OUTSIDE)
+        (imported,) = endpoints_in(backends.slices())
+        assert (imported["addresses"], imported["zone"]) == ([A], "east-1")
+        assert imported.keys() == {"addresses", "conditions", "zone"}
+
+        backends.change(namespace="default")
+        backends.expect_reason("RefNotPermitted", "in namespace default of cluster east")
+        backends.expect()
+        us = {"group": "slicekit.dev", "kind": "PodBackend", "namespace": backends.namespace}
+        east.api.create(
+            {
+                "apiVersion": f"{GATEWAY}/v1beta1",
+                "kind": "ReferenceGrant",
+                "metadata": {"name": "west", "namespace": "default"},
+                "spec": {"from": [us], "to": [{"group": "", "kind": "Pod"}]},
+            }
+        )
+        backends.expect(B)
+        backends.change(namespace=None)
+        backends.expect(A)
+    with controller(backends, east, allowed="other"):
+        backends.expect_reason("ClusterNotAvailable")
+        backends.expect()
+
+
+def test_an_outage_and_a_restart_during_it_delete_nothing_and_hold_up_nothing(backends, east):
+    namespace = backends.namespace
+    remote = east.api.create(pod("a", namespace, A, node="there"))
+    backends.api.create(pod("local", namespace, LOCAL, node=namespace))
+    backends.add(selector={}, cluster="east")
+    backends.add("fallback", selector={}, priority=1)
+    with controller(backends, east):
+        backends.expect(A, unready=[LOCAL])
+        backends.expect_status(role="Active")
+        east.stop_apiserver()
+        backends.api.create(pod("second", namespace, SECOND, node=namespace))
+        backends.expect(A, unready=[LOCAL, SECOND])
+
+    with recording(backends.cluster, namespace) as writes, controller(backends, east, wait=False):
+        before = backends.slices()
+        backends.api.delete(pod("second", namespace), grace_period=0)
+        backends.expect(A, unready=[LOCAL])
+        stored = lambda: backends.api.get("PodBackend", "main", namespace)["status"]  # noqa: E731
+        eventually(lambda: "east" in stored()["conditions"][0]["message"])
+
+        backends.change(staleAfterSeconds=1)
+        backends.expect(LOCAL, unready=[A])
+        backends.expect_status(role="Down", addresses="0/1")
+        east.start_apiserver()
+        backends.expect(A, unready=[LOCAL])
+        backends.expect_status(role="Active", addresses="1/1")
+        history = list(ready_after_each(writes.take(), before))
+        assert history == [{A}, {A, LOCAL}, {LOCAL}, {A, LOCAL}, {A}]
+        east.api.patch(remote, pod_status(ready=False), subresource="status")
+        backends.expect(LOCAL, unready=[A])
