@@ -19,7 +19,8 @@ class Lookups:
 
     def __init__(self, kind: Kind, caches: Caches, cluster: str, on_lag: Callable[[], None]):
         self.kind = kind
-        self.is_always_watched = kind.names is None and not cluster
+        self.is_watched_in_advance = kind.names is None and not cluster
+        """Whether it is watched, in each owner's own namespace, before any function asks."""
         self.view = caches.view(kind, self._changed, on_lag, cluster=cluster)
         self._keys = Topics()
         self._queries = Topics(self._query_dropped)

@@ -1,5 +1,6 @@
 """One controller's views of the caches."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -9,7 +10,7 @@ from slicekit.controller.api.controller import Controller
 from slicekit.controller.api.owner import NotReady
 from slicekit.controller.api.sources import Members
 from slicekit.controller.cache.lookups import Lookups
-from slicekit.controller.cache.views import Caches, ChangeListener, Lag, Subscription
+from slicekit.controller.cache.views import Caches, ChangeListener, Lag, Subscription, View
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.feeds.membership import Membership
@@ -23,10 +24,10 @@ _LISTING = Lag("the children are being listed", is_usable=False)
 
 
 class ControllerCaches:
-    """Owners, children and `reads` are watched from the start.
+    """Owners, children and cluster-scoped `reads` are watched from the start.
 
-    Members, objects that are read by name and whatever is in a remote cluster are watched only
-    where an owner needs them.
+    Other `reads` are watched in each namespace that has an owner. Members, objects that are read by
+    name, and whatever is further away are watched where some function has asked for them.
     """
 
     def __init__(
@@ -62,9 +63,25 @@ class ControllerCaches:
             )
         self._memberships: dict[str, Membership] = {}
         self._lookups: dict[tuple[Kind, str], Lookups] = {}
-        for kind in controller.reads:
-            if kind.names is None:
-                self.lookups(kind, "").view.acquire("")
+        self._nearby = [self.lookups(kind, "") for kind in controller.reads if kind.names is None]
+        self._owners_in: Counter[str] = Counter()
+        for lookups in self._nearby:
+            if not lookups.kind.namespaced:
+                lookups.view.acquire("")
+
+    def owner_added(self, namespace: str) -> None:
+        self._owners_in[namespace] += 1
+        if self._owners_in[namespace] == 1:
+            self._lags.clear()
+            for view in self._views_in(namespace):
+                view.acquire(namespace)
+
+    def owner_removed(self, namespace: str) -> None:
+        self._owners_in[namespace] -= 1
+        if not self._owners_in[namespace]:
+            del self._owners_in[namespace]
+            for view in self._views_in(namespace):
+                view.release(namespace)
 
     def membership(self, cluster: str) -> Membership:
         if cluster not in self._memberships:
@@ -138,10 +155,13 @@ class ControllerCaches:
             *((cache.kind, watch, False) for cache, watch in children),
             *((m.source.kind, m.view, bool(cluster)) for cluster, m in self._memberships.items()),
             *(
-                (each.kind, each.view, not each.is_always_watched)
+                (each.kind, each.view, not each.is_watched_in_advance)
                 for each in self._lookups.values()
             ),
         ]
+
+    def _views_in(self, namespace: str) -> list[View]:
+        return [each.view for each in self._nearby if namespace and each.kind.namespaced]
 
     def _find_lags(self, namespace: str, children_namespace: str) -> Iterator[Lag | None]:
         yield self.owners.lag(namespace)
@@ -151,8 +171,8 @@ class ControllerCaches:
                 lag = watch.lag(where)
                 is_listing = cache.is_listing(where) and (not lag or lag.is_usable)
                 yield attrs.evolve(lag or _LISTING, is_usable=False) if is_listing else lag
-        for lookups in self._lookups.values():
-            if lookups.is_always_watched and (namespace or not lookups.kind.namespaced):
+        for lookups in self._nearby:
+            if namespace or not lookups.kind.namespaced:
                 yield lookups.view.lag(namespace if lookups.kind.namespaced else "")
 
     def _lag_changed(self) -> None:

@@ -60,6 +60,7 @@ def read_intent(
     deleting = (Blueprint(stamp=None),) * len(context.encoder.codecs)
     phase_if_waiting = Phase.UNREAD
     call.reset()
+    services.begin_intent()
     token = current_call.set(call)
     try:
         owner = Owner(obj, _spec(context, obj), state, services)
@@ -74,6 +75,7 @@ def read_intent(
     except BaseException as error:
         call.warn(context.failures.of(error))
         if isinstance(error, NotReady) and error.withdraw:
+            services.record_withdrawal()
             return Intent(Phase.WITHDRAWN, blueprints=deleting)
         return Intent(Phase.FAILED)
     finally:

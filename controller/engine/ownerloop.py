@@ -11,6 +11,7 @@ from slicekit.controller.engine.events import log_fields
 from slicekit.controller.engine.intent import Phase
 from slicekit.controller.engine.reconciler import Reconciler
 from slicekit.controller.engine.reporter import Reporter
+from slicekit.controller.kinds import split_key
 from slicekit.controller.problems import Hold, Scope
 from slicekit.controller.writing.marks import controller_reference
 from slicekit.controller.writing.requests import Exchange, Outcome
@@ -43,6 +44,7 @@ class OwnerLoop:
         self._key = key
         self._catch_up = catch_up
         self._has_crashed = False
+        context.caches.owner_added(split_key(key)[0])
 
     def is_idle(self, now: float) -> bool:
         return not self.reconciler.is_working and self.reporter.is_idle(now)
@@ -119,6 +121,7 @@ class OwnerLoop:
         self.reconciler.close()
         for cache in self._context.caches.children:
             cache.forget_owner(self._key)
+        self._context.caches.owner_removed(split_key(self._key)[0])
 
     def _finish(self, exchange: Exchange, outcome: Outcome, now: float) -> None:
         try:

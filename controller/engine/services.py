@@ -29,6 +29,7 @@ class Services:
     __slots__ = (
         "_claims",
         "_context",
+        "_has_set_status",
         "_key",
         "_namespace",
         "_poll_delay",
@@ -45,6 +46,7 @@ class Services:
         self._namespace = split_key(key)[0]
         self._claims: Claims | None = None
         self._poll_delay: float | None = None
+        self._has_set_status = False
         self._waiters: tuple[tuple[asyncio.Future[None], float | None], ...] = ()
 
     # For the reconciler.
@@ -60,6 +62,14 @@ class Services:
 
     def keep_watched(self, view: View, namespace: str, call: Call) -> None:
         self._get_claims().add(view, namespace, "", call)
+
+    def begin_intent(self) -> None:
+        self._has_set_status = False
+
+    def record_withdrawal(self) -> None:
+        """Status fields describe items, so they go with those, unless they have just been set."""
+        if self.status_fields and not self._has_set_status:
+            self.status_fields = dict.fromkeys(self.status_fields)
 
     def take_poll_request(self) -> float | None:
         delay, self._poll_delay = self._poll_delay, None
@@ -140,6 +150,7 @@ class Services:
     @on_event_loop
     def set_status(self, status: Any) -> None:
         fields = status_json(self._context.controller.owner, status)
+        self._has_set_status = True
         if fields != self.status_fields:
             self.status_fields = fields
             self._context.enqueue(self._key)
@@ -171,7 +182,7 @@ class Services:
             which = f"one of {', '.join(names)}" if names else "a name"
             raise LookupError(f"{kind.name} is read by name, so look it up with `get` and {which}")
         is_near = not kind.namespaced or (namespace and namespace == self._namespace)
-        if lookups.is_always_watched and is_near and not lookups.view.lag(namespace):
+        if lookups.is_watched_in_advance and is_near and not lookups.view.lag(namespace):
             return lookups
         if call is None:
             raise RuntimeError("an owner can look objects up only within a controller's function")

@@ -155,3 +155,47 @@ def test_a_placeholder_keeps_its_header_and_none_is_made_without_one(restarts):
     (child,) = world.children("policies").values()
     assert child["spec"] == {"selector": {"app": "web"}, "rules": []}
     assert child["metadata"]["namespace"] == NAMESPACE
+
+
+def test_the_echo_of_an_earlier_write_does_not_replace_a_later_reply():
+    books = Books(a="1")
+    world = published(books)
+    watch = world.leader.watch_of(CONFIG_MAP)
+    watch.is_silent = True
+    for text in "23":
+        books.files = {"a": text}
+        world.run()
+    watch.deliver()
+    sent = len(world.requests)
+    world.run()
+    assert len(world.requests) == sent
+
+
+def test_a_write_whose_reply_is_lost_is_read_back_instead_of_being_taken_to_have_failed():
+    books = Books(a="1")
+    world = published(books)
+    world.leader.watch_of(CONFIG_MAP).is_silent = True
+
+    def lose_reply(request):
+        if request.method == "PUT":
+            world.store.execute(request)
+            world.intercept, books.files = for_children(None), {"a": "1"}
+            return failure(0)
+        return None
+
+    world.intercept, books.files = lose_reply, {"a": "2"}
+    world.run(10)
+    assert world.files() == {"a": "1"}
+
+
+def test_a_kind_that_is_read_is_watched_only_where_there_is_an_owner():
+    world = World(Books().controller(reads=[Kind("v1", "Secret")]))
+    view = world.leader.watch_of(Kind("v1", "Secret"))
+    world.run()
+    assert not view.claims
+    world.add_shelf()
+    world.run()
+    assert list(view.claims) == [(NAMESPACE, "")]
+    world.store.delete("shelves", f"{NAMESPACE}/shelf")
+    world.run()
+    assert not view.claims

@@ -10,7 +10,7 @@ import random
 import orjson
 from engines import mistakes
 
-from simulation.process import Pending
+from simulation.process import ChildWatch, Pending
 from simulation.store import Address, failure
 from simulation.world import IDENTITY, NAMESPACE, Shelf, World, is_write
 from slicekit.controller import (
@@ -295,6 +295,18 @@ class History:
         if flight := self._pick(self.world.flights, number):
             (self.world.execute if flight.outcome is None else self.world.reply)(flight)
 
+    def rush(self, number):
+        """A change is published before the watch of the children has shown anything."""
+        world = self.world
+        self.put_book(number)
+        silenced = [each for each in world.leader.watches if isinstance(each, ChildWatch)]
+        for watch in silenced:
+            watch.is_silent = True
+        while world.step():
+            pass
+        for watch in silenced:
+            watch.is_silent = False
+
     def wait(self, number):
         """Time passes, and nothing is delayed but by the standing faults."""
         self._check_ready()
@@ -470,6 +482,7 @@ WEIGHTS = {
     "work": 5,
     "send": 16,
     "land": 20,
+    "rush": 8,
     "wait": 4,
 }
 
