@@ -41,7 +41,7 @@ def generated() -> dict[Path, str]:
         "helm/slicekit/Chart.yaml": [chart()],
         "helm/slicekit/crds/crds.yaml": crds(controllers),
         "helm/slicekit/files/rights.yaml": [rules_by_part()],
-        "helm/slicekit/files/slices-policy.yaml": children_policy(STAND_IN, EndpointSlices(), []),
+        "helm/slicekit/files/slices-policy.yaml": children_policy(STAND_IN, [EndpointSlices()], []),
         "helm/slicekit/files/backends-policy.yaml": backends_policy(STAND_IN),
         "helm/slicekit/files/crds-policy.yaml": crds_policy(STAND_IN),
         "argocd/argocd-cm.yaml": [health_checks()],

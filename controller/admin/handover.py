@@ -20,6 +20,7 @@ from slicekit.controller.kinds import (
 from slicekit.controller.kube.backoff import Backoff
 from slicekit.controller.kube.client import MERGE_PATCH, Client
 from slicekit.controller.kube.errors import ApiError
+from slicekit.controller.planning.objects import APPLIED_ANNOTATION
 from slicekit.controller.planning.shapes import Shape
 from slicekit.controller.writing.marks import (
     COPIED_ANNOTATION,
@@ -64,6 +65,8 @@ class Handover:
             )
             if "deletionTimestamp" not in child["metadata"]
         ]
+        # A Service goes before its slices, since the taker publishes none for one that is not its.
+        children.sort(key=lambda child: APPLIED_ANNOTATION not in child[1].get("annotations", {}))
         # Owners go first: a running taker deletes its children of an owner that it does not serve.
         for kind, key in await self._asking_owners([owner for *_, owner in children if owner]):
             await self._patch(kind, key, self._owner_patch)

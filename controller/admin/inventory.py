@@ -6,14 +6,14 @@ from typing import NamedTuple
 import attrs
 
 from slicekit.controller.api.controller import Controller
-from slicekit.controller.kinds import SERVICE, Kind, Object, field_at, key_of, object_key
+from slicekit.controller.kinds import SECRET, SERVICE, Kind, Object, field_at, key_of, object_key
 from slicekit.controller.kube.client import Client
 from slicekit.controller.kube.discovery import Discovery
 from slicekit.controller.kube.errors import ApiError
-from slicekit.controller.planning.codec import Codec
-from slicekit.controller.planning.codecs import codec_for
 from slicekit.controller.planning.configmaps import ConfigMaps
 from slicekit.controller.planning.endpointslices import EndpointSlices
+from slicekit.controller.planning.objects import Objects
+from slicekit.controller.planning.shapes import Shape
 from slicekit.controller.writing.marks import named_owner
 from slicekit.labels.identity import SERVICE_NAME
 
@@ -51,11 +51,14 @@ class OwnerState:
         )
 
 
-def child_codecs(controllers: Iterable[Controller], max_items: int | None = None) -> list[Codec]:
-    """One for each kind and label of children: the two shipped shapes, and the controllers'."""
-    shapes = [EndpointSlices(), ConfigMaps(), *(s for each in controllers for s in each.shapes)]
-    distinct = {(shape.kind, shape.label_domain): shape for shape in shapes}
-    return [codec_for(shape, max_items) for shape in distinct.values()]
+def child_shapes(controllers: Iterable[Controller]) -> list[Shape]:
+    """One for each kind and label of children: the usual three, and the controllers' own."""
+    shapes = [Objects(SERVICE), EndpointSlices(), ConfigMaps()]
+    shapes += [shape for controller in controllers for shape in controller.shapes]
+    distinct: dict[tuple[Kind, str], Shape] = {}
+    for shape in shapes:
+        distinct.setdefault((shape.kind, shape.label_domain), shape)
+    return list(distinct.values())
 
 
 class Inventory:
@@ -69,9 +72,13 @@ class Inventory:
         self._owners: dict[Kind, dict[str, OwnerState] | None] = {}
 
     async def objects(self, kind: Kind, selector: str = "") -> AsyncIterator[Object]:
+        """Of Secrets, it asks for the metadata alone."""
         for namespace in (kind.namespaced and self._namespaces) or [""]:
             try:
-                async for obj in self._client.objects(kind, namespace, selector):
+                found = self._client.objects(
+                    kind, namespace, selector, metadata_only=kind == SECRET
+                )
+                async for obj in found:
                     yield obj
             except ApiError as error:
                 if error.status == 403:

@@ -10,13 +10,14 @@ from slicekit.controller.admin.inventory import (
     Inventory,
     OwnerName,
     OwnerState,
-    child_codecs,
+    child_shapes,
 )
 from slicekit.controller.api.controller import Controller
 from slicekit.controller.builtin.backends import BACKENDS
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.kinds import (
     ENDPOINT_SLICE,
+    SECRET,
     Object,
     key_of,
     object_key,
@@ -26,7 +27,8 @@ from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.codecs import codec_for
 from slicekit.controller.planning.endpointslices import MAX_ENDPOINTS
 from slicekit.controller.planning.limits import weight
-from slicekit.controller.writing.marks import OWNER_ANNOTATION, controller_reference
+from slicekit.controller.planning.objects import APPLIED_ANNOTATION
+from slicekit.controller.writing.marks import OWNER_ANNOTATION, SHAPE_LABEL, controller_reference
 from slicekit.labels.identity import BUILT_IN_MANAGERS, manager_label
 
 _, _MIRRORING_MANAGER = BUILT_IN_MANAGERS
@@ -37,9 +39,10 @@ _EXAMPLES = 3
 class SliceUse:
     kind: str
     key: str
-    items: int
-    fill: float
-    """The share of its limit, on items or on bytes, that it uses."""
+    items: int | None
+    """None for a Secret, whose content is not read."""
+    fill: float | None
+    """The share of its limit, on items or on bytes, that it uses. None for a whole object too."""
 
 
 @attrs.define
@@ -73,11 +76,12 @@ class Holding:
 
     @property
     def items(self) -> int:
-        return sum(each.items for each in self.slices)
+        return sum(each.items or 0 for each in self.slices)
 
     @property
     def fill(self) -> float:
-        return sum(each.fill for each in self.slices) / max(len(self.slices), 1)
+        known = [each.fill for each in self.slices if each.fill is not None]
+        return sum(known) / max(len(known), 1)
 
 
 @attrs.frozen(order=True)
@@ -102,8 +106,8 @@ class Surveyor:
         self._inventory = inventory
         self._controllers = controllers
         self._max_items = max_items
-        self._own_limits = {
-            (each.identity, shape.kind): codec_for(shape, max_items).limits
+        self._declared_codecs = {
+            (each.identity, shape.kind, shape.name): codec_for(shape, max_items)
             for each in controllers
             for shape in each.shapes
         }
@@ -118,8 +122,9 @@ class Surveyor:
         """By Service, then by manager."""
 
     async def survey(self) -> Survey:
-        for codec in child_codecs(self._controllers, self._max_items):
-            kind, label = codec.shape.kind, manager_label(codec.shape.label_domain)
+        for shape in child_shapes(self._controllers):
+            kind, label = shape.kind, manager_label(shape.label_domain)
+            codec = codec_for(shape, self._max_items)
             # An EndpointSlice routes traffic even if it names no manager.
             selector = "" if kind == ENDPOINT_SLICE else label
             async for child in self._inventory.objects(kind, selector):
@@ -151,11 +156,18 @@ class Surveyor:
             addresses = self._addresses[object_key(metadata["namespace"], service)][manager]
             addresses.update(a for each in child.get("endpoints") or () for a in each["addresses"])
 
-    def _use(self, codec: Codec, child: Object, manager: str) -> SliceUse:
-        kind, entries = codec.shape.kind, codec.decode(child)[1]
-        limits = self._own_limits.get((manager, kind), codec.limits)
-        most = MAX_ENDPOINTS if manager == _MIRRORING_MANAGER else limits.items
-        fill = max(len(entries) / most, sum(map(weight, entries.values())) / limits.bytes)
+    def _use(self, usual: Codec, child: Object, manager: str) -> SliceUse:
+        """`usual` is for a child whose controller has not been named."""
+        kind, metadata = usual.shape.kind, child["metadata"]
+        if APPLIED_ANNOTATION in metadata.get("annotations", {}):
+            return SliceUse(kind.name, key_of(child), 1, None)
+        if kind == SECRET:
+            return SliceUse(kind.name, key_of(child), None, None)
+        shape_name = metadata.get("labels", {}).get(SHAPE_LABEL)
+        codec = self._declared_codecs.get((manager, kind, shape_name), usual)
+        _, entries, _ = codec.decode(child)
+        most = MAX_ENDPOINTS if manager == _MIRRORING_MANAGER else codec.limits.items
+        fill = max(len(entries) / most, sum(map(weight, entries.values())) / codec.limits.bytes)
         return SliceUse(kind.name, key_of(child), len(entries), fill)
 
     def _holding(self, manager: str, name: OwnerName | None, state: OwnerState | None) -> Holding:

@@ -7,7 +7,7 @@ import attrs
 from slicekit.controller.admin.diff import Line, reference
 from slicekit.controller.admin.health import Manager, Readiness
 from slicekit.controller.admin.leases import Leadership
-from slicekit.controller.admin.survey import Finding, Holding, Survey
+from slicekit.controller.admin.survey import Finding, Holding, SliceUse, Survey
 from slicekit.controller.kinds import Object, split_key
 from slicekit.labels.text import printable
 
@@ -51,11 +51,13 @@ def _holding_json(holding: Holding, readiness: Readiness | None) -> Object:
         "health": readiness and attrs.asdict(readiness),
         "items": holding.items,
         "fill": round(holding.fill, 3),
-        "slices": [
-            {**reference(each.kind, each.key), "items": each.items, "fill": round(each.fill, 3)}
-            for each in holding.slices
-        ],
+        "slices": list(map(_slice_json, holding.slices)),
     }
+
+
+def _slice_json(use: SliceUse) -> Object:
+    fill = use.fill and round(use.fill, 3)
+    return {**reference(use.kind, use.key), "items": use.items, "fill": fill}
 
 
 def _finding_json(finding: Finding) -> Object:

@@ -4,7 +4,7 @@ import click
 from asyncio_throttle import Throttler
 
 from slicekit.controller.admin.handover import Handover
-from slicekit.controller.admin.inventory import Inventory, child_codecs
+from slicekit.controller.admin.inventory import Inventory, child_shapes
 from slicekit.controller.admin.leases import wait_until_stopped
 from slicekit.controller.cli import options, output, selection
 from slicekit.controller.cli.eventloop import run_on_uvloop
@@ -15,12 +15,11 @@ from slicekit.controller.kube.client import Target, connect
 from slicekit.controller.planning.shapes import Shape
 from slicekit.labels.identity import BUILT_IN_MANAGERS, Identity
 
+_BURST = Settings().burst
+
 
 def _manager(name: str) -> str:
     return name if name in BUILT_IN_MANAGERS else Identity(name).name
-
-
-_BURST = Settings().burst
 
 
 @click.command("handover")
@@ -63,12 +62,12 @@ def command(
     """Move children to another identity, in place.
 
     Either name may also be endpointslice-controller.k8s.io or
-    endpointslicemirroring-controller.k8s.io. It moves EndpointSlices, ConfigMaps, and the kinds of
-    children in the files that you name.
+    endpointslicemirroring-controller.k8s.io. It moves EndpointSlices, ConfigMaps, Services, and the
+    kinds of children in the files that you name.
     """
     if giver == taker:
         raise click.UsageError("--from and --to are the same")
-    shapes = [codec.shape for codec in child_codecs(load_controllers(sources))]
+    shapes = child_shapes(load_controllers(sources))
 
     async def move() -> None:
         async with connect(Target(kubeconfig, context)) as client:

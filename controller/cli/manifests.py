@@ -1,7 +1,7 @@
 """`slicekit manifests`."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import redirect_stdout
 from functools import partial
 from itertools import chain
@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from slicekit.controller.cli import options, selection
+from slicekit.controller.cli import remotes as remote_options
 from slicekit.controller.install import extras
 from slicekit.controller.install.crds import crds
 from slicekit.controller.install.image import places_in_image, recipe
@@ -19,7 +20,8 @@ from slicekit.controller.install.installation import (
     Installation,
 )
 from slicekit.controller.install.policies import policies
-from slicekit.controller.install.rbac import rbac
+from slicekit.controller.install.rbac import rbac, remote_rbac
+from slicekit.controller.install.remotes import kubeconfig_mount, kubeconfig_path, secrets_recipe
 from slicekit.controller.install.rendering import as_yaml
 from slicekit.controller.install.rights import OPENSHIFT_RIGHT, Right
 from slicekit.controller.install.workload import restricted_namespace, workload
@@ -52,6 +54,14 @@ def _repeatable(
 @options.namespaces
 @selection.max_per_slice
 @selection.label_prefix
+@remote_options.remote
+@remote_options.remote_namespaces
+@click.option(
+    "--remote-rbac",
+    "remote_rbac_only",
+    is_flag=True,
+    help="Print only the read-only account to apply in a remote cluster.",
+)
 @click.option("--crds", "crds_only", is_flag=True, help="Print the CRDs alone.")
 @click.option(
     "--image",
@@ -106,6 +116,9 @@ def command(
     namespaces: tuple[str, ...],
     max_per_slice: int | None,
     label_prefix: str | None,
+    remotes: dict[str, str],
+    remote_namespaces: dict[str, str],
+    remote_rbac_only: bool,
     crds_only: bool,
     image: str,
     install_namespace: str | None,
@@ -122,6 +135,9 @@ def command(
     """Print CRDs, the least RBAC and a Deployment for your controllers and the built-in ones."""
     if other_writers and not has_policies:
         raise click.UsageError("--other-writer needs --policies")
+    if crds_only and remote_rbac_only:
+        raise click.UsageError("give --crds or --remote-rbac, not both")
+    remote_users = remote_options.users_of_remotes(remotes, remote_namespaces)
     choice = selection.Choice(**chosen)
     with redirect_stdout(sys.stderr):  # What a user's file prints is no part of the YAML.
         controllers = choice.controllers()
@@ -130,23 +146,30 @@ def command(
         return
     install = Installation(
         controllers=tuple(controllers),
-        arguments=tuple(_run_arguments(choice, max_per_slice, label_prefix)),
+        arguments=(
+            *_run_arguments(choice, max_per_slice, label_prefix),
+            *_remote_arguments(remote_users),
+        ),
         watched=tuple(dict.fromkeys(namespaces)),
         home=install_namespace or DEFAULT_NAMESPACE,
         image=image,
         extra_rights=tuple(chain(*rules, *cluster_rules, [OPENSHIFT_RIGHT] if openshift else [])),
         variables=variables + secret_variables,
-        mounts=mounts,
+        mounts=(*mounts, *(kubeconfig_mount(controllers[0].identity, each) for each in remotes)),
     )
+    # A namespace that exists may hold others' Pods, which must not be restricted or deleted.
+    own_namespace = [] if install_namespace else [restricted_namespace(install.home)]
+    if remote_rbac_only:
+        click.echo(as_yaml([*own_namespace, *remote_rbac(install)]), nl=False)
+        return
     objects = [
         *crds(controllers),
-        # A namespace that exists may hold others' Pods, which must not be restricted or deleted.
-        *([] if install_namespace else [restricted_namespace(install.home)]),
+        *own_namespace,
         *rbac(install),
         *workload(install),
         *(policies(install, other_writers) if has_policies else []),
     ]
-    for line in recipe(choice.sources):
+    for line in chain(recipe(choice.sources), secrets_recipe(install, remotes)):
         click.echo(f"# {printable(line)}")
     click.echo(as_yaml(objects), nl=False)
     if image == PLACEHOLDER_IMAGE:
@@ -167,3 +190,10 @@ def _run_arguments(
         yield f"--max-per-slice={max_per_slice}"
     if label_prefix:
         yield f"--label-prefix={label_prefix}"
+
+
+def _remote_arguments(users: Mapping[str, frozenset[str]]) -> Iterator[str]:
+    for name, namespaces in users.items():
+        yield f"--remote={name}={kubeconfig_path(name)}"
+        if namespaces:
+            yield f"--remote-namespaces={name}={','.join(sorted(namespaces))}"

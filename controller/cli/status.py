@@ -45,7 +45,8 @@ def command(
 ) -> None:
     """Show who publishes what, whether each manager runs, and what is amiss.
 
-    It reads EndpointSlices, ConfigMaps, and the kinds of children in the files that you name.
+    It reads EndpointSlices, ConfigMaps, Services, and the kinds of children in the files that you
+    name.
     """
     controllers = load_controllers(sources)
 

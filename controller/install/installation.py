@@ -41,8 +41,7 @@ class Installation:
 
     @property
     def name(self) -> str:
-        """Of the Deployment and the objects beside it. Pod names should hold no dots."""
-        return self.identity.replace(".", "-")
+        return name_for(self.identity)
 
     @property
     def user(self) -> str:
@@ -59,6 +58,11 @@ class Installation:
         place = {"namespace": namespace} if namespace else {}
         metadata = {"name": name, **place, "labels": self.labels}
         return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
+
+
+def name_for(identity: str) -> str:
+    """Of the Deployment and the objects beside it. Pod names should hold no dots."""
+    return identity.replace(".", "-")
 
 
 def labels_for(identity: str) -> dict[str, str]:

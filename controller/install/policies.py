@@ -1,5 +1,6 @@
 """ValidatingAdmissionPolicies, for the rules that RBAC cannot express."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 import orjson
@@ -9,20 +10,24 @@ from slicekit.controller.builtin.pod_backends import PodBackend
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.install.installation import Installation, labels_for
 from slicekit.controller.kinds import CRD, Kind, Object
+from slicekit.controller.planning.objects import APPLIED_ANNOTATION, Objects
 from slicekit.controller.planning.shapes import Shape
-from slicekit.labels.identity import manager_label
+from slicekit.labels.identity import digest, manager_label
 
 BACKENDS = (PodBackend, ExternalBackend)
 
 _API_VERSION = "admissionregistration.k8s.io/v1"
 
-# What the garbage collector does to orphan a child or to end its deletion. It is told by the
-# change, since the collector's user name differs between distributions.
-_ONLY_LETS_GO = """\
+_SAME_CONTENT = """\
 oldObject != null &&
 dyn(object).all(field, field == 'metadata' ||
   field in dyn(oldObject) && dyn(object)[field] == dyn(oldObject)[field]) &&
-size(dyn(object)) == size(dyn(oldObject)) &&
+size(dyn(object)) == size(dyn(oldObject))"""
+
+# What the garbage collector does to orphan a child or to end its deletion. It is told by the
+# change, since the collector's user name differs between distributions.
+_ONLY_LETS_GO = f"""\
+{_SAME_CONTENT} &&
 object.metadata.?labels == oldObject.metadata.?labels &&
 object.metadata.?annotations == oldObject.metadata.?annotations &&
 object.metadata.?finalizers.orValue([]).all(finalizer,
@@ -31,6 +36,18 @@ object.metadata.?ownerReferences.orValue([]).all(now,
   oldObject.metadata.?ownerReferences.orValue([]).exists(before,
     now.uid == before.uid && now.name == before.name && now.kind == before.kind &&
     now.apiVersion == before.apiVersion && now.?controller == before.?controller))
+"""
+
+# Other controllers work on whole objects too, as when a load balancer puts its finalizer and its
+# annotations on a Service. They must leave our marks as they are.
+_ONLY_ADDS_METADATA = f"""\
+{_SAME_CONTENT} &&
+'{APPLIED_ANNOTATION}' in oldObject.metadata.?annotations.orValue({{}}) &&
+object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+oldObject.metadata.labels.all(key,
+  object.metadata.?labels[key] == oldObject.metadata.?labels[key]) &&
+oldObject.metadata.annotations.all(key, !key.startsWith('slicekit.dev/') ||
+  object.metadata.?annotations[key] == oldObject.metadata.?annotations[key])
 """
 
 _MAY_UPDATE_SERVICE = """\
@@ -48,37 +65,50 @@ oldObject.spec.versions.all(old, object.spec.versions.all(new, new.name != old.n
 
 def policies(install: Installation, other_writers: Iterable[str]) -> Iterator[Object]:
     writers = [install.user, *other_writers]
-    shapes = {(c.identity, shape.kind): shape for c in install.controllers for shape in c.shapes}
-    for (identity, _), shape in shapes.items():
-        yield from children_policy(identity, shape, writers)
+    groups = defaultdict(list)
+    for controller in install.controllers:
+        for shape in controller.shapes:
+            groups[controller.identity, shape.kind.resource].append(shape)
+    for (identity, _), shapes in groups.items():
+        yield from children_policy(identity, shapes, writers)
     for identity in sorted({c.identity for c in install.controllers if c.owner in BACKENDS}):
         yield from backends_policy(identity)
         yield from crds_policy(identity)
 
 
-def children_policy(identity: str, shape: Shape, writers: Sequence[str]) -> Iterator[Object]:
-    """Only `writers` may create or change a child that is, or was, labelled with `identity`."""
-    label = manager_label(shape.label_domain)
-    spec = {
-        "matchConstraints": {
-            "resourceRules": [_writes_to(shape.kind)],
-            "objectSelector": {"matchLabels": {label: identity}},
-        },
-        "variables": [
-            {"name": "writers", "expression": orjson.dumps(writers).decode()},
-            {"name": "onlyLetsGo", "expression": _ONLY_LETS_GO},
-        ],
-        "validations": [
-            {
-                "expression": "request.userInfo.username in variables.writers"
-                " || variables.onlyLetsGo",
-                "reason": "Forbidden",
-                "message": f"only the controller {identity} may write what carries its name in "
-                f"the label {label}",
-            }
-        ],
-    }
-    return _bound(identity, shape.kind.resource, spec)
+def children_policy(
+    identity: str, shapes: Sequence[Shape], writers: Sequence[str]
+) -> Iterator[Object]:
+    """Only `writers` may create or change a child that is, or was, labelled with `identity`.
+
+    The shapes are all of one kind.
+    """
+    kind = shapes[0].kind
+    allowances = {"onlyLetsGo": _ONLY_LETS_GO}
+    if any(isinstance(shape, Objects) for shape in shapes):
+        allowances["onlyAddsMetadata"] = _ONLY_ADDS_METADATA
+    variables = {"writers": orjson.dumps(writers).decode(), **allowances}
+    conditions = ["request.userInfo.username in variables.writers"]
+    conditions += [f"variables.{name}" for name in allowances]
+    labels = dict.fromkeys(manager_label(shape.label_domain) for shape in shapes)
+    for label in labels:
+        spec = {
+            "matchConstraints": {
+                "resourceRules": [_writes_to(kind)],
+                "objectSelector": {"matchLabels": {label: identity}},
+            },
+            "variables": [{"name": name, "expression": text} for name, text in variables.items()],
+            "validations": [
+                {
+                    "expression": " || ".join(conditions),
+                    "reason": "Forbidden",
+                    "message": f"only the controller {identity} may write what carries its name "
+                    f"in the label {label}",
+                }
+            ],
+        }
+        subject = kind.resource if len(labels) == 1 else f"{digest(label)}.{kind.resource}"
+        yield from _bound(identity, subject, spec)
 
 
 def backends_policy(identity: str) -> Iterator[Object]:

@@ -1,26 +1,39 @@
 """The service account, with the roles and bindings that give it its rights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from slicekit.controller.errors import SlicekitError
 from slicekit.controller.install.installation import Installation
-from slicekit.controller.install.rights import by_namespace, rights_of, rules
+from slicekit.controller.install.remotes import remote_rights
+from slicekit.controller.install.rights import Right, by_namespace, rights_of, rules
 from slicekit.controller.kinds import Object
 
 _GROUP = "rbac.authorization.k8s.io"
 
 
 def rbac(install: Installation) -> Iterator[Object]:
-    yield install.object("v1", "ServiceAccount", install.name, install.home)
-    account = {"kind": "ServiceAccount", "name": install.name, "namespace": install.home}
-    name = f"slicekit:{install.identity}"
     needed = [right for controller in install.controllers for right in rights_of(controller)]
-    placed = by_namespace(
-        [*needed, *install.extra_rights], watched=install.watched, home=install.home
-    )
-    for namespace, rights in placed.items():
+    return _account(install, install.name, install.identity, [*needed, *install.extra_rights])
+
+
+def remote_rbac(install: Installation) -> Iterator[Object]:
+    """For another cluster. Its names differ from those of an installation that may run there."""
+    needed = [right for controller in install.controllers for right in remote_rights(controller)]
+    if not needed:
+        raise SlicekitError("none of these controllers can read another cluster")
+    return _account(install, f"{install.name}-reader", f"{install.identity}:reader", needed)
+
+
+def _account(
+    install: Installation, name: str, role_suffix: str, rights: Iterable[Right]
+) -> Iterator[Object]:
+    yield install.object("v1", "ServiceAccount", name, install.home)
+    account = {"kind": "ServiceAccount", "name": name, "namespace": install.home}
+    role_name = f"slicekit:{role_suffix}"
+    placed = by_namespace(rights, watched=install.watched, home=install.home)
+    for namespace, granted in placed.items():
         kind = "Role" if namespace else "ClusterRole"
-        role = {"apiGroup": _GROUP, "kind": kind, "name": name}
-        yield install.object(f"{_GROUP}/v1", kind, name, namespace, rules=rules(rights))
-        yield install.object(
-            f"{_GROUP}/v1", f"{kind}Binding", name, namespace, roleRef=role, subjects=[account]
-        )
+        role = {"apiGroup": _GROUP, "kind": kind, "name": role_name}
+        binding = {"roleRef": role, "subjects": [account]}
+        yield install.object(f"{_GROUP}/v1", kind, role_name, namespace, rules=rules(granted))
+        yield install.object(f"{_GROUP}/v1", f"{kind}Binding", role_name, namespace, **binding)

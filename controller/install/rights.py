@@ -34,7 +34,7 @@ OPENSHIFT_RIGHT = Right("watched", ENDPOINT_SLICE.group, "endpointslices/restric
 def rights_of(controller: Controller) -> Iterator[Right]:
     owner = kind_of(controller.owner)
     for kind in watched_kinds(controller):
-        yield from _on(kind, "list", "watch")
+        yield from reading(kind)
     # An owner is read when a child vanishes, and a child when a write's outcome is unknown.
     yield from _on(owner, "get")
     for shape in controller.shapes:
@@ -49,6 +49,12 @@ def rights_of(controller: Controller) -> Iterator[Right]:
     yield Right("home", LEASE.group, LEASE.plural, "create")
     for verb in ("get", "update"):
         yield Right("home", LEASE.group, LEASE.plural, verb, controller.identity)
+
+
+def reading(kind: Kind) -> Iterator[Right]:
+    """RBAC can confine a watch to some names, but not to a label selector."""
+    for right in _on(kind, "list", "watch"):
+        yield from (right._replace(name=name) for name in kind.names or [""])
 
 
 def _on(kind: Kind, *verbs: str, subresource: str = "") -> Iterator[Right]:

@@ -141,14 +141,18 @@ class Admin:
         return self._served(stored)
 
     def _served(self, written: Object) -> Object:
-        """Waits, after the write of a CustomResourceDefinition, until its kind can be used."""
+        """Waits, after the write of a CustomResourceDefinition, until its versions can be used."""
         if written["kind"] != "CustomResourceDefinition":
             return written
-        kind = f"{written['spec']['names']['kind']}.{written['spec']['group']}"
+        spec = written["spec"]
+        versions = [each["name"] for each in spec["versions"] if each["served"]]
+        kinds = [f"{spec['names']['kind']}.{spec['group']}/{version}" for version in versions]
         deadline = time.monotonic() + TIMEOUT
         while True:
             try:
-                self.request("GET", f"{self._path(kind, None)}?limit=1")
+                self._discover()  # What was found before may name a version that has gone.
+                for kind in kinds:
+                    self.request("GET", f"{self._path(kind, None)}?limit=1")
             except SlicekitError:
                 if time.monotonic() > deadline:
                     raise

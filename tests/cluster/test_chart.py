@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from installing import CHART, ROOT, Shell, objects_in
 from manual import DOCS, manual_blocks
 
-from slicekit.controller.cli import main
+from slicekit.controller.cli import main, run
 from slicekit.controller.cli.selection import BUILT_INS
 from slicekit.labels import lint_text
 
@@ -68,9 +68,11 @@ def normal(obj):
                 ],
                 "env": [{"name": "A", "value": "1"}],
                 "secretMounts": [{"secret": "1e3", "path": "/etc/a"}],
+                "remotes": {"east": {"namespaces": ["shop"]}, "west": {}},
             },
             "-n shop --openshift --rule get:jobs.batch --cluster-rule get:nodes --env A=1"
-            " --secret-mount 1e3=/etc/a",
+            " --secret-mount 1e3=/etc/a --remote east=a --remote west=b"
+            " --remote-namespaces east=shop",
         ),
         (
             {
@@ -158,9 +160,17 @@ def test_scheduling_values_reach_the_pod(shell):
     assert (security["runAsUser"], security["runAsNonRoot"]) == (1000680000, True)
 
 
+def test_batching_can_be_turned_off(shell):
+    pod = one(render(shell, {"batching": False}), "Deployment")["spec"]["template"]["spec"]
+    verb, *arguments = pod["containers"][0]["args"]
+    assert run.command.make_context(verb, arguments).params["no_batching"]
+
+
 def test_the_values_of_the_first_release_suffice(shell):
     """`helm upgrade --reuse-values` knows no default that was added since."""
-    added = "env secretMounts extraRules extraClusterRules openshift prometheusRule"
+    added = (
+        "env secretMounts extraRules extraClusterRules openshift prometheusRule remotes batching"
+    )
     values = dict.fromkeys([*added.split(), "podSecurityContext"])
     assert render(shell, values | {"policies": {"protectCRDs": None}}) == render(shell, {})
 

@@ -71,3 +71,24 @@ def test_a_bad_version_or_cache_is_explained(tmp_path, monkeypatch, version, mes
     monkeypatch.delenv("SLICEKIT_BINARIES", raising=False)
     with pytest.raises(SlicekitError, match=message):
         server_folder(version)
+
+
+def test_the_client_follows_a_crd_from_one_version_to_the_next(cluster):
+    def crd(*versions):
+        schema = {"openAPIV3Schema": {"type": "object"}}
+        spec = {
+            "group": "example.com",
+            "scope": "Cluster",
+            "names": {"kind": "Mover", "plural": "movers"},
+            "versions": [
+                {"name": name, "served": is_last, "storage": is_last, "schema": schema}
+                for name in versions
+                for is_last in [name == versions[-1]]
+            ],
+        }
+        header = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+        return {**header, "metadata": {"name": "movers.example.com"}, "spec": spec}
+
+    for versions in (["v1"], ["v1", "v2"]):
+        cluster.api.apply(crd(*versions))
+        assert cluster.api.list("Mover") == []

@@ -1,7 +1,9 @@
 """Follows the manual's ways to install, and holds the RBAC against the server's audit log."""
 
 import json
+import re
 import shutil
+from collections import Counter
 
 import pytest
 from backends import GRANT_CRD
@@ -11,7 +13,7 @@ from slices import addresses_in, slices_of
 from waiting import eventually, eventually_equal
 
 from slicekit.controller.install.rendering import as_yaml
-from slicekit.controller.testing import Refused, node, pod, pod_status, service
+from slicekit.controller.testing import ControlPlane, Refused, node, pod, pod_status, service
 from slicekit.labels import Identity
 
 DEFAULT, EDGE = "default.slicekit.dev", "edge.example.com"
@@ -20,7 +22,7 @@ TRACKING = {
     "annotations": {"argocd.argoproj.io/tracking-id": "shop:slicekit.dev/PodBackend:shop/web"},
 }
 INVENTORY = """
-from slicekit.controller import ConfigMaps, Controller, Item, Polled, Template, custom_resource
+from slicekit.controller import *
 
 print("this must not end up in the YAML")
 
@@ -28,7 +30,12 @@ print("this must not end up in the YAML")
 class Inventory:
     hosts: tuple[str, ...] = ()
 
+CREDENTIALS = SECRET.by_name("credentials")
+GATEWAYS = SERVICE.matching(Selector.from_labels({"role": "gateway"}))
+
 async def hosts(inventory):
+    assert inventory.get(CREDENTIALS, "credentials", namespace="shop")
+    assert inventory.list(GATEWAYS, namespace="shop") == []
     inventory.note("Polled", "the hosts were read")
     return [Item("up", key=host) for host in inventory.spec.hosts]
 
@@ -37,7 +44,39 @@ controller = Controller(
     owner=Inventory,
     children=ConfigMaps(),
     source=Polled(hosts),
+    reads=[CREDENTIALS, GATEWAYS],
     template=lambda inventory: Template(namespace="shop"),
+)
+"""
+CATALOG = """
+import asyncio
+from slicekit.controller import *
+
+@custom_resource("example.com/v1")
+class Catalog:
+    names: tuple[str, ...] = ()
+
+services, passwords = Objects(SERVICE), Secrets()
+notes, targets = ConfigMaps(), JsonLists("targets.json", name="targets")
+
+def items(name):
+    return [
+        services.item(name, {"spec": {"ports": [{"name": "http", "port": 80}]}}),
+        endpoint("192.0.2.1", ports={"http": 80}, service=name),
+        Item("hunter2", key=name, shape=passwords),
+        Item("text", key=name, shape=notes),
+        Item({"targets": [name]}, shape=targets),
+    ]
+
+async def changes(catalog):
+    yield Snapshot({name: items(name) for name in catalog.spec.names})
+    await asyncio.Event().wait()
+
+controller = Controller(
+    "IDENTITY",
+    owner=Catalog,
+    children=[EndpointSlices(), services, passwords, notes, targets],
+    source=Streamed(changes),
 )
 """
 # The rule of OpenShift's RestrictedEndpointsAdmission, for a Pod network of 10.0.0.0/8.
@@ -239,10 +278,13 @@ def test_a_users_file_runs_from_its_manifests_with_the_least_rights(cluster, she
     (image / "app").mkdir(parents=True)
     shutil.copy(shell.folder / source, f"{image}{target}")
     shell.run(manual_blocks("installing.md", "Variables, Secrets and more rights"))
-    deployment = admitted_deployment(api, "inventory-example-com")
-    eventually(lambda: can(shell, deployment, "list jobs.batch"))
+    with_extras = admitted_deployment(api, "inventory-example-com")
+    eventually(lambda: can(shell, with_extras, "list jobs.batch"))
     shell.run("kubectl apply -f inventory.yaml")
+    deployment = admitted_deployment(api, "inventory-example-com")
     header = {"apiVersion": "example.com/v1", "kind": "Inventory", "metadata": {"name": "racks"}}
+    shell.run("kubectl create secret generic credentials --namespace shop")
+    api.create(service("other", "shop"))
     racks = api.create({**header, "spec": {"hosts": ["a"]}})
 
     def children():
@@ -262,6 +304,93 @@ def test_a_users_file_runs_from_its_manifests_with_the_least_rights(cluster, she
         eventually_equal(children, [])
         assert_rights_are_exact(cluster, deployment)
     assert not can(shell, deployment, "create events --namespace shop")
+    assert not can(shell, deployment, "list secrets --namespace shop")
+
+
+def test_several_shapes_are_served_guarded_shown_and_handed_over(cluster, shell):
+    api, image = cluster.api, shell.folder / "image"
+    (image / "app").mkdir(parents=True)
+
+    def install(identity, options=""):
+        (image / "app/catalog.py").write_text(CATALOG.replace("IDENTITY", identity))
+        shell.run(f"slicekit manifests image/app/catalog.py {options} | kubectl apply -f -")
+        return admitted_deployment(api, identity.replace(".", "-"))
+
+    def children(identity):
+        found = slices_of(cluster, "shop", manager=identity)
+        for kind in ("Service", "Secret", "ConfigMap"):
+            found += api.list(kind, "shop", labels=f"slicekit.dev/managed-by={identity}")
+        return {each["metadata"]["uid"]: each["kind"] for each in found}
+
+    def wait_for(identity, services):
+        expected = {"Service": services, "EndpointSlice": services, "Secret": 1, "ConfigMap": 2}
+        eventually_equal(lambda: Counter(children(identity).values()), expected)
+
+    old, new = "old.example.com", "new.example.com"
+    deployment = install(old, "--policies")
+    shell.run("kubectl create namespace shop")
+    shell.run("kubectl wait --for condition=Established crd/catalogs.example.com")
+    header = {"apiVersion": "example.com/v1", "kind": "Catalog"}
+    metadata = {"name": "main", "namespace": "shop"}
+    catalog = api.create({**header, "metadata": metadata, "spec": {"names": ["a", "b", "c"]}})
+    with replica_of(cluster, deployment, image) as replica:
+        wait_for(old, services=3)
+        api.patch(catalog, {"spec": {"names": ["a", "b"]}})
+        wait_for(old, services=2)
+
+        ours, (secret,) = api.get("Service", "a", "shop"), api.list("Secret", "shop")
+        for target, change in (
+            (ours, {"spec": {"selector": {"app": "mine"}}}),
+            (ours, {"metadata": {"labels": {"slicekit.dev/managed-by": None}}}),
+            (ours, {"metadata": {"annotations": {"slicekit.dev/owner": "catalogs/other"}}}),
+            (secret, {"stringData": {"a": "mine"}}),
+        ):
+            with pytest.raises(Refused, match="only the controller"):
+                api.patch(target, change)
+        api.patch(ours, {"metadata": {"finalizers": ["example.com/lb"], "annotations": {"a": "b"}}})
+
+        command = "slicekit status image/app/catalog.py --namespace shop --check -o json"
+        shown = eventually(lambda: (it := shell.attempt(command)).returncode == 0 and it.stdout)
+        (owner,) = json.loads(shown)["owners"]
+        assert Counter((each["kind"], each["items"]) for each in owner["slices"]) == {
+            ("Service", 1): 2,
+            ("EndpointSlice", 1): 2,
+            ("Secret", None): 1,
+            ("ConfigMap", 2): 2,
+        }
+    assert not refusals(cluster, deployment)
+
+    before = children(old)
+    shell.run("kubectl delete validatingadmissionpolicybindings --all")
+    command = f"slicekit handover image/app/catalog.py --from {old} --to {new}"
+    moved = eventually(lambda: (it := shell.attempt(command)).returncode == 0 and it.stdout)
+    assert moved.rindex("moved Service") < moved.index("moved EndpointSlice")
+    assert not re.search("hunter2|aHVudGVy", shown + moved + replica.log)
+    with replica_of(cluster, install(new), image):
+        api.patch(catalog, {"spec": {"names": ["a", "b", "d"]}})
+        wait_for(new, services=3)
+        assert children(new).items() > before.items()
+
+
+def test_a_remote_is_read_with_the_printed_rights_alone(cluster, shell, tmp_path):
+    (tmp_path / "east").mkdir()
+    with ControlPlane() as east:
+        there = Shell(tmp_path / "east", east.kubeconfig)
+        there.run("kubectl create namespace shop")
+        east.api.create_all([node("far"), pod("web", "shop", "192.0.2.7", node="far")])
+        shell.run(manual_blocks("installing.md", "Helm"))
+        shell.run("kubectl create namespace shop")
+        shutil.copy(east.kubeconfig, tmp_path / "east-admin.yaml")
+        shell.run(manual_blocks("installing.md", "Other clusters"))
+        deployment = admitted_deployment(cluster.api, "default-slicekit-dev")
+        cluster.api.create(service("web", "shop"))
+        cluster.api.create(backend("PodBackend", "web", selector={}, cluster="east"))
+        with replica_of(cluster, deployment, tmp_path / "image") as replica:
+            eventually_equal(lambda: addresses_in(slices_of(cluster, "shop")), ["192.0.2.7"])
+        assert "forbidden" not in replica.log
+        reader = "--as system:serviceaccount:slicekit:default-slicekit-dev-reader"
+        for action in ("list secrets", "list services", "create endpointslices"):
+            assert there.attempt(f"kubectl auth can-i {action} {reader}").stdout == "no\n"
 
 
 def backend(kind, name, **spec):

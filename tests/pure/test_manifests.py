@@ -132,6 +132,31 @@ def test_variables_and_secrets_reach_the_container_as_they_were_given():
     assert volume["secret"] == {"secretName": "tls"}
 
 
+def test_a_remotes_kubeconfig_is_mounted_and_never_read():
+    given = "--remote=east=my file", "--remote-namespaces=east=shop"
+    objects = manifests(*given)
+    (mount,) = pod_in(objects)["containers"][0]["volumeMounts"]
+    passed = run.command.make_context("run", arguments_in(objects)[1:]).params
+    assert passed["remotes"] == {"east": f"{mount['mountPath']}/kubeconfig"}
+    assert passed["remote_namespaces"] == {"east": "shop"}
+    secret = pod_in(objects)["volumes"][0]["secret"]["secretName"]
+    assert (
+        f"{secret} --namespace slicekit '--from-file=kubeconfig=my file'" in invoke(*given).stdout
+    )
+
+
+def test_the_account_in_a_remote_may_only_read_and_never_secrets(folder):
+    assert rights(manifests("--remote-rbac", "-n", "shop")) == {
+        (None, "nodes"): "list watch",
+        ("shop", "pods"): "list watch",
+        ("shop", "referencegrants"): "list watch",
+    }
+    source = "source=Members(POD, select=print, items=print), reads=[SECRET, NODE]"
+    line = f"a = Controller('a.example.com', owner=Pool, children=ConfigMaps(), {source})"
+    objects = manifests(write(folder / "pods.py", line), "--remote-rbac")
+    assert rights(objects).keys() == {(None, "pods"), (None, "nodes")}
+
+
 def test_the_pod_names_no_user_and_the_image_names_one_by_number():
     assert not re.search("runAsUser|runAsGroup|fsGroup", invoke().stdout)
     assert re.search(r"^USER [1-9]\d*:\d+$", (ROOT / "Dockerfile").read_text(), re.M)
@@ -197,6 +222,8 @@ def test_the_placeholder_image_is_pointed_out():
         (["--rule", "jobs.batch"], 2, "is not VERBS:RESOURCE[:NAME]"),
         (["--rule", "get:secrets:"], 2, "is not VERBS:RESOURCE[:NAME]"),
         (["--cluster-rule", "read:nodes"], 2, "the verb 'read' is none of get"),
+        (["--remote-namespaces", "east=shop"], 2, "no --remote does"),
+        (["--remote-rbac", "--enable", "mirroring"], 1, "can read another cluster"),
         (["--env", "A"], 2, "NAME=VALUE"),
         (["--env", "A=1", "--secret-env", "A=db/key"], 1, "the variable A is given twice"),
         (["--secret-env", "A=hunter2"], 2, "needs a Secret's name and a key"),

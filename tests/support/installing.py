@@ -1,7 +1,9 @@
 """Installing slicekit as an operator would, and running its Deployment without a kubelet."""
 
+import base64
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import closing, contextmanager
@@ -19,6 +21,7 @@ from slicekit.controller.testing import ControlPlane
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "manifests/helm/slicekit"
 
+_PATH = re.compile("^/|(?<==)/")
 _AUDIT_POLICY = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
@@ -113,13 +116,24 @@ def user_of(deployment):
     return f"system:serviceaccount:{deployment['metadata']['namespace']}:{account}"
 
 
+def _mount_secrets(cluster, namespace, pod, image_root):
+    names = {each["name"]: each["secret"]["secretName"] for each in pod.get("volumes", ())}
+    for mount in pod["containers"][0].get("volumeMounts", ()):
+        folder = Path(f"{image_root}{mount['mountPath']}")
+        folder.mkdir(parents=True)
+        secret = cluster.api.get("Secret", names[mount["name"]], namespace)
+        for key, value in secret["data"].items():
+            (folder / key).write_bytes(base64.b64decode(value))
+
+
 @contextmanager
 def replica_of(cluster, deployment, image_root=None):
     """Runs a Deployment's arguments as its service account. `image_root` stands for `/`."""
     namespace, pod = deployment["metadata"]["namespace"], deployment["spec"]["template"]["spec"]
     (container,), (port,) = pod["containers"], free_ports(1)
     assert container["command"] == ["slicekit"]
-    arguments = [f"{image_root}{each}" if each[0] == "/" else each for each in container["args"]]
+    arguments = [_PATH.sub(lambda _: f"{image_root}/", each) for each in container["args"]]
+    _mount_secrets(cluster, namespace, pod, image_root)
     arguments[arguments.index("--listen=:8080")] = f"--listen=127.0.0.1:{port}"
     with closing(Nursery()) as nursery:
         home = nursery.folder

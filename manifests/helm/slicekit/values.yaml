@@ -16,6 +16,11 @@ namespaces: []
 allowCIDRs: []
 # The DNS servers that resolve an ExternalBackend's names. Default: the Pod's.
 nameservers: []
+# Other clusters that PodBackends may name, such as east: {namespaces: [shop], secret: east}. The
+# Secret has the key `kubeconfig`.
+remotes: {}
+# Whether a change that moves no traffic may wait briefly, to go with the next write.
+batching: true
 # More options of `slicekit run`, such as --qps=50.
 extraArgs: []
 # The container's variables, as in a Pod.

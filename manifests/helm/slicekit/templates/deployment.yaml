@@ -1,4 +1,8 @@
 {{- $mounts := .Values.secretMounts | default list }}
+{{- range $name, $remote := .Values.remotes }}
+{{- $secret := $remote.secret | default (printf "%s-remote-%s" (include "slicekit.name" $) $name) }}
+{{- $mounts = append $mounts (dict "secret" $secret "path" (printf "/etc/slicekit/remotes/%s" $name)) }}
+{{- end }}
 {{- $security := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
 apiVersion: apps/v1
 kind: Deployment
@@ -50,6 +54,15 @@ spec:
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
+            {{- end }}
+            {{- if eq (toString .Values.batching) "false" }}
+            - --no-batching
+            {{- end }}
+            {{- range $name, $remote := .Values.remotes }}
+            - --remote={{ $name }}=/etc/slicekit/remotes/{{ $name }}/kubeconfig
+            {{- with $remote.namespaces }}
+            - --remote-namespaces={{ $name }}={{ join "," . }}
+            {{- end }}
             {{- end }}
             {{- range .Values.namespaces }}
             - --namespace={{ . }}
