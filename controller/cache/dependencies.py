@@ -22,9 +22,6 @@ class Call:
         """Something that it read has changed."""
         raise NotImplementedError
 
-    def record_metadata_read(self) -> None:
-        """It has looked at the owner's labels or annotations."""
-
     def warn(self, problem: Problem) -> None:
         if self.warnings is None:
             self.warnings = []

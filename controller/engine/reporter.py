@@ -94,25 +94,10 @@ class Reporter:
             self.close()
             return math.inf
         self._leading_since = min(self._leading_since, now)
-        if self._look_at == math.inf:
-            if (
-                self._context.has_status
-                or self._reported
-                or self.is_troubled
-                or self._lacks_placeholder()
-            ):
-                self._look_at = now + (_NEXT_LOOK if self._reported else _FIRST_LOOK)
-        elif now >= self._look_at:
-            self._look_at, self._has_looked = math.inf, True
-            self._record_events()
-            if self._context.has_status:
-                self._look_at = self._advance_status(now)
-                overdue_at = self.oldest_change() + READY_DELAY
-                # It is looked at again a moment after the reconcile that this time causes.
-                return min(
-                    self._look_at,
-                    max(overdue_at - _FIRST_LOOK, now) if overdue_at > now else math.inf,
-                )
+        if now >= self._look_at:
+            return self._look(now)
+        if self._look_at == math.inf and self._may_have_news():
+            self._look_at = now + (_NEXT_LOOK if self._reported else _FIRST_LOOK)
         return self._look_at
 
     def report(self, now: float) -> Report | None:
@@ -140,6 +125,23 @@ class Reporter:
         self._status, self._reported, self._served_at = None, (), None
         self._look_at = self._leading_since = math.inf
 
+    def _may_have_news(self) -> bool:
+        if self._context.has_status or self._reported:
+            return True
+        return self.is_troubled or self._lacks_placeholder()
+
+    def _look(self, now: float) -> float:
+        self._look_at, self._has_looked = math.inf, True
+        self._record_events()
+        if not self._context.has_status:
+            return math.inf
+        overdue_at = self.oldest_change() + READY_DELAY
+        if now >= overdue_at or any(self._reconciler.faults()):
+            self._reconciler.expect_convergence()
+        self._look_at = self._advance_status(now)
+        # A change that is still unwritten by then causes no event, so it needs a timer.
+        return min(self._look_at, overdue_at if overdue_at > now else math.inf)
+
     def _readiness(self, now: float) -> Condition | None:
         reconciler = self._reconciler
         if reconciler.is_paused:
@@ -147,7 +149,6 @@ class Reporter:
         faults, warnings = list(reconciler.faults()), list(reconciler.warnings())
         is_overdue = now >= self.oldest_change() + READY_DELAY
         if faults or is_overdue:
-            reconciler.expect_convergence()
             return not_ready([*(faults or [reconciler.delay_problem()]), *warnings])
         if warnings and not reconciler.is_settling:
             return not_ready(warnings)

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Sequence
+from functools import partial
 from typing import Any
 
 from slicekit.controller.api.owner import Opener, Resource
@@ -13,6 +14,7 @@ from slicekit.controller.cache.views import Lag, View
 from slicekit.controller.crd.resources import status_json
 from slicekit.controller.engine.context import Context
 from slicekit.controller.engine.reports import Condition
+from slicekit.controller.feeds.generators import TaskCall
 from slicekit.controller.feeds.threads import on_event_loop
 from slicekit.controller.kinds import Kind, Object, object_key, split_key
 from slicekit.controller.planning.items import Item
@@ -107,18 +109,18 @@ class Services:
         return self._reach(kind, namespace, None, cluster, call).list(namespace, selector, call)
 
     def record_metadata_read(self) -> None:
-        if call := current_call.get():
-            call.record_metadata_read()
+        call = current_call.get()
+        if isinstance(call, TaskCall):
+            on_event_loop(call.record_metadata_read)()
 
     @on_event_loop
     def published(self) -> Sequence[Item]:
-        return [
-            codec.item(child.group, key, data, child.published_name)
-            for cache in self._context.caches.children
-            for codec in [cache.marks.codec]
-            for child in cache.of_owner(self._key).values()
-            for key, data in child.entries.items()
-        ]
+        items = []
+        for cache in self._context.caches.children:
+            for child in cache.of_owner(self._key).values():
+                as_item = partial(cache.marks.codec.item, child.group, name=child.item_name)
+                items += [as_item(key, data) for key, data in child.entries.items()]
+        return items
 
     async def until_published(self) -> None:
         if not self.is_planning:

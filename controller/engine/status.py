@@ -86,7 +86,9 @@ class StatusWriter:
             return Request("GET", path), None
         metadata = {field: owner["metadata"][field] for field in ("uid", "resourceVersion")}
         body = {"metadata": metadata, "status": patch}
-        return Request("PATCH", f"{path}/status", body, MERGE_PATCH), report
+        # A CRD that is older than the controller lacks some fields, and must still get the others.
+        lenient = {"fieldValidation": "Warn"}
+        return Request("PATCH", f"{path}/status", body, MERGE_PATCH, lenient), report
 
     def _patch(self, report: Report | None, status: Object, now: float) -> Object:
         ready = stored_ready(status)

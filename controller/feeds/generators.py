@@ -5,7 +5,7 @@ from collections.abc import AsyncIterable, Callable
 from typing import Any
 
 from slicekit.controller.api.owner import Owner
-from slicekit.controller.cache.dependencies import Call, NotCached
+from slicekit.controller.cache.dependencies import Call, NotCached, Topic
 from slicekit.controller.errors import first_leaf
 from slicekit.controller.feeds.feed import Cancel, Change, FeedContext, Steps
 from slicekit.controller.kube.backoff import Backoff
@@ -19,11 +19,17 @@ _STEADY_SECONDS = 10
 class TaskCall(Call):
     """The call of an async function. Its thread or its own tasks may outlive it."""
 
-    __slots__ = ("_is_closed", "_on_invalidate", "_on_warning", "has_read_metadata")
+    __slots__ = (
+        "_has_read_metadata",
+        "_is_closed",
+        "_is_metadata_old",
+        "_on_invalidate",
+        "_on_warning",
+    )
 
     def __init__(self, on_invalidate: Callable[[], None], on_warning: Callable[[], None]) -> None:
         super().__init__()
-        self.has_read_metadata = False
+        self._has_read_metadata = self._is_metadata_old = False
         self._on_invalidate = on_invalidate
         self._on_warning = on_warning
         self._is_closed = False
@@ -32,9 +38,17 @@ class TaskCall(Call):
         self._on_invalidate()
 
     def record_metadata_read(self) -> None:
-        self.has_read_metadata = True
+        self._has_read_metadata = True
+        if self._is_metadata_old:
+            self.invalidate()
 
-    def depend_on(self, topic: Any) -> None:
+    def record_metadata_change(self) -> None:
+        """The Owner that it was given is out of date, which matters once it reads the metadata."""
+        self._is_metadata_old = True
+        if self._has_read_metadata:
+            self.invalidate()
+
+    def depend_on(self, topic: Topic) -> None:
         super().depend_on(topic)
         if self._is_closed:
             self.reset()
@@ -82,9 +96,11 @@ class Supervisor:
     def warnings(self) -> list[Problem]:
         return (self._call and self._call.warnings) or []
 
-    def is_affected_by(self, change: Change) -> bool:
-        has_read_metadata = self._call is not None and self._call.has_read_metadata
-        return change is Change.SPEC or (change is Change.METADATA and has_read_metadata)
+    def owner_changed(self, change: Change) -> None:
+        if change is Change.SPEC:
+            self.stop()
+        elif change is Change.METADATA and self._call:
+            self._call.record_metadata_change()
 
     def advance(self, owner: Owner[Any], now: float) -> tuple[bool, float]:
         """Starts it if that is due. Returns whether it did, and when to be called again."""
@@ -147,8 +163,7 @@ class Trigger:
         return [*self._supervisor.warnings, *filter(None, [self._failure])]
 
     def owner_changed(self, change: Change) -> None:
-        if self._supervisor.is_affected_by(change):
-            self._supervisor.stop()
+        self._supervisor.owner_changed(change)
 
     def advance(self, owner: Owner[Any], now: float) -> float:
         has_started, wake_at = self._supervisor.advance(owner, now)

@@ -74,8 +74,7 @@ class StreamFeed(Feed):
 
     def update(self, owner: Owner[Any], change: Change) -> None:
         self._owner = owner
-        if self._supervisor.is_affected_by(change):
-            self._supervisor.stop()
+        self._supervisor.owner_changed(change)
         if change is Change.SPEC:
             self._records = self._failure = None
 

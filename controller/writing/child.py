@@ -12,7 +12,13 @@ from slicekit.controller.kinds import Object, split_path
 from slicekit.controller.kube.fields import Encoded
 from slicekit.controller.planning.items import Entries, Group
 from slicekit.controller.planning.writes import Write
-from slicekit.controller.writing.marks import FIELD_MANAGER, Marks, Stamp, Standing
+from slicekit.controller.writing.marks import (
+    FIELD_MANAGER,
+    ITEM_NAMED_ANNOTATION,
+    Marks,
+    Stamp,
+    Standing,
+)
 
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 _split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -43,6 +49,12 @@ class Child:
     def metadata(self) -> Object:
         metadata: Object = orjson.loads(self._metadata)
         return metadata
+
+    @property
+    def item_name(self) -> str | None:
+        """The `name` of its items. None if they are published under the template's."""
+        is_named = ITEM_NAMED_ANNOTATION in self.metadata.get("annotations", ())
+        return self.published_name if is_named else None
 
     @property
     def is_tidy(self) -> bool:

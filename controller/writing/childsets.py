@@ -175,19 +175,15 @@ class ChildSets:
                 yield from ((destination, key) for key in entries)
 
     def published(self) -> Iterator[tuple[Slot, bytes]]:
-        """Without the children of an earlier owner, or those that no item could ask for."""
+        """Without the children of an earlier owner of the same name."""
         for shape, cache in enumerate(self._caches):
             stamp = self.blueprints[shape].stamp
-            for child in cache.of_owner(self._owner_key).values() if stamp else ():
-                name, reference = (
-                    self._other_name(shape, child),
-                    controller_reference(child.metadata),
-                )
-                is_earlier = reference and stamp and reference["uid"] != stamp.reference["uid"]
-                if is_earlier or (name is not None and cache.marks.codec.name_problem(name)):
-                    continue
-                destination = Destination(shape, name, child.group)
-                yield from (((destination, key), data) for key, data in child.entries.items())
+            for child in cache.of_owner(self._owner_key).values():
+                reference = controller_reference(child.metadata)
+                if stamp and (not reference or reference["uid"] == stamp.reference["uid"]):
+                    name = child.item_name and self._other_name(shape, child)
+                    destination = Destination(shape, name, child.group)
+                    yield from (((destination, key), data) for key, data in child.entries.items())
 
     def _key(self, shape: int, name: str) -> SetKey:
         is_whole = self._caches[shape].marks.codec.is_whole_object

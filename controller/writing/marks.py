@@ -23,6 +23,8 @@ COPIED_ANNOTATION = "slicekit.dev/copied-annotations"
 """The annotations that came from the template, and may be removed when it drops them."""
 SHAPE_LABEL = "slicekit.dev/shape"
 """The `name` of the child's shape, if it has one."""
+ITEM_NAMED_ANNOTATION = "slicekit.dev/named-by-items"
+"""On children whose published name comes from their items, and so does not follow the template."""
 TEMPLATE_ANNOTATION = "slicekit.dev/template"
 """On whole objects, which keep other people's labels: a hash that shows when ours have changed."""
 
@@ -173,7 +175,8 @@ class Stamp:
     def for_name(self, name: str) -> "Stamp":
         """The same, for items that are published under another name than the template's."""
         labels = {**self.labels, self.marks.codec.name_label: shorten(name)}
-        return attrs.evolve(self, name=name, labels=labels)
+        annotations = {**self.annotations, ITEM_NAMED_ANNOTATION: "true"}
+        return attrs.evolve(self, name=name, labels=labels, annotations=annotations)
 
     def child_key(self, number: int) -> str:
         if self.marks.codec.is_whole_object:
@@ -237,8 +240,9 @@ class Stamp:
 
     def _annotations_over(self, metadata: Object) -> dict[str, str]:
         found = metadata.get("annotations") or {}
-        copied = (COPIED_ANNOTATION, *found.get(COPIED_ANNOTATION, "").split(","))
-        return {**{k: v for k, v in found.items() if k not in copied}, **self.annotations}
+        copied = found.get(COPIED_ANNOTATION, "").split(",")
+        ours = (COPIED_ANNOTATION, ITEM_NAMED_ANNOTATION, *copied)
+        return {**{k: v for k, v in found.items() if k not in ours}, **self.annotations}
 
     def _could_have_named(self, name: str) -> bool:
         if self.marks.codec.is_whole_object:

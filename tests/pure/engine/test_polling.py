@@ -5,7 +5,7 @@ from simulation.library import Books
 from simulation.process import Pending
 from simulation.world import IDENTITY, NAMESPACE, Shelf, World
 
-from slicekit.controller import SECRET, ConfigMaps, Controller, Item, Polled
+from slicekit.controller import SECRET, ConfigMaps, Controller, Item, Polled, Template
 from slicekit.controller.planning.codec import Codec
 
 
@@ -112,3 +112,41 @@ def test_of_two_items_with_one_key_the_later_counts_in_every_poll():
         answer[:] = [Item(text, key="a") for text in texts]
         world.run()
         assert world.files() == {"a": texts[-1]}
+
+
+def test_a_trigger_that_reads_an_annotation_after_it_has_changed_starts_again():
+    seen, is_asked = [], []
+
+    async def listen(shelf):
+        while not is_asked:
+            await Pending()
+        seen.append(shelf.annotations.get("url"))
+        while True:
+            await Pending()
+        yield
+
+    world = World(Books().controller(trigger=listen))
+    world.add_shelf()
+    world.run()
+    world.add_shelf(metadata={"annotations": {"url": "new"}})
+    world.run()
+    is_asked.append(True)
+    world.run()
+    assert seen[-1] == "new"
+
+
+def test_published_items_that_are_given_again_follow_the_templates_name():
+    async def fetch(shelf):
+        return shelf.published() or [Item("1", key="a"), Item("2", key="b", name="own")]
+
+    def template(shelf):
+        return Template(name=shelf.spec.colour)
+
+    shape, source = ConfigMaps(names="ordinal"), Polled(fetch)
+    world = World(
+        Controller(IDENTITY, owner=Shelf, children=shape, source=source, template=template)
+    )
+    world.add_shelf()
+    world.run()
+    world.add_shelf(colour="blue")
+    assert (world.run(), sorted(world.children())) == (["create", "delete"], ["blue-0", "own-0"])
