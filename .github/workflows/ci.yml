@@ -25,6 +25,23 @@ jobs:
           cache-dependency-path: setup.cfg
       - run: make test
 
+  traffic:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # The upgrade test installs the release from the history.
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: setup.cfg
+      - run: sudo apt-get update && sudo apt-get install -y --no-install-recommends nftables prometheus
+      - name: Allow user namespaces
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: make test-upgrade test-alerts traffic
+
   bench:
     runs-on: ubuntu-latest
     timeout-minutes: 30
