@@ -248,7 +248,7 @@ class Participant:
             self._failovers[family] = Failover(
                 self.name,
                 is_serving=any(takes_traffic(each.value) for each in published),
-                is_new="role" not in self._start(backend),
+                is_new=not self._start(backend).get("activeBackends"),
             )
         return self._failovers[family]
 

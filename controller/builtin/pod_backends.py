@@ -44,6 +44,7 @@ from slicekit.controller.builtin.reporting import (
     reporting_withdrawal,
 )
 from slicekit.controller.builtin.target_service import (
+    service_of,
     template,
     warn_of_local_policy,
     warn_of_missing_hints,
@@ -67,10 +68,7 @@ def pod_backends(identity: str, allowlist: Allowlist, coordinator: Coordinator) 
     def prepare(backend: _Backend) -> Template:
         # Consent is judged first, so that no other failure can keep what has been revoked.
         with reporting_withdrawal(backend):
-            reach = Reach.of(backend, allowlist)
-            if backend.spec.cluster:
-                warn_of_local_policy(backend, reach.service)
-            tracker(backend).set_reach(reach)
+            tracker(backend).find_reach(backend, allowlist)
             return template(backend)
 
     return Controller(
@@ -101,22 +99,38 @@ class _Tracker:
         self._participant = Participant(coordinator, backend)
         self._monitor: Monitor[_Key] = Monitor(coordinator.prober, self._participant.alarm.ring)
         self._is_combined = False
+        self._has_listed_pods = False
         self._is_expired = False
         self._counted: dict[str, _Counted] = {}
         self._counts: Counter[tuple[str, State]] = Counter()
         self._counts_changed = Alarm()
         self._may_have_new_pods = Alarm()
 
-    def set_reach(self, reach: Reach) -> None:
-        self._reach = reach
+    def find_reach(self, backend: _Backend, allowlist: Allowlist) -> None:
+        if self._awaits_cluster(backend):
+            self._reach = Reach(service_of(backend), frozenset(), allowlist)
+        else:
+            self._reach = Reach.of(backend, allowlist)
+        if backend.spec.cluster:
+            warn_of_local_policy(backend, self._reach.service)
+
+    def _awaits_cluster(self, backend: _Backend) -> bool:
+        """Asking an unreachable cluster for its grants would block, and the time limit with it."""
+        return backend.spec.needs_grant(backend.namespace) and (
+            backend.spec.time_limit is not None and not self._has_listed_pods
+        )
 
     def select(self, backend: _Backend) -> Selection:
         spec = backend.spec
-        self._is_combined = self._participant.has_siblings(backend) or spec.probe is not None
+        self._is_combined = (
+            self._participant.has_siblings(backend)
+            or spec.probe is not None
+            or self._awaits_cluster(backend)
+        )
         if spec.probe is None:
             self._monitor.watch(backend, (), dict)
         self._counts_changed.ring()
-        is_limited = spec.cluster is not None and spec.stale_after_seconds is not None
+        is_limited = spec.time_limit is not None
         self._is_expired &= is_limited
         if self._is_expired:
             self._judge_expired(backend)
@@ -125,7 +139,7 @@ class _Tracker:
             namespace=spec.namespace or backend.namespace,
             combine=self._combine if self._is_combined else None,
             cluster=spec.cluster or "",
-            stale_after=spec.stale_after_seconds if is_limited else None,
+            stale_after=spec.time_limit,
             when_stale=partial(self._expired, backend) if is_limited else None,
         )
 
@@ -146,11 +160,13 @@ class _Tracker:
             self._counts_changed.ring()
 
     def changes(self, backend: _Backend) -> AsyncIterator[None]:
-        loops = self._monitor.run, self._probe_new_pods, self._report_counts
+        loops = [self._report_counts]
+        if backend.spec.probe and not backend.is_planning:  # A plan would not wait for the results.
+            loops += [self._monitor.run, self._probe_new_pods]
         return self._participant.changes(*(partial(each, backend) for each in loops))
 
     async def _probe_new_pods(self, backend: _Backend) -> None:
-        while backend.spec.probe:
+        while True:
             if await self._monitor.probe_new(backend):
                 self._participant.alarm.ring()
             await self._may_have_new_pods.wait()
@@ -185,6 +201,10 @@ class _Tracker:
     def _combine(self, backend: _Backend, items: Sequence[Item]) -> Sequence[Item]:
         participant, service = self._participant, self._reach.service
         self._is_expired = False
+        if self._awaits_cluster(backend):
+            self._has_listed_pods = True
+            participant.alarm.ring()
+            return backend.published()
         if backend.spec.probe:
             # Only what this backend publishes, and only while the kubelet finds it ready.
             candidates = (each for each in items if is_serving(each.value))

@@ -28,7 +28,7 @@ class Reach:
         """Withdraws the endpoints if there is no consent, or no Service to fill."""
         spec, service = backend.spec, service_of(backend)
         pod_names = None
-        if spec.namespace not in (None, backend.namespace):
+        if spec.needs_grant(backend.namespace):
             pod_names = granted_pods(backend, str(spec.namespace), spec.cluster or "")
         # Whoever can edit a Pod can write its Multus annotation, and another cluster can say
         # anything. They are trusted no more than an ExternalBackend's spec.

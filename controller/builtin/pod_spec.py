@@ -28,3 +28,10 @@ class PodBackend(Backend):
     """How long that cluster may be unreachable before its endpoints are unready. Default: for
     ever.
     """
+
+    @property
+    def time_limit(self) -> int | None:
+        return self.stale_after_seconds if self.cluster else None
+
+    def needs_grant(self, own_namespace: str) -> bool:
+        return self.namespace not in (None, own_namespace)

@@ -29,6 +29,7 @@ _FIELDS = (
     "spec.probe.failOpen",
     "status.role",
     "status.activeBackends",
+    "status.conditions.reason",
 )
 
 
@@ -111,4 +112,8 @@ def stored_offer(sibling: Object, endpoints: Collection[Object]) -> Offer:
 
 def may_hide_health(sibling: Object) -> bool:
     """Whether it may have healthy addresses that its slices do not show."""
-    return sibling.get("status", {}).get("role") in (None, Role.STANDBY.value)
+    status = sibling.get("status", {})
+    # One that lacked the Service is starting too, now that the Service is there.
+    reasons = (each.get("reason", "") for each in status.get("conditions") or ())
+    was_waiting = any(each.startswith("Service") for each in reasons)
+    return was_waiting or status.get("role") in (None, Role.STANDBY.value)

@@ -19,7 +19,6 @@ POD, FAR = "10.0.0.1", "192.0.2.1"
 @pytest.fixture
 def pods(cluster, namespace):
     pods = Backends(cluster, namespace, PodBackend, IDENTITY)
-    pods.add_service()
     host = cluster.api.create(node(namespace))
     yield pods
     cluster.api.delete(host)
@@ -56,12 +55,14 @@ def backend_metrics(controller):
 
 def test_traffic_moves_both_ways_with_no_gap(pods, far):
     member = add_pod(pods)
-    pods.add(selector={})
+    pods.add(selector={}, failbackSeconds=1)
     far.add("far", addresses=[FAR], priority=1)
     with (
         recording(pods.cluster, pods.namespace) as writes,
         running(pods.cluster, "--no-leader-elect", *flags(pods)) as controller,
     ):
+        pods.expect_reason("ServiceNotFound")
+        pods.add_service()
         pods.expect(POD, unready=[FAR])
         assert not any(FAR in ready for ready in ready_after_each(writes.take(), []))
         far.expect_status("far", role="Standby", activeBackends=["PodBackend/main"])
@@ -97,6 +98,7 @@ def test_a_delay_outlasts_a_change_of_leader_and_plan_agrees(pods, far):
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
 
+    pods.add_service()
     pods.add(selector={}, failbackSeconds=3600)
     far.add("far", addresses=[FAR], priority=1)
     with (

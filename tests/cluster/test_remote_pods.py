@@ -44,6 +44,18 @@ def controller(backends, east, allowed=None, **options):
     )
 
 
+def grant(backends, east, namespace):
+    us = {"group": "slicekit.dev", "kind": "PodBackend", "namespace": backends.namespace}
+    east.api.create(
+        {
+            "apiVersion": f"{GATEWAY}/v1beta1",
+            "kind": "ReferenceGrant",
+            "metadata": {"name": "west", "namespace": namespace},
+            "spec": {"from": [us], "to": [{"group": "", "kind": "Pod"}]},
+        }
+    )
+
+
 def test_pods_are_imported_only_as_far_as_both_clusters_allow(backends, east):
     east.api.create(pod("a", backends.namespace, A, node="there"))
     east.api.create(pod("outside", backends.namespace, OUTSIDE, node="there"))
@@ -58,15 +70,7 @@ def test_pods_are_imported_only_as_far_as_both_clusters_allow(backends, east):
         backends.change(namespace="default")
         backends.expect_reason("RefNotPermitted", "in namespace default of cluster east")
         backends.expect()
-        us = {"group": "slicekit.dev", "kind": "PodBackend", "namespace": backends.namespace}
-        east.api.create(
-            {
-                "apiVersion": f"{GATEWAY}/v1beta1",
-                "kind": "ReferenceGrant",
-                "metadata": {"name": "west", "namespace": "default"},
-                "spec": {"from": [us], "to": [{"group": "", "kind": "Pod"}]},
-            }
-        )
+        grant(backends, east, "default")
         backends.expect(B)
         backends.change(namespace=None)
         backends.expect(A)
@@ -77,9 +81,10 @@ def test_pods_are_imported_only_as_far_as_both_clusters_allow(backends, east):
 
 def test_an_outage_and_a_restart_during_it_delete_nothing_and_hold_up_nothing(backends, east):
     namespace = backends.namespace
-    remote = east.api.create(pod("a", namespace, A, node="there"))
+    remote = east.api.create(pod("a", "kube-public", A, node="there"))
+    grant(backends, east, "kube-public")
     backends.api.create(pod("local", namespace, LOCAL, node=namespace))
-    backends.add(selector={}, cluster="east")
+    backends.add(selector={}, cluster="east", namespace="kube-public")
     backends.add("fallback", selector={}, priority=1)
     with controller(backends, east):
         backends.expect(A, unready=[LOCAL])
