@@ -109,6 +109,10 @@ class Clients:
         self.catch_up()
         self.lost.clear()
 
+    def answered(self):
+        """Every machine that has answered so far."""
+        return {machine for answers in self._answers.values() for machine in answers}
+
     def expect(self, machines, *, on=None):
         """The next requests are answered by all these machines and by no other, and none is lost.
 

@@ -6,8 +6,8 @@ from ipaddress import ip_address
 from isolated import PORT
 from manual import DOCS
 from running import running
-from slices import SERVICE_NAME, slices_of
-from waiting import eventually_equal
+from slices import SERVICE_NAME, addresses_in, slices_of
+from waiting import eventually, eventually_equal
 
 from slicekit.controller.testing import pod, pod_status
 from tests.traffic.clients import expose
@@ -62,10 +62,13 @@ class Namespace:
             body = {"serviceName": name, **spec}
             self.apply("slicekit.dev/v1alpha1", kind, name + suffix, spec=body)
 
+    def node_of(self, address):
+        return list(NODES)[int(ip_address(address)) % len(NODES)]
+
     def start_pods(self, machines):
         self.machines.alive.update(machines)
         for address in machines:
-            name, node = address.replace(".", "-"), list(NODES)[int(ip_address(address)) % 2]
+            name, node = address.replace(".", "-"), self.node_of(address)
             self._pods[address] = self.api.create(
                 pod(name, self.name, address, labels=WEB, node=node)
             )
@@ -77,6 +80,14 @@ class Namespace:
     def delete_pods(self, machines, grace_period=0):
         for address in machines:
             self.api.delete(self._pods[address], grace_period=grace_period)
+
+    def wait_until_listed(self, machines, service):
+        """Until the slices of the Service and its twin have these endpoints, ready or not."""
+
+        def listed(name):
+            return set(addresses_in(slices_of(self.cluster, self.name, name)))
+
+        eventually(lambda: listed(service) & listed(headless(service)) >= set(machines))
 
     def wait_until_ready(self, machines, *services):
         """Until the slices of these Services and their twins have just these ready endpoints."""
