@@ -76,9 +76,9 @@ def find_targets(backend: Owner[ExternalBackend], names: Names, ports: Ports) ->
     spec, usual = backend.spec, Details(backend.spec.zone)
     for each in spec.endpoints:
         details = Details(each.zone or spec.zone, each.hostname)
-        yield Target(str(parse_address(each.address))), details, ""
+        yield Target(_normal(each.address)), details, ""
     for address in spec.addresses:
-        yield Target(str(parse_address(address))), usual, ""
+        yield Target(_normal(address)), usual, ""
     for name in spec.dns_names:
         for address in names.addresses(name):
             yield Target(address), usual, f" (from {name})"
@@ -98,6 +98,12 @@ def find_targets(backend: Owner[ExternalBackend], names: Names, ports: Ports) ->
             many = f"{len(found)} addresses, of which {MAX_SRV_ENDPOINTS} are used"
             backend.warn("DNSFailed", f"the SRV records of {srv.name} lead to {many}")
         yield from found[:MAX_SRV_ENDPOINTS]
+
+
+def _normal(address: str) -> str:
+    """The spec's own string where that will do, which saves a copy of each address."""
+    normal = str(parse_address(address))
+    return address if normal == address else normal
 
 
 def allowed_targets(

@@ -41,6 +41,7 @@ class FairPool:
     ) -> None:
         waiting = deque(jobs)
         unfinished = len(waiting)
+        workers: list[asyncio.Task[None]] = []
 
         async def work(slots: _Slots) -> None:
             nonlocal unfinished
@@ -48,16 +49,22 @@ class FairPool:
             while waiting:
                 # The job is taken last, so that it never waits behind this worker's slot.
                 async with share, slots.in_all:
-                    if waiting:
-                        await do(waiting.popleft())
-                        unfinished -= 1
+                    if not waiting:
+                        break
+                    job = waiting.popleft()
+                    # Workers are added one by one, so that tasks are bounded as slots are.
+                    is_newest = workers[-1] is asyncio.current_task()
+                    if waiting and is_newest and len(workers) < self._per_batch:
+                        workers.append(tasks.create_task(work(self._others)))
+                    await do(job)
+                    unfinished -= 1
             if not unfinished:
                 for worker in workers:  # Some may still be waiting for a slot.
                     if worker is not asyncio.current_task():
                         worker.cancel()
 
-        async with asyncio.TaskGroup() as tasks:
-            workers = [
-                tasks.create_task(work(self._others if number else self._first))
-                for number in range(min(self._per_batch, len(waiting)))
-            ]
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                workers.append(tasks.create_task(work(self._first)))
+        finally:
+            workers.clear()  # A cancelled task refers back to this list through its frames.

@@ -61,7 +61,8 @@ class Monitor(Generic[Key]):
 
     async def probe_new(self, backend: Owner[Any]) -> bool:
         """Probes the addresses that this process has not probed yet. True if that is news."""
-        is_news = await self._round(backend, self._health.unprobed) or not self.has_probed
+        unprobed = {key: self._sockets[key] for key in self._health.unprobed}
+        is_news = await self._round(backend, unprobed) or not self.has_probed
         self.has_probed = True
         return is_news
 
@@ -80,8 +81,8 @@ class Monitor(Generic[Key]):
         self._round_at = when
         self._round_is_due.ring()
 
-    async def _round(self, backend: Owner[Any], keys: Iterable[Key]) -> bool:
-        probe, sockets = self._probe, {key: self._sockets[key] for key in keys}
+    async def _round(self, backend: Owner[Any], sockets: Mapping[Key, Socket]) -> bool:
+        probe = self._probe
         if not (probe and sockets):
             return False
         # A round can be long, and an address that has gone meanwhile may be someone else's by now.

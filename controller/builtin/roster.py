@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Mapping
+from functools import cache
 from typing import NamedTuple
 
 from slicekit.controller.builtin.endpoints import family_of_address
@@ -68,8 +69,9 @@ class Roster:
         self, active: Mapping[Target, Details], healthy_and_serving: Container[Target]
     ) -> None:
         """An address that only served by failing open does not go on serving as it drains."""
+        shared_drain = cache(Drain)  # Most addresses have the same.
         self._active = {
-            target: Drain(details, target in healthy_and_serving)
+            target: shared_drain(details, target in healthy_and_serving)
             for target, details in active.items()
         }
 

@@ -31,7 +31,7 @@ async def test_silent_batches_hold_a_bounded_number_of_slots_and_delay_no_other(
         done.append(job)
 
     tasks = [asyncio.create_task(pool.run(each, range(200), hang)) for each in hogs]
-    for _ in range(3):
+    for _ in range(10):
         await asyncio.sleep(0)
     async with asyncio.timeout(30):
         await pool.run(namespace, range(50), answer)
