@@ -5,11 +5,12 @@ from pathlib import Path
 
 import attrs
 import click
+import uvloop
 
 from perf import compare as comparing
 from perf import manual
-from perf.race.contenders import GO, KOPF, SLICEKIT, Contender
-from perf.race.workloads import Workload, race
+from perf.race.contenders import GO, KOPF, SLICEKIT
+from perf.race.workloads import Rollout, Steady
 from perf.results import ROOT, Results, describe_machine, measure_growth
 from perf.summary import summary
 from slicekit.controller.errors import SlicekitError, first_leaf
@@ -19,24 +20,35 @@ FOLDER = ROOT / "perf/results"
 
 @attrs.frozen
 class Programme:
-    workloads: tuple[Workload, ...] = ()
-    contenders: tuple[Contender, ...] = ()
-    only: str = ""
-    """Chooses among the growth benchmarks, as pytest's `-k`."""
+    workloads: tuple[Rollout | Steady, ...] = ()
+    growth: str | None = None
+    """Chooses among the growth benchmarks, as pytest's `-k`. None is none, and empty is all."""
 
 
+_ALL = (GO, SLICEKIT, KOPF)
+_ROLLOUTS = {
+    "rollout-1x1000": Rollout(services=1, pods=1000),
+    "rollout-100x10": Rollout(services=100, pods=1000),
+}
+_WORKLOADS = _ROLLOUTS | {
+    "1x5000": Steady(services=1, pods=5000, contenders=_ALL, ramp=True),
+    "1000x10": Steady(services=1000, pods=10_000, contenders=_ALL, ramp=True),
+    "100x10": Steady(services=100, pods=1000, contenders=_ALL),
+}
+_SHORT_ROLLOUT = Rollout(services=1, pods=300)
 PROGRAMMES = {
-    "bench": Programme((Workload(services=1, pods=5000, changes=200),), (GO, SLICEKIT)),
-    "race": Programme(
-        (
-            Workload(services=1, pods=5000, ramp=True, rollout=True),
-            Workload(services=1000, pods=10_000, ramp=True),
-            Workload(services=100, pods=1000),
-        ),
-        (GO, SLICEKIT, KOPF),
+    "race": Programme(tuple(_WORKLOADS.values()), ""),
+    "rollouts": Programme(tuple(_ROLLOUTS.values())),
+    **{name: Programme((workload,)) for name, workload in _WORKLOADS.items()},
+    "rollout-1x300": Programme((_SHORT_ROLLOUT,)),
+    "growth": Programme(growth=""),
+    "bench": Programme(
+        (_SHORT_ROLLOUT, Steady(services=1, pods=5000, contenders=(GO, SLICEKIT), changes=200)), ""
     ),
-    "shape": Programme(only="test_owner_size"),
-    "sample": Programme((Workload(services=1, pods=500, changes=200),), (SLICEKIT,), "not 150000"),
+    "shape": Programme(growth="test_owner_size"),
+    "sample": Programme(
+        (Steady(services=1, pods=500, contenders=(SLICEKIT,), changes=200),), "not 150000"
+    ),
 }
 
 
@@ -66,11 +78,13 @@ def run(name: str, runs: int, shape: str | None) -> None:
         results.save(FOLDER / f"{name}.json")
         (FOLDER / f"{name}.md").write_text(summary(results))
 
-    options = ["-k", programme.only, *([f"--shape={shape}"] if shape else [])]
-    results.growth = [measure_growth(*options) for _ in range(runs)]
-    save()
+    if programme.growth is not None:
+        options = ["-k", programme.growth, *([f"--shape={shape}"] if shape else [])]
+        results.growth = [measure_growth(*options) for _ in range(runs)]
+        save()
     for workload in programme.workloads:
-        results.race[workload.title] = race(workload, programme.contenders, runs)
+        tables = results.rollouts if isinstance(workload, Rollout) else results.race
+        tables[workload.title] = uvloop.run(workload.race(runs))
         save()
     click.echo(summary(results))
     if faults := list(results.faults()):
@@ -91,10 +105,11 @@ def compare(base: str) -> None:
 
 
 @main.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-def publish(file: Path) -> None:
-    """Put the results in FILE into docs/performance.md and its chart."""
-    manual.update(Results.load(file), ROOT / "docs/performance.md")
+@click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False))
+def publish(files: tuple[str, ...]) -> None:
+    """Put the results in FILES, and no others, into docs/performance.md and its chart."""
+    results = Results.joined([Results.load(Path(each)) for each in files])
+    manual.update(results, ROOT / "docs/performance.md")
 
 
 main(prog_name="python -m perf")

@@ -14,4 +14,4 @@ bench-compare: $(INSTALLED)
 	$(BIN)/python -m perf compare '$(or $(BASE),$(error name a commit, as in BASE=main))'
 
 race: $(INSTALLED)
-	$(BIN)/python -m perf run race --runs '$(RUNS)'
+	$(BIN)/python -m perf run '$(or $(ONLY),race)' --runs '$(RUNS)'

@@ -10,9 +10,10 @@ from perf.results import Results
 from perf.summary import NAMES, RACE_FIGURES, number, summary
 
 _TABLES = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
-_CHARTED = ("cpu_ms", "delay_p99_ms", "memory_mb", "cold_start_s")
+_ROLLOUT_PANELS = ("megabytes", "all_writes", "urgent_mean_ms", "urgent_p99_ms")
+_STEADY_PANELS = ("cpu_ms", "delay_p99_ms", "memory_mb", "cold_start_s")
 _COLOURS = {"go": "#8c959f", "slicekit": "#0969da", "kopf": "#d4a72c"}
-_MARGIN, _PANEL_WIDTH, _PANEL_HEIGHT, _LONGEST_BAR, _LINE = 72, 200, 112, 140, 20
+_MARGIN, _PANEL_WIDTH, _HEADING, _LONGEST_BAR, _LINE = 72, 200, 48, 140, 20
 
 
 def update(results: Results, page: Path) -> None:
@@ -22,24 +23,26 @@ def update(results: Results, page: Path) -> None:
 
 def chart(results: Results) -> str:
     """A row of bar charts for each workload. Bars are medians, and each panel has its own scale."""
-    width = _MARGIN + _PANEL_WIDTH * len(_CHARTED)
-    height = _PANEL_HEIGHT * len(results.race) + 8
+    rows, height = [], 0
+    for tables, figures in (results.rollouts, _ROLLOUT_PANELS), (results.race, _STEADY_PANELS):
+        for title, runs in tables.items():
+            rows += [f'<g transform="translate(0 {height})">', *_row(title, runs, figures), "</g>"]
+            height += _HEADING + _LINE * len(runs) + 8
+    width = _MARGIN + _PANEL_WIDTH * len(_STEADY_PANELS)
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" '
         'font-family="sans-serif" font-size="12" fill="#1f2328">',
         '<rect width="100%" height="100%" fill="white"/>',
     ]
-    for row, (title, runs) in enumerate(results.race.items()):
-        lines += [f'<g transform="translate(0 {row * _PANEL_HEIGHT})">', *_row(title, runs), "</g>"]
-    return "\n".join([*lines, "</svg>"]) + "\n"
+    return "\n".join([*lines, *rows, "</svg>"]) + "\n"
 
 
-def _row(title: str, runs: Runs) -> Iterator[str]:
-    tops = {name: 48 + _LINE * n for n, name in enumerate(n for n in NAMES if n in runs)}
+def _row(title: str, runs: Runs, figures: tuple[str, ...]) -> Iterator[str]:
+    tops = {name: _HEADING + _LINE * n for n, name in enumerate(n for n in NAMES if n in runs)}
     yield f'<text x="12" y="22" font-size="14" font-weight="bold">{title}</text>'
     for name, top in tops.items():
         yield f'<text x="12" y="{top + 12}">{NAMES[name]}</text>'
-    for column, figure in enumerate(_CHARTED):
+    for column, figure in enumerate(figures):
         left = _MARGIN + column * _PANEL_WIDTH
         values = {name: median(run[figure] for run in runs[name]) for name in tops}
         yield f'<text x="{left}" y="41" fill="#59636e">{RACE_FIGURES[figure]}</text>'

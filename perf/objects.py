@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 from slicekit.controller import Object
 
 NAMESPACE = "shop"
+RESTART = {"spec": {"template": {"metadata": {"annotations": {"restarted": "true"}}}}}
+"""The patch that makes a Deployment replace its Pods."""
 _IMAGE = "registry.example.com/shop/web:1.4.2"
 
 
@@ -36,6 +38,23 @@ def pod_address(number: int) -> str:
 
 
 def pod(app: str, number: int, node_name: str) -> Object:
+    template = _pod_template(app)
+    labels = template["metadata"]["labels"] | {"pod-template-hash": "7d9c8b6f54"}
+    return {
+        "metadata": {"name": pod_name(app, number), "labels": labels},
+        "spec": template["spec"] | {"nodeName": node_name},
+    }
+
+
+def deployment(app: str, replicas: int) -> Object:
+    selector = {"matchLabels": {"app": app}}
+    return {
+        "metadata": {"name": app},
+        "spec": {"replicas": replicas, "selector": selector, "template": _pod_template(app)},
+    }
+
+
+def _pod_template(app: str) -> Object:
     container = {
         "name": "web",
         "image": _IMAGE,
@@ -48,11 +67,8 @@ def pod(app: str, number: int, node_name: str) -> Object:
         "readinessProbe": {"httpGet": {"path": "/ready", "port": "http"}},
     }
     return {
-        "metadata": {
-            "name": pod_name(app, number),
-            "labels": {"app": app, "pod-template-hash": "7d9c8b6f54", "version": "1.4.2"},
-        },
-        "spec": {"nodeName": node_name, "containers": [container]},
+        "metadata": {"labels": {"app": app, "version": "1.4.2"}},
+        "spec": {"containers": [container]},
     }
 
 

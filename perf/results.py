@@ -5,7 +5,7 @@ import platform
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Self
@@ -15,10 +15,15 @@ import orjson
 import psutil
 
 from perf.race.workloads import Runs
+from slicekit.controller.errors import SlicekitError
 
 ROOT = Path(__file__).parent.parent
 # Our slices carry one more label and one more annotation, and managedFields lists both.
 _MOST_BYTES = 1.1
+# Ratios to Go's. They lie between what is measured and what slicekit sends without batching.
+_MOST_IN_A_ROLLOUT = {
+    "Rolling update of 1 Service of 300 Pods": {"megabytes": 0.8, "all_writes": 0.8}
+}
 
 
 @attrs.define
@@ -28,22 +33,42 @@ class Results:
     """For each run the figures by name, in seconds unless the name says otherwise."""
     race: dict[str, Runs] = attrs.Factory(dict)
     """By the title of the workload."""
+    rollouts: dict[str, Runs] = attrs.Factory(dict)
 
     @classmethod
     def load(cls, path: Path) -> Self:
         return cls(**orjson.loads(path.read_bytes()))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """A workload that is in several parts gets the runs of all."""
+        whole = cls(parts[0].machine)
+        for part in parts:
+            if part.machine != whole.machine:
+                raise SlicekitError(f"results of two machines: {whole.machine}, and {part.machine}")
+            whole.growth += part.growth
+            for ours, theirs in (whole.race, part.race), (whole.rollouts, part.rollouts):
+                for title, runs in theirs.items():
+                    for name, figures in runs.items():
+                        ours.setdefault(title, {}).setdefault(name, []).extend(figures)
+        return whole
 
     def save(self, path: Path) -> None:
         path.write_bytes(orjson.dumps(attrs.asdict(self), option=orjson.OPT_INDENT_2))
 
     def faults(self) -> Iterator[str]:
         """Only what does not depend on the machine: a wrong result, too many writes or bytes."""
-        for title, runs in self.race.items():
+        for title, runs in (self.rollouts | self.race).items():
             for name, each in runs.items():
                 for theirs, gos in zip(each, runs.get("go", ()), strict=False):
-                    for digest in theirs.keys() & {"published", "rollout_published"}:
-                        if theirs[digest] != gos[digest]:
-                            yield f"{title}: {name} and go published different endpoints"
+                    if theirs["published"] != gos["published"]:
+                        yield f"{title}: {name} and go published different endpoints"
+        for title, runs in self.rollouts.items():
+            for ours, gos in zip(runs["slicekit"], runs["go"], strict=True):
+                for figure, most in _MOST_IN_A_ROLLOUT.get(title, {}).items():
+                    if (ratio := ours[figure] / gos[figure]) > most:
+                        yield f"{title}: {figure} is {ratio:.2f} of go's, over {most}"
+        for title, runs in self.race.items():
             for ours, gos in zip(runs["slicekit"], runs.get("go", ()), strict=False):
                 if ours["writes"] > 1:
                     yield f"{title}: {ours['writes']:.3f} writes per change, not 1"

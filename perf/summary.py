@@ -9,7 +9,15 @@ from perf.results import Results
 
 NAMES = {"go": "Go", "slicekit": "slicekit", "kopf": "kopf"}
 RACE_FIGURES = {
+    "megabytes": "Sent to each node, MB",
+    "all_writes": "Writes",
+    "urgent_mean_ms": "Urgent delay, mean, ms",
+    "urgent_p99_ms": "Urgent delay, p99, ms",
+    "appearing_p99_ms": "Delay of an unready Pod's appearing, p99, ms",
+    "going_p99_ms": "Delay of a Pod's going, p99, ms",
+    "slices": "Slices afterwards",
     "cpu_ms": "CPU per change, ms",
+    "server_cpu_ms": "The API server's CPU per change, ms",
     "delay_p50_ms": "Delay, median, ms",
     "delay_p99_ms": "Delay, p99, ms",
     "memory_mb": "Memory, MB",
@@ -17,23 +25,34 @@ RACE_FIGURES = {
     "writes": "Writes per change",
     "kilobytes": "kB per change",
     "highest_rate": "Highest rate, changes/s",
-    "rollout_writes": "Rolling update, writes",
-    "rollout_mb": "Rolling update, MB",
 }
 RACE_TARGETS = {
+    "Rolling update of 1 Service of 1,000 Pods": {
+        "megabytes": "0.5",
+        "all_writes": "0.7",
+        "urgent_mean_ms": "0.6",
+        "urgent_p99_ms": "0.6",
+        "slices": "1.5",
+    },
+    "Rolling update of 100 Services of 10 Pods": {
+        "megabytes": "0.85",
+        "all_writes": "0.85",
+        "urgent_mean_ms": "0.25",
+        "urgent_p99_ms": "0.25",
+    },
     "1 Service of 5,000 Pods": {
-        "cpu_ms": "1/12",
-        "delay_p99_ms": "1/4",
-        "memory_mb": "0.75",
-        "cold_start_s": "2",
-        "rollout_writes": "1",
-        "rollout_mb": "1",
+        "cpu_ms": "1/16",
+        "server_cpu_ms": "1",
+        "delay_p99_ms": "1/8",
+        "memory_mb": "0.55",
+        "cold_start_s": "1.5",
     },
     "1,000 Services of 10 Pods": {
-        "cpu_ms": "1/6",
-        "delay_p99_ms": "1",
-        "memory_mb": "0.55",
-        "cold_start_s": "1",
+        "cpu_ms": "1/7",
+        "server_cpu_ms": "1",
+        "delay_p99_ms": "0.6",
+        "memory_mb": "0.48",
+        "cold_start_s": "0.6",
     },
 }
 # A title, a figure, the figure to divide it by, and the most that the ratio should be.
@@ -41,7 +60,19 @@ GROWTH_RATIOS = (
     ("One change among 100,000 items / among 1,000", "one_change[100000]", "one_change[1000]", "2"),
     ("A poll of 100,000 unchanged items / `orjson.dumps`", "poll[none]", "dumps", "5"),
     ("The same, in another order each time", "poll[order]", "dumps", "5"),
-    ("The same, with one item changed", "poll[one item]", "dumps", None),
+    ("The same, with one item changed", "poll[one item]", "dumps", "5"),
+    (
+        "One record of a feed among 100,000 / among 1,000",
+        "one_record[100000]",
+        "one_record[1000]",
+        "2",
+    ),
+    (
+        "One instance of a catalog, in a service of 5,000 / of 50",
+        "catalog.large",
+        "catalog.small",
+        "1.5",
+    ),
     ("Matching 10,000 selectors / 100", "matching[10000]", "matching[100]", "2"),
     (
         "CPU per Pod at 150,000 / at 15,000",
@@ -64,13 +95,19 @@ REPLAY_FIGURES = {
 
 def summary(results: Results) -> str:
     parts = [f"Measured on: {results.machine}."]
-    for title, runs in results.race.items():
-        parts += [f"### {title}", _table(_race_rows(runs, RACE_TARGETS.get(title, {})))]
-    if results.growth:
-        parts += ["### Growth", _table(_ratio_rows(results.growth))]
-        if "replay[150000]" in results.growth[0]:
-            parts += ["### The largest cluster", _table(_replay_rows(results.growth))]
+    for title, runs in (results.rollouts | results.race).items():
+        rows = _race_rows(runs, RACE_TARGETS.get(title, {}))
+        parts += _section(title, len(runs["slicekit"]), rows)
+    if growth := results.growth:
+        parts += _section("Growth", len(growth), _ratio_rows(growth))
+        if "replay[150000]" in growth[0]:
+            parts += _section("The largest cluster", len(growth), _replay_rows(growth))
     return "\n\n".join(parts) + "\n"
+
+
+def _section(title: str, runs: int, rows: Iterator[list[str]]) -> list[str]:
+    basis = "One run." if runs == 1 else f"The median of {runs} runs, and their range."
+    return [f"### {title}", basis, _table(rows)]
 
 
 def _race_rows(runs: Runs, targets: dict[str, str]) -> Iterator[list[str]]:

@@ -8,6 +8,7 @@ from perf.compare import Change, changes
 from perf.manual import update
 from perf.results import Results
 from perf.summary import summary
+from slicekit.controller.errors import SlicekitError
 
 TITLE = "1 Service of 5,000 Pods"
 FIGURES = {
@@ -40,11 +41,44 @@ def test_what_is_repeatable_is_a_fault(ours, words):
     assert words in fault
 
 
+def rollout(**ours):
+    gos = {"megabytes": 10, "all_writes": 100, "urgent_mean_ms": 300, "published": "abc"}
+    usual = gos | {"megabytes": 6, "all_writes": 60}
+    runs = {"go": [gos], "slicekit": [usual | ours]}
+    return Results("a machine", rollouts={"Rolling update of 1 Service of 300 Pods": runs})
+
+
+@pytest.mark.parametrize(
+    ("ours", "words"),
+    [
+        ({"published": "abd"}, "published different endpoints"),
+        ({"megabytes": 9.8}, "megabytes is 0.98 of go's"),
+        ({"all_writes": 98}, "all_writes is 0.98 of go's"),
+    ],
+)
+def test_a_rollout_that_saves_nothing_is_a_fault(ours, words):
+    [fault] = rollout(urgent_mean_ms=900, **ours).faults()
+    assert words in fault
+
+
+def test_results_that_were_taken_in_parts_are_joined():
+    text = summary(Results.joined([results(cpu_ms=2), rollout(), results(cpu_ms=4)]))
+    assert "300 Pods\n\nOne run." in text
+    assert "5,000 Pods\n\nThe median of 2 runs" in text
+    assert "| CPU per change, ms | 40 | 3 (2 to 4) |" in text
+    assert text.index("Rolling update") < text.index(TITLE)
+
+
+def test_results_of_two_machines_are_not_joined():
+    with pytest.raises(SlicekitError, match="a machine, and another"):
+        Results.joined([results(), Results("another")])
+
+
 def test_a_time_is_only_reported():
-    slow = results(cpu_ms=20, delay_p99_ms=25)
+    slow = results(cpu_ms=20, delay_p99_ms=10)
     assert list(slow.faults()) == []
-    assert "| CPU per change, ms | 40 | 20 | 0.5 | at most 1/12: **missed** |" in summary(slow)
-    assert "| Delay, p99, ms | 100 | 25 | 0.25 | at most 1/4: met |" in summary(slow)
+    assert "| CPU per change, ms | 40 | 20 | 0.5 | at most 1/16: **missed** |" in summary(slow)
+    assert "| Delay, p99, ms | 100 | 10 | 0.1 | at most 1/8: met |" in summary(slow)
 
 
 @pytest.mark.parametrize(

@@ -60,8 +60,9 @@ def _with_blanks(reply: bytes) -> bytes:
 
 async def _record(kubeconfig: Path) -> bytes:
     async with connect(Target(str(kubeconfig))) as client:
-        cluster = Cluster(client, services=1, pods=range(1))
-        await cluster.populate()
+        cluster = Cluster(client, services=1, pods=range(1), nodes=1)
+        await cluster.prepare()
+        await cluster.start_pods()
         pod = POD.path(NAMESPACE, cluster.name(0))
         replies = [await client.request("GET", pod)]
         await cluster.set_ready(0, False)

@@ -1,4 +1,4 @@
-"""The part of the Deployment controller and the kubelets: making Pods and changing them."""
+"""Making the objects of a benchmark cluster, and changing its Pods."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -14,7 +14,6 @@ from slicekit.controller.kube.client import MERGE_PATCH, Client
 
 Job = TypeVar("Job")
 
-NODES = 100
 _PATIENCE = 120
 
 
@@ -29,21 +28,27 @@ async def for_each(jobs: Iterable[Job], do: Callable[[Job], Awaitable[object]], 
     await asyncio.gather(*(work() for _ in range(width)))
 
 
-@attrs.define
+@attrs.frozen
 class Cluster:
     """Pods have numbers, and are dealt out to Services and Nodes in turn."""
 
     client: Client
     services: int
     pods: range
+    nodes: int
+    # Without a bound, a server that lags gets ever more TLS handshakes, and lags more.
+    _connections: asyncio.Semaphore = attrs.field(init=False, factory=lambda: asyncio.Semaphore(32))
 
-    async def populate(self) -> None:
-        await self._send("POST", Kind("v1", "Namespace").path(), {"metadata": {"name": NAMESPACE}})
-        for number in range(NODES):
-            await self._send("POST", NODE.path(), objects.node(number))
+    async def prepare(self) -> None:
+        """Makes everything but the Pods."""
+        await self.send("POST", Kind("v1", "Namespace").path(), {"metadata": {"name": NAMESPACE}})
+        for number in range(self.nodes):
+            await self.send("POST", NODE.path(), objects.node(number))
         for number in range(self.services):
-            await self._send("POST", SERVICE.path(NAMESPACE), objects.service(self.app(number)))
-        await for_each(self.pods, self.start_pod, width=16)
+            await self.send("POST", SERVICE.path(NAMESPACE), objects.service(self.app(number)))
+
+    async def start_pods(self) -> None:
+        await for_each(self.pods, self._start_pod, width=16)
 
     def app(self, number: int) -> str:
         return f"web-{number % self.services}"
@@ -51,25 +56,23 @@ class Cluster:
     def name(self, number: int) -> str:
         return objects.pod_name(self.app(number), number)
 
-    async def start_pod(self, number: int, *, ready: bool = True) -> None:
-        pod = objects.pod(self.app(number), number, f"node-{number % NODES}")
-        await self._send("POST", POD.path(NAMESPACE), pod)
-        await self._send(
-            "PATCH", f"{self._path(number)}/status", objects.running(number, ready=ready)
+    async def _start_pod(self, number: int) -> None:
+        pod = objects.pod(self.app(number), number, f"node-{number % self.nodes}")
+        await self.send("POST", POD.path(NAMESPACE), pod)
+        await self.send(
+            "PATCH", f"{self._path(number)}/status", objects.running(number, ready=True)
         )
 
     async def set_ready(self, number: int, ready: bool) -> None:
-        await self._send("PATCH", f"{self._path(number)}/status", objects.readiness(ready))
-
-    async def delete_pod(self, number: int, *, grace: int) -> None:
-        await self._send("DELETE", self._path(number), {"gracePeriodSeconds": grace})
+        await self.send("PATCH", f"{self._path(number)}/status", objects.readiness(ready))
 
     async def delete_slices(self) -> None:
-        await self._send("DELETE", ENDPOINT_SLICE.path(NAMESPACE), None)
+        await self.send("DELETE", ENDPOINT_SLICE.path(NAMESPACE), None)
 
     def _path(self, number: int) -> str:
         return POD.path(NAMESPACE, self.name(number))
 
-    async def _send(self, method: str, path: str, body: object) -> None:
+    async def send(self, method: str, path: str, body: object) -> None:
         options = {"content_type": MERGE_PATCH} if method == "PATCH" else {}
-        await self.client.request(method, path, body, timeout=_PATIENCE, **options)
+        async with self._connections:
+            await self.client.request(method, path, body, timeout=_PATIENCE, **options)

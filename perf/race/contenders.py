@@ -15,9 +15,18 @@ from perf.race.observer import Observer
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.localcluster.processes import Nursery
 from slicekit.controller.localcluster.programs import server_folder
+from slicekit.controller.testing import ControlPlane
 
 _BIN = Path(sys.executable).parent
 _PATIENCE = 300
+# `slicekit`, with the service account's files in the current folder instead of under /var/run.
+_AS_IN_A_POD = """
+from pathlib import Path
+from slicekit.controller.cli import main
+from slicekit.controller.kube import credentials
+credentials.SERVICE_ACCOUNT = Path.cwd()
+main()
+"""
 
 
 @attrs.frozen
@@ -27,6 +36,8 @@ class Contender:
     """The value of the `managed-by` label on its slices."""
     command: Callable[[Path, bool], list[str]]
     """Takes a kubeconfig, and whether to keep the default limit of 20 requests a second."""
+    is_in_pod: bool = False
+    """Whether it gets a service account's files instead of the kubeconfig."""
 
 
 def _go(kubeconfig: Path, is_limited: bool) -> list[str]:
@@ -41,7 +52,7 @@ def _go(kubeconfig: Path, is_limited: bool) -> list[str]:
 
 
 def _slicekit(_: Path, is_limited: bool) -> list[str]:
-    command = [str(_BIN / "slicekit"), "run", "--enable=services", "--no-leader-elect"]
+    command = [sys.executable, "-c", _AS_IN_A_POD, "run", "--enable=services", "--no-leader-elect"]
     return command if is_limited else [*command, "--qps=0"]
 
 
@@ -51,8 +62,13 @@ def _kopf(*_: object) -> list[str]:
 
 
 GO = Contender("go", "endpointslice-controller.k8s.io", _go)
-SLICEKIT = Contender("slicekit", "default.slicekit.dev", _slicekit)
+SLICEKIT = Contender("slicekit", "default.slicekit.dev", _slicekit, is_in_pod=True)
 KOPF = Contender("kopf", "kopf.example.com", _kopf)
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.user + times.system
 
 
 @attrs.frozen
@@ -66,8 +82,7 @@ class Entrant:
     _last_words: Callable[[], str]
 
     def cpu_seconds(self) -> float:
-        times = self._process.cpu_times()
-        return times.user + times.system
+        return cpu_seconds(self._process)
 
     def megabytes(self) -> float:
         return self._process.memory_info().rss / 1e6
@@ -85,15 +100,18 @@ class Entrant:
 
 @asynccontextmanager
 async def entered(
-    contender: Contender, cluster: Cluster, kubeconfig: Path, *, is_limited: bool = False
+    contender: Contender, cluster: Cluster, plane: ControlPlane, *, is_limited: bool = False
 ) -> AsyncIterator[Entrant]:
     """Starts a contender, and enters as soon as it has published every Pod."""
     observer = Observer(cluster.client, contender.manager)
-    command = contender.command(kubeconfig, is_limited)
+    command = contender.command(plane.kubeconfig, is_limited)
     with closing(Nursery()) as nursery:
+        variables = {"KUBECONFIG": str(plane.kubeconfig)}
+        if contender.is_in_pod:
+            variables = _mount_service_account(plane, nursery.folder)
         async with observer.watching():
             started_at = time.monotonic()
-            child = nursery.spawn(contender.name, command, env={"KUBECONFIG": str(kubeconfig)})
+            child = nursery.spawn(contender.name, command, variables, nursery.folder)
             entrant = Entrant(
                 contender.name,
                 started_at,
@@ -103,3 +121,12 @@ async def entered(
             )
             await entrant.until(lambda: observer.endpoints >= len(cluster.pods), "publish all Pods")
             yield entrant
+
+
+def _mount_service_account(plane: ControlPlane, folder: Path) -> dict[str, str]:
+    """Returns a Pod's variables. The token is the one that the other contenders use."""
+    (folder / "token").write_text(plane.token)
+    (folder / "ca.crt").write_text(plane.ca_file.read_text())
+    (folder / "namespace").write_text("default")
+    host, _, port = plane.url.removeprefix("https://").partition(":")
+    return {"KUBERNETES_SERVICE_HOST": host, "KUBERNETES_SERVICE_PORT": port}

@@ -1,15 +1,15 @@
-"""The clusters to race on. Each is populated once, and serves all its runs."""
+"""The clusters to race on, and what happens in them."""
 
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 import attrs
-import uvloop
 
-from perf.race import heats
+from perf.race import heats, rollout
 from perf.race.cluster import Cluster
-from perf.race.contenders import KOPF, Contender
+from perf.race.contenders import GO, SLICEKIT, Contender
 from perf.race.heats import Figures
 from slicekit.controller.kube.client import Target, connect
 from slicekit.controller.testing import ControlPlane
@@ -19,47 +19,73 @@ Runs = dict[str, list[Figures]]
 
 
 @attrs.frozen(kw_only=True)
-class Workload:
+class Steady:
+    """A cold start and single changes. The cluster is populated once, and serves all runs."""
+
     services: int
     pods: int
+    contenders: Sequence[Contender]
     changes: int = 400
     ramp: bool = False
-    rollout: bool = False
 
     @property
     def title(self) -> str:
-        noun = "Service" if self.services == 1 else "Services"
-        return f"{self.services:,} {noun} of {self.pods // self.services:,} Pods"
+        return _size(self.services, self.pods)
+
+    async def race(self, runs: int) -> Runs:
+        results: Runs = defaultdict(list)
+        async with _cluster(self.services, self.pods, nodes=100) as (cluster, plane):
+            _say(self.title, "populating")
+            await cluster.start_pods()
+            for run in range(runs):
+                # Each takes a turn at going first, when the server's caches are coldest.
+                first = run % len(self.contenders)
+                for each in [*self.contenders[first:], *self.contenders[:first]]:
+                    figures = await heats.steady(
+                        each, cluster, plane, changes=self.changes, ramp=self.ramp
+                    )
+                    results[each.name].append(figures)
+                    _say(self.title, f"{each.name}: {_brief(figures)}")
+        return dict(results)
 
 
-def race(workload: Workload, contenders: Sequence[Contender], runs: int) -> Runs:
+@attrs.frozen(kw_only=True)
+class Rollout:
+    """Each Service has a Deployment, and all are restarted at once."""
+
+    services: int
+    pods: int
+    contenders: Sequence[Contender] = (GO, SLICEKIT)
+
+    @property
+    def title(self) -> str:
+        return f"Rolling update of {_size(self.services, self.pods)}"
+
+    async def race(self, runs: int) -> Runs:
+        results: Runs = defaultdict(list)
+        for _ in range(runs):
+            async with _cluster(self.services, self.pods, nodes=200) as (cluster, plane):
+                _say(self.title, "starting")
+                found = await rollout.roll_out(self.contenders, cluster, plane)
+            for name, figures in found.items():
+                results[name].append(figures)
+                _say(self.title, f"{name}: {_brief(figures)}")
+        return dict(results)
+
+
+@asynccontextmanager
+async def _cluster(
+    services: int, pods: int, *, nodes: int
+) -> AsyncIterator[tuple[Cluster, ControlPlane]]:
     with ControlPlane() as plane:
-        return uvloop.run(_race(plane, workload, contenders, runs))
+        async with connect(Target(str(plane.kubeconfig))) as client:
+            cluster = Cluster(client, services, range(pods), nodes)
+            await cluster.prepare()
+            yield cluster, plane
 
 
-async def _race(
-    plane: ControlPlane, workload: Workload, contenders: Sequence[Contender], runs: int
-) -> Runs:
-    results: Runs = defaultdict(list)
-    async with connect(Target(str(plane.kubeconfig))) as client:
-        cluster = Cluster(client, workload.services, range(workload.pods))
-        _say(workload, "populating")
-        await cluster.populate()
-        for run in range(runs):
-            # Each takes a turn at going first, when the server's caches are coldest.
-            first = run % len(contenders)
-            for each in [*contenders[first:], *contenders[:first]]:
-                figures = await heats.steady(
-                    each, cluster, plane.kubeconfig, changes=workload.changes, ramp=workload.ramp
-                )
-                results[each.name].append(figures)
-                _say(workload, f"{each.name}: {_brief(figures)}")
-        limited = [each for each in contenders if each is not KOPF]  # It has no rate limit.
-        for run in range(runs) if workload.rollout else ():
-            for name, figures in (await heats.rollout(limited, cluster, plane.kubeconfig)).items():
-                results[name][run] |= figures
-                _say(workload, f"{name}: {_brief(figures)}")
-    return dict(results)
+def _size(services: int, pods: int) -> str:
+    return f"{services:,} {'Service' if services == 1 else 'Services'} of {pods // services:,} Pods"
 
 
 def _brief(figures: Figures) -> str:
@@ -69,5 +95,5 @@ def _brief(figures: Figures) -> str:
     )
 
 
-def _say(workload: Workload, news: str) -> None:
-    print(f"{workload.title}: {news}", file=sys.stderr, flush=True)
+def _say(title: str, news: str) -> None:
+    print(f"{title}: {news}", file=sys.stderr, flush=True)
