@@ -5,7 +5,6 @@ and a source that outruns the writes takes only the memory of its latest state.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
-from itertools import chain
 from typing import Any
 
 from slicekit.controller.api.owner import NotReady, Owner
@@ -23,7 +22,7 @@ from slicekit.controller.feeds.feed import (
 )
 from slicekit.controller.feeds.generators import Supervisor
 from slicekit.controller.feeds.guard import ALLOW_DROP_ANNOTATION, DropGuard, keep_published
-from slicekit.controller.feeds.records import Records
+from slicekit.controller.feeds.records import FALLBACK, Records
 from slicekit.controller.planning.items import Item
 from slicekit.controller.problems import Hold, Problem, Scope
 
@@ -31,6 +30,9 @@ _NO_SNAPSHOT = Hold(
     "WaitingForSnapshot", "the feed has given no snapshot yet, so nothing is removed", Scope.OWNER
 )
 _ENDED = Problem("SourceFailed", "the feed has ended; it is started again, and nothing is removed")
+_MAY_OWN_STORED_ITEMS = (
+    "; until it succeeds, the stored items that no other record gave in the last snapshot are kept"
+)
 
 
 class StreamFeed(Feed):
@@ -46,7 +48,10 @@ class StreamFeed(Feed):
         self._supervisor = Supervisor(context, source.feed, self._apply, self._ended)
         self._records: Records | None = None
         self._skipped: dict[str, list[Problem]] = {}
+        # Records whose items have raised, and were never known. Any stored item may be theirs.
+        self._unknown: set[str] = set()
         self._failure: Problem | None = None
+        self._has_ended = False  # Whether the generator waits to be started again.
         self._is_known = False  # Whether the desired items may be acted on.
 
     @property
@@ -59,18 +64,18 @@ class StreamFeed(Feed):
 
     @property
     def is_running(self) -> bool:
-        return self.is_pending
+        return self.is_pending or (self._records is None and not self._has_ended)
 
     @property
     def overdue_problem(self) -> Problem | None:
-        return _NO_SNAPSHOT.problem if self.is_running else None
+        return _NO_SNAPSHOT.problem if self.is_pending else None
 
     def problems(self) -> Iterable[Problem]:
-        return chain(
-            filter(None, [self._failure, self._guard.problem]),
-            self._supervisor.warnings,
-            *self._skipped.values(),
-        )
+        yield from filter(None, [self._failure, self._guard.problem])
+        yield from self._supervisor.warnings
+        for key, problems in self._skipped.items():
+            more = _MAY_OWN_STORED_ITEMS if key in self._unknown else ""
+            yield from (Problem(reason, message + more) for reason, message in problems)
 
     def update(self, owner: Owner[Any], change: Change) -> None:
         self._owner = owner
@@ -82,7 +87,9 @@ class StreamFeed(Feed):
         if self._is_known:
             may_drop = self._owner.annotations.get(ALLOW_DROP_ANNOTATION) == "true"
             self._guard.judge(now, is_allowed=may_drop)
-        return self._supervisor.advance(self._owner, now)[1]
+        has_started, wake_at = self._supervisor.advance(self._owner, now)
+        self._has_ended &= not has_started
+        return wake_at
 
     def resync(self) -> Iterator[str | None]:
         records = self._records
@@ -103,20 +110,32 @@ class StreamFeed(Feed):
         elif not isinstance(change, Put | Remove):
             raise TypeError(f"a feed yields Snapshot, Put or Remove, not {type(change).__name__}")
         elif self._records is not None:
-            key = _text(change.key)
             items = change.items if isinstance(change, Put) else ()
-            self._records.give(key, self._encode(key, items, self._skipped))
+            self._apply_record(self._records, _text(change.key), items)
         elif isinstance(change, Put):
             yield from self._add_before_snapshot(change)
         self._failure = None
         self._context.wake()
 
+    def _apply_record(self, records: Records, key: str, items: Iterable[Item]) -> None:
+        encoded = self._encode(key, items, self._skipped)
+        if encoded is not None:
+            records.give(key, encoded)
+            self._unknown.discard(key)
+            if not self._unknown:
+                records.give(FALLBACK, {})
+
     def _apply_snapshot(self, snapshot: Snapshot) -> Steps:
         # Everything is encoded first, so that a snapshot which raises halfway changes nothing.
         encoded: dict[str, Encoded] = {}
         skipped: dict[str, list[Problem]] = {}
-        for count, (key, items) in enumerate(list(snapshot.records.items()), 1):
-            encoded[_text(key)] = self._encode(_text(key), items, skipped)
+        unknown: set[str] = set()
+        for count, (given_key, items) in enumerate(list(snapshot.records.items()), 1):
+            key = _text(given_key)
+            found = self._encode(key, items, skipped)
+            if found is None and (found := self._last_items(key)) is None:
+                unknown.add(key)
+            encoded[key] = found or {}
             if count % BATCH == 0:
                 yield
         check_count(len(set().union(*encoded.values())))
@@ -129,14 +148,31 @@ class StreamFeed(Feed):
             records.give(key, encoded.pop(key))
             if count % BATCH == 0:
                 yield
+        if unknown:
+            records.give(FALLBACK, self._stored_but_not_given(records))
         for count, slot in enumerate([s for s in self._guard.slots() if s not in records], 1):
             self._guard.remove(slot)
             if count % BATCH == 0:
                 yield
-        self._records, self._skipped, self._is_known = records, skipped, True
+        self._records, self._is_known = records, True
+        self._skipped, self._unknown = skipped, unknown
+
+    def _last_items(self, key: str) -> Encoded | None:
+        if self._records is None or key in self._unknown:
+            return None
+        slots = self._records.slots_of(key)
+        return {slot: (data, "") for slot in slots if (data := self._guard.get(slot))}
+
+    def _stored_but_not_given(self, records: Records) -> Encoded:
+        """An item that a record gives in another group has moved, and is not among them."""
+        given = {(to.shape, to.name, key) for to, key in records.slots()}
+        stored = self._context.desired.published()
+        return {
+            (to, k): (data, "") for (to, k), data in stored if (to.shape, to.name, k) not in given
+        }
 
     def _add_before_snapshot(self, put: Put) -> Steps:
-        items = self._encode(_text(put.key), put.items, self._skipped)
+        items = self._encode(_text(put.key), put.items, self._skipped) or {}
         check_count(len(self._context.desired) + len(items))
         if not self._is_known:
             yield from keep_published(self._context.desired)
@@ -146,11 +182,19 @@ class StreamFeed(Feed):
 
     def _encode(
         self, key: str, items: Iterable[Item], skipped: dict[str, list[Problem]]
-    ) -> Encoded:
+    ) -> Encoded | None:
+        """None if `items` is a generator that raises. One bad record must not stop the others."""
         if isinstance(items, Item):
             raise TypeError(f"the record {key} needs a list of items, even for one")
         call = Call()
-        encoded = self._context.encode(items, call)
+        try:
+            encoded = self._context.encode(items, call)
+        except NotReady:
+            raise
+        except Exception as error:
+            reason, message = self._context.failures.of(error)
+            skipped[key] = [Problem.of(reason, f"record {key}: {message}")]
+            return None
         if call.warnings:
             skipped[key] = call.warnings
         else:
@@ -158,6 +202,7 @@ class StreamFeed(Feed):
         return encoded
 
     def _ended(self, error: BaseException | None) -> None:
+        self._has_ended = True
         self._failure = self._context.failures.of(error) if error else _ENDED
         error = error and first_leaf(error)
         if isinstance(error, NotReady) and error.withdraw:
