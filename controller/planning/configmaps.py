@@ -103,15 +103,9 @@ class ConfigMapCodec(Codec):
 class SecretCodec(Codec):
     def check(self, key: str, item: Item) -> None:
         _check_file_name(key)
-        if not isinstance(item.value, str | bytes):
-            raise ValueError(f"a Secret holds text or bytes, not {type(item.value).__name__}")
 
     def stored_form(self, value: Any) -> Any:
-        try:
-            data = value.encode() if isinstance(value, str) else value
-        except UnicodeEncodeError:  # Its own message would quote a part of the value.
-            raise ValueError("its text is not valid Unicode") from None
-        return base64.b64encode(data).decode()
+        return secret_data(value)
 
     def given_form(self, value: Any) -> Any:
         return base64.b64decode(value)
@@ -128,6 +122,17 @@ class JsonListCodec(Codec):
 
     def _join(self, entries: Entries) -> Any:
         return (b"[%b]" % b",".join(entries.values())).decode()
+
+
+def secret_data(value: object) -> str:
+    """Text or bytes as a Secret's `data` holds them."""
+    if not isinstance(value, str | bytes):
+        raise ValueError(f"a Secret holds text or bytes, not {type(value).__name__}")
+    try:
+        data = value.encode() if isinstance(value, str) else value
+    except UnicodeEncodeError:  # Its own message would quote a part of the value.
+        raise ValueError("its text is not valid Unicode") from None
+    return base64.b64encode(data).decode()
 
 
 def _check_file_name(name: str) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.planning.codec import Codec
+from slicekit.controller.planning.configmaps import secret_data
 from slicekit.controller.planning.items import Entries, Group, Item
 from slicekit.controller.planning.shapes import MAX_BYTES, Shape
 from slicekit.labels.identity import digest
@@ -49,9 +50,14 @@ class ObjectCodec(Codec):
     def stored_form(self, value: Any) -> Any:
         metadata = value.get("metadata") or {}
         content = {key: field for key, field in value.items() if key not in _NOT_CONTENT}
+        if self.is_secret and "stringData" in content:
+            # The server moves these into `data`, where an apply that drops one would leave it.
+            texts = content.pop("stringData") or {}
+            encoded = {key: secret_data(text) for key, text in texts.items()}
+            content["data"] = {**(content.get("data") or {}), **encoded}
         return {
             **content,
-            "metadata": {part: {**metadata.get(part, {})} for part in _METADATA_MAPS},
+            "metadata": {part: {**(metadata.get(part) or {})} for part in _METADATA_MAPS},
         }
 
     def body(self, metadata: Object, group: Group, entries: Entries) -> Object:
