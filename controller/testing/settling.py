@@ -23,14 +23,15 @@ Result = TypeVar("Result")
 def settle(
     cluster: ControlPlane,
     controllers: Controller | Sequence[Controller],
-    *manifests: Object,
+    *manifests: Object | type,
     namespace: str | None = None,
     timeout: float = 60,
 ) -> list[Written]:
     """Applies the owners' CRDs and `manifests`, then runs the controllers until they are done.
 
     Returns their writes to children. Each call is a fresh start, as after a restart. With
-    `namespace` they work in it alone, and it is where manifests that name none go.
+    `namespace` they work in it alone, and it is where manifests that name none go. A custom
+    resource class among them stands for its CRD.
     """
     with running(cluster, controllers, *manifests, namespace=namespace) as started:
         return started.settle(timeout)
@@ -40,15 +41,17 @@ def settle(
 def running(
     cluster: ControlPlane,
     controllers: Controller | Sequence[Controller],
-    *manifests: Object,
+    *manifests: Object | type,
     namespace: str | None = None,
     remotes: Mapping[str, ControlPlane] | None = None,
 ) -> Iterator["Running"]:
     """Like `settle`, but the controllers go on until the block ends, while the test acts."""
     controllers = [controllers] if isinstance(controllers, Controller) else controllers
-    for owner in (each.owner for each in controllers if isinstance(each.owner, type)):
-        cluster.api.apply(crd_of(owner))
-    for manifest in manifests:
+    classes = [each.owner for each in controllers if isinstance(each.owner, type)]
+    for manifest in (*classes, *manifests):
+        if isinstance(manifest, type):
+            cluster.api.apply(crd_of(manifest))
+            continue
         metadata = {"namespace": namespace or "default", **manifest["metadata"]}
         cluster.api.apply({**manifest, "metadata": metadata})
     kubeconfigs = {name: str(remote.kubeconfig) for name, remote in (remotes or {}).items()}

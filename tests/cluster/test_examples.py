@@ -1,25 +1,20 @@
 """The files in docs/examples."""
 
 import json
-import runpy
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import yaml
+from catalogs import CATALOG, etcd, instance, login
 from engines import engine, expect_reason, verbs
-from manual import DOCS
-from slices import endpoints_in, slices_of
+from examples import EXAMPLES, example
+from slices import addresses_in, endpoints_in, recording, slices_of
 from waiting import eventually, eventually_equal
 
 from slicekit.controller.crd.resources import crd_of
-from slicekit.controller.testing import Refused, node, settle
-
-EXAMPLES = DOCS / "examples"
-
-
-def example(name):
-    return runpy.run_path(str(EXAMPLES / name))["controller"]
+from slicekit.controller.testing import ControlPlane, Refused, node, pod, running, service, settle
 
 
 def owner(kind, name, **spec):
@@ -105,3 +100,167 @@ def test_a_cluster_scoped_owner_waits_for_its_custom_child_kind(cluster, namespa
         api.delete(member)
         eventually_equal(peers, {"a": ["192.0.2.0", "192.0.2.1"]})
         assert verbs(running.settle()) == ["delete"]
+
+
+def test_the_catalog_example_is_short():
+    assert len((EXAMPLES / "catalog.py").read_text().splitlines()) <= 40
+
+
+def test_no_endpoint_of_a_catalog_is_absent_while_its_store_fails(cluster, namespace, monkeypatch):
+    api, catalogs = cluster.api, example("catalog.py")
+    instances = {number: instance(f"app-{number % 3}", number) for number in range(30)}
+
+    def expect(reason):
+        return expect_reason(api, "Catalog", "catalog", namespace, reason)
+
+    def expect_unready(*numbers):
+        def unready():
+            endpoints = endpoints_in(slices_of(cluster, namespace))
+            return {each["addresses"][0] for each in endpoints if not each["conditions"]["ready"]}
+
+        eventually_equal(unready, {instances[number]["ip"] for number in numbers})
+
+    def take_down(number):
+        store.put({number: instances[number] | {"up": False}})
+
+    with etcd("first") as store, recording(cluster, namespace) as recorder:
+        monkeypatch.setenv("ETCD_URL", store.url)
+        store.put(instances)
+        with running(cluster, catalogs, CATALOG, namespace=namespace) as controllers:
+            expect("NoSecret")
+            secret = api.create(
+                login("first") | {"metadata": {"name": "etcd", "namespace": namespace}}
+            )
+            assert verbs(controllers.settle()) == ["create"] * 6
+            take_down(0)
+            expect_unready(0)
+
+            store.kill()
+            expect("SourceFailed")
+            store.start(is_reachable=False)
+            take_down(1)
+            store.compact()
+            store.ask("auth/user/changepw", name="reader", password="second")
+            store.start()
+
+        # The new process starts with the old password, and so with no snapshot.
+        with running(cluster, catalogs, namespace=namespace) as controllers:
+            assert controllers.settle() == []
+            eventually(lambda: "400" in expect("SourceFailed"))
+            api.patch(secret, {"stringData": {"password": "second"}})
+            expect_unready(0, 1)
+
+            store.start()
+            take_down(2)
+            expect_unready(0, 1, 2)
+            changes = recorder.take()
+            assert [change for change, _ in changes] == ["ADDED"] * 3 + ["MODIFIED"] * 3
+            for _, written in changes:
+                name = written["metadata"]["labels"]["kubernetes.io/service-name"]
+                wanted = [each["ip"] for each in instances.values() if each["service"] == name]
+                assert addresses_in([written]) == sorted(wanted)
+
+            store.put({3: "no instance"})
+            assert "/services/3" in eventually(
+                lambda: "TypeError" in (m := expect("SourceFailed")) and m
+            )
+            store.delete(4)
+            eventually_equal(lambda: len(addresses_in(slices_of(cluster, namespace))), 29)
+            assert instances[3]["ip"] in addresses_in(slices_of(cluster, namespace))
+
+
+def test_nodes_are_endpoints_and_a_heartbeat_is_no_write(cluster, namespace):
+    api, labels = cluster.api, {"scraped": namespace}
+    member = node(f"{namespace}-kubelet", labels=labels)
+    member["status"]["addresses"] = [{"type": "InternalIP", "address": "192.0.2.1"}]
+    member = api.create(member)
+    kubelets = owner("NodeService", "kubelet", nodes={"matchLabels": labels})
+
+    def report(ready, minute):
+        condition = {
+            "type": "Ready",
+            "status": ready,
+            "lastHeartbeatTime": f"2025-01-01T00:{minute}:00Z",
+        }
+        api.patch(member, {"status": {"conditions": [condition]}}, subresource="status")
+
+    with running(cluster, example("kubelets.py"), kubelets, namespace=namespace) as controllers:
+        headless, slice_ = (each.object for each in controllers.settle())
+        assert headless["spec"]["clusterIP"] == "None"
+        assert slice_["ports"] == [{"name": "metrics", "port": 10250, "protocol": "TCP"}]
+        (endpoint,) = slice_["endpoints"]
+        assert (endpoint["addresses"], endpoint["conditions"]["ready"]) == (["192.0.2.1"], True)
+        assert endpoint["nodeName"] == member["metadata"]["name"]
+        report("True", 10)
+        assert controllers.settle() == []
+        report("Unknown", 20)
+        (write,) = controllers.settle()
+        assert not write.object["endpoints"][0]["conditions"]["ready"]
+    api.delete(member)
+
+
+def test_imported_pods_stay_through_an_outage_and_a_restart_and_then_become_unready(
+    cluster, namespace
+):
+    api, imports, labels = cluster.api, example("imports.py"), {"app": "web"}
+    web = owner("PodImport", "web", cluster="east", pods={"matchLabels": labels})
+    api.create(pod("local", namespace, "10.0.0.1", labels=labels))
+    with ControlPlane() as east:
+        east.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
+        east.api.create(pod("a", namespace, "10.64.0.1", labels=labels, node="far"))
+        options = {"namespace": namespace, "remotes": {"east": east}}
+        with running(cluster, imports, web, service("web", namespace), **options) as controllers:
+            assert verbs(controllers.settle()) == ["create"]
+            east.api.create(pod("b", namespace, "10.64.0.2", labels=labels))
+            (write,) = controllers.settle()
+            assert addresses_in([write.object]) == ["10.64.0.1", "10.64.0.2"]
+            assert all(
+                each.keys() == {"addresses", "conditions"} for each in write.object["endpoints"]
+            )
+
+        east.stop_apiserver()
+        with running(cluster, imports, **options) as controllers:
+            assert controllers.settle() == []
+            expect_reason(api, "PodImport", "web", namespace, "CacheBehind")
+            api.patch(api.get("PodImport", "web", namespace), {"spec": {"unreadyAfter": 1}})
+            (write,) = eventually(controllers.settle)
+    assert [each["conditions"]["ready"] for each in write.object["endpoints"]] == [False, False]
+
+
+def test_probe_targets_follow_a_custom_resource_and_the_labelled_ingresses(cluster, namespace):
+    api, probes = cluster.api, example("probes.py")
+
+    def add_ingress(name, labels):
+        metadata = {"name": name, "namespace": namespace, "labels": labels}
+        head = {"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": metadata}
+        api.create(head | {"spec": {"rules": [{"host": f"{name}.example.com"}]}})
+
+    def status():
+        found = api.get("ProbeList", "hosts", namespace)["status"]
+        return found.get("ingresses"), {
+            each["type"]: each["status"] for each in found["conditions"]
+        }
+
+    def targets():
+        (write,) = controllers.settle()
+        assert write.name == "hosts-0"
+        return [each["targets"] for each in json.loads(write.object["data"]["targets.json"])]
+
+    hosts = owner("ProbeList", "hosts", module="web")
+    with running(
+        cluster, probes, sys.modules["probes"].ProbeModule, hosts, namespace=namespace
+    ) as controllers:
+        assert controllers.settle() == []
+        assert status() == (None, {"Ready": "False", "ModuleFound": "False"})
+        module = owner("ProbeModule", "web")
+        module["metadata"]["namespace"] = namespace
+        module = api.create(module)
+        assert targets() == []
+        add_ingress("shop", {"example.com/probe": "true"})
+        assert targets() == [["https://shop.example.com"]]
+        add_ingress("private", {})
+        assert controllers.settle() == []
+        api.patch(module, {"spec": {"scheme": "http"}})
+        assert targets() == [["http://shop.example.com"]]
+        assert status() == (1, {"Ready": "True", "ModuleFound": "True"})
+    assert settle(cluster, probes, namespace=namespace) == []
