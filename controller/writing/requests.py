@@ -27,6 +27,8 @@ class Request:
     body: Object | None = None
     content_type: str = JSON
     params: Mapping[str, str] = attrs.Factory(dict)
+    is_secret: bool = False
+    """If so, the server's warnings are not logged, since a policy's can quote the values."""
 
 
 @attrs.frozen(eq=False)
@@ -77,7 +79,9 @@ def read_request(marks: Marks, key: str) -> Request:
 def delete_request(marks: Marks, key: str, child: Child) -> Request:
     preconditions = {field: child.metadata[field] for field in ("uid", "resourceVersion")}
     path = marks.codec.shape.kind.path(*split_key(key))
-    return Request("DELETE", path, {"preconditions": preconditions})
+    return Request(
+        "DELETE", path, {"preconditions": preconditions}, is_secret=marks.codec.is_secret
+    )
 
 
 def write_request(
@@ -101,7 +105,9 @@ def write_request(
         body = codec.body(stamp.over({"name": name, **preconditions}), write.group, write.entries)
         # The manager's name is fixed, so that fields which an item no longer has are removed.
         params |= {"fieldManager": "slicekit", "force": "true"}
-        return Request("PATCH", codec.shape.kind.path(namespace, name), body, APPLY, params)
+        return Request(
+            "PATCH", codec.shape.kind.path(namespace, name), body, APPLY, params, codec.is_secret
+        )
     metadata = stamp.over(child.metadata if child else {"name": name})
     if codec.trigger_annotation:
         metadata["annotations"].pop(codec.trigger_annotation, None)
@@ -109,4 +115,4 @@ def write_request(
             metadata["annotations"][codec.trigger_annotation] = trigger_time
     path = codec.shape.kind.path(namespace, name if child else "")
     body = codec.body(metadata, write.group, write.entries)
-    return Request("PUT" if child else "POST", path, body, params=params)
+    return Request("PUT" if child else "POST", path, body, params=params, is_secret=codec.is_secret)

@@ -394,6 +394,10 @@ class Sender:
             cache.record_uncertain(step.key)
             self._was_unanswered = error.status not in (404, 409)
         target = step.write.target if step.action is Action.WRITE else None
+        if cache.marks.codec.is_secret and error.status and not error.lacks_right:
+            # The server answers 500 to a value of the wrong type, and quotes it.
+            action, words = f"write Secret {step.key}", {"message": self._quote(error)}
+            error = ApiError(action, error.status, words, retry_after=error.retry_after)
         is_race = obstacles.record_failure(error, target, now)
         self._context.count_error("conflict" if is_race else "write")
 

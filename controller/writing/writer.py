@@ -29,6 +29,7 @@ async def send(client: Client, request: Request) -> bytes:
         params=params,
         content_type=request.content_type,
         timeout=TIMEOUT if request.method == "GET" else WRITE_TIMEOUT,
+        warnings=[] if request.is_secret else None,
     )
 
 

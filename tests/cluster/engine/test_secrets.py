@@ -1,18 +1,21 @@
 """Secrets as children and as lookups, and resources that owners share."""
 
+import logging
 from base64 import b64decode, b64encode
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 
+import pytest
 from engines import IDENTITY, Library, Shelf, engine, verbs
 from operating import READ, WRITE, grant
 from publishing import publisher, shelf
+from waiting import eventually
 
 from slicekit.controller import SECRET, ConfigMaps, Controller, Item, Objects, Polled, Secrets
 from slicekit.controller.admin.diff import plan_json, plan_lines
 from slicekit.controller.admin.preview import preview
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.kube.client import Target, connect
-from slicekit.controller.testing import running, settle
+from slicekit.controller.testing import Refused, running, settle
 
 VALUE = "hunter2-hunter2"
 ENCODED = b64encode(VALUE.encode()).decode()
@@ -28,6 +31,82 @@ def assert_hidden(*outputs):
 def secret(name, namespace, **values):
     metadata = {"name": name, "namespace": namespace}
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": values}
+
+
+@pytest.fixture
+def everything_said(cluster, namespace, caplog):
+    caplog.set_level(logging.DEBUG, "slicekit")
+    return lambda: [
+        caplog.text,
+        *(cluster.api.list(kind, namespace) for kind in ("Event", "Shelf")),
+    ]
+
+
+@contextmanager
+def quoting_policy(cluster, namespace):
+    """It quotes the value of the key `refused` in a refusal, and that of `noted` in a warning."""
+    head = {"apiVersion": "admissionregistration.k8s.io/v1"}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["secrets"]}
+    here = {"matchLabels": {"kubernetes.io/metadata.name": namespace}}
+    made = []
+    for key, action in (("refused", "Deny"), ("noted", "Warn")):
+        name = f"{namespace}-{key}"
+        check = {
+            "expression": f"object == null || !has(object.data) || !('{key}' in object.data)",
+            "messageExpression": f"'it holds ' + string(object.data['{key}'])",
+        }
+        specs = {
+            "ValidatingAdmissionPolicy": {
+                "matchConstraints": {"resourceRules": [rule], "namespaceSelector": here},
+                "validations": [check],
+            },
+            "ValidatingAdmissionPolicyBinding": {"policyName": name, "validationActions": [action]},
+        }
+        for kind, spec in specs.items():
+            made.append(
+                cluster.api.create(head | {"kind": kind, "metadata": {"name": name}, "spec": spec})
+            )
+
+    def is_in_force():
+        path = f"/api/v1/namespaces/{namespace}/secrets?dryRun=All"
+        try:
+            cluster.api.request("POST", path, secret("trial", namespace, refused=VALUE))
+        except Refused as error:
+            return ENCODED in str(error) or VALUE in str(error)
+
+    eventually(is_in_force)
+    yield
+    for each in made:
+        cluster.api.delete(each)
+
+
+def test_no_value_is_shown_when_it_is_refused_or_warned_of(cluster, namespace, everything_said):
+    library = Library(cluster, namespace)
+    accepted = [Item(VALUE, key="noted"), WHOLE.item("noted", {"data": {"noted": ENCODED}})]
+    faulty = [
+        Item(VALUE, key="refused"),
+        Item(VALUE, key="no/file"),
+        Item(VALUE),
+        Item({VALUE: 1}, key="no-text"),
+        WHOLE.item("refused", {"stringData": {"refused": VALUE}}),
+        WHOLE.item("no-base64", {"data": {"key": VALUE}}),
+        WHOLE.item("number", {"data": {"key": NUMBER}}),
+        WHOLE.item("no-map", {"data": VALUE}),
+        WHOLE.item("no-flag", {"immutable": VALUE}),
+        WHOLE.item("no-json", {"type": "kubernetes.io/dockercfg", "data": {".dockercfg": ENCODED}}),
+    ]
+    library.add()
+    with quoting_policy(cluster, namespace):
+        for item in faulty:
+            controller = publisher([FILES, WHOLE], [*accepted, item])
+            with running(cluster, controller, namespace=namespace) as controllers:
+                controllers.settle()
+                (ready,) = library.status()["conditions"]
+                assert ready["reason"] in ("ItemSkipped", "WriteFailed"), item
+                assert_hidden(everything_said())
+    assert [each["data"] for each in cluster.api.list("Secret", namespace)] == [
+        {"noted": ENCODED}
+    ] * 2
 
 
 async def test_plan_shows_that_a_secret_changes_but_no_value(cluster, namespace):
