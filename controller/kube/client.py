@@ -48,6 +48,11 @@ class Page(msgspec.Struct):
 _decode_page = msgspec.json.Decoder(Page).decode
 
 
+def name_selector(name: str) -> str:
+    """The field selector for the object of that name."""
+    return "metadata.name=" + re.sub(r"[\\,=]", r"\\\g<0>", name)
+
+
 @asynccontextmanager
 async def connect(
     target: Target, *, retry_reads: bool = True, pinned: bool = True, lazy: bool = False
@@ -143,7 +148,7 @@ class Client:
         path, accept = kind.path(namespace), _METADATA_LIST if metadata_only else JSON
         params = {"limit": str(size), "labelSelector": selector}
         if name:
-            params["fieldSelector"] = "metadata.name=" + re.sub(r"[\\,=]", r"\\\g<0>", name)
+            params["fieldSelector"] = name_selector(name)
         while True:
             reply = await self.request(
                 "GET", path, params=params, accept=accept, timeout=timeout, compress=True

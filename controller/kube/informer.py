@@ -72,6 +72,7 @@ class Informer:
         self._decode = decode
         self._receiver = receiver
         self._is_remote = is_remote
+        self._listed_from = ""
         self._running: tuple[Spawn, asyncio.Task[None]] | None = None
         self._pause_at = self._warn_at = 0.0
 
@@ -112,6 +113,8 @@ class Informer:
         }
         while True:
             pause = 0.0
+            if self._listed_from not in ("", self._server()):
+                self.progress.list_again()
             step = self.progress.begin(time.monotonic())
             self._receiver.progressed()
             try:
@@ -125,15 +128,20 @@ class Informer:
             self._receiver.progressed()
             await asyncio.sleep(pause)
 
+    def _server(self) -> str:
+        """A remote's kubeconfig may come to name another cluster, whose versions are unrelated."""
+        return self.collection.client.credentials.server if self._is_remote else ""
+
     async def _discover(self) -> None:
         await self._check_served()
         self.progress.served(time.monotonic())
 
     async def _list(self) -> None:
-        unseen, size = self._receiver.list_started(), 0
+        unseen, size, self._listed_from = self._receiver.list_started(), 0, ""
         async with aclosing(self.collection.pages(self.progress.page_size)) as pages:
             async for page in pages:
-                version = int(page.metadata.version)
+                version = self.collection.version_of(page)
+                self._listed_from = self._listed_from or self._server()
                 for encoded in page.items or ():
                     if obj := self._read(encoded, self._decode):
                         self._put(obj, encoded, version)

@@ -201,6 +201,10 @@ class Progress:
             self.step = Step.DISCOVER
         elif status == 429:
             pass  # The server is alive, and a list is the last thing that it needs.
+        elif status == 403:
+            # The refusal of a probe would name an object that means nothing to the operator.
+            self._distrust(now)
+            self.step = Step.LIST if self.step is Step.PROBE else self.step
         elif status != 410:
             self.abandoned(now)
         elif self.step is Step.LIST:

@@ -40,8 +40,8 @@ class Timing:
 
     @property
     def timeout(self) -> float:
-        """Of one request. A term has room for another try after one that stalls."""
-        return self.term / 3
+        """Of one request. Renewals that take less than this follow each other within a term."""
+        return self.term / 2
 
 
 @attrs.frozen
@@ -108,6 +108,13 @@ class Candidacy:
         if not self._last or self.holder in ("", candidate):
             return True
         return now - self._unchanged_since >= duration_of(self._last)
+
+    def is_held_by(self, candidate: str) -> bool:
+        return holder_of(self.lease) == candidate
+
+    def is_vacant_since(self, moment: float) -> bool:
+        """Whether nobody can have led since `moment`, at which it had been observed already."""
+        return not self.holder and self._unchanged_since <= moment
 
     def bid(self, namespace: str, candidate: str, duration: int) -> Object:
         """The Lease to write in order to take or renew it."""

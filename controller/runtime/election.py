@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import math
 import secrets
 import time
+from collections.abc import Awaitable, Iterable
 from contextlib import suppress
 
 from slicekit.controller.engine import metrics
@@ -32,70 +34,88 @@ class Election:
         self._may_hold: set[str] = set()
         self._is_leading = False
         self._has_looked = False
-        self._has_missed = False  # Whether another may have led since the caches were filled.
+        self._caught_up_at = -math.inf
+        self._must_catch_up = False
+        self._failures: set[int] = set()  # The statuses that have been logged in this outage.
         self._last_news = ""
 
     async def run(self) -> None:
         """Runs until cancelled. Raises SlicekitError if it is denied the Lease from the start."""
+        with suppress(ApiError):  # The first round reports it.
+            await self._look_before_listing()
         # A standby with warm caches should win over a process that has only just started.
         await self._manager.warm_up(self._timing.duration)
         while True:
-            pause = self._timing.look_every
+            started = time.monotonic()
             try:
-                if await self._round():
-                    pause = self._timing.renew_every
-                self._has_looked = True
+                # From the start of the round, so that a slow renewal is followed at once.
+                pause = await self._round() - (time.monotonic() - started)
+                self._succeeded()
             except ApiError as error:
-                if error.status in (403, 404) and not self._has_looked:
-                    raise SlicekitError(
-                        f"{error}; or choose another --lease-namespace, or --no-leader-elect"
-                    ) from error
-                if error.status != 409:
-                    metrics.LEASE_ERRORS.inc()
-                    self._tell(logging.WARNING, str(error))
-                pause = max(pause, error.retry_after)
+                self._failed(error)
+                pause = max(self._timing.look_every, error.retry_after)
             if self._is_leading and not self._manager.writer.is_allowed():
                 await self._step_down("the Lease could not be renewed in time")
             await asyncio.sleep(pause)
 
     async def release(self) -> None:
         """Lets a standby take over at once. Call it only when no write is allowed or in flight."""
-        for name in sorted(self._may_hold, reverse=True):
-            for _ in range(_RELEASE_TRIES):
-                with suppress(ApiError):
-                    lease = await self._read(name)
-                    if lease and holder_of(lease) == self._name:
-                        await write_lease(self._client, released(lease), self._timing.timeout)
-                        log.info("released the Lease %s/%s", self._namespace, name)
-                    break
-            else:
-                log.warning("cannot release the Lease %s/%s; it will expire", self._namespace, name)
+        await _all(map(self._release, self._may_hold))
         self._may_hold.clear()
 
-    async def _round(self) -> bool:
-        """Takes or renews all the Leases, or none. True if it then leads."""
-        for candidacy in self._candidacies:
-            await self._look(candidacy)
+    async def _look_before_listing(self) -> None:
+        """If nobody leads from now until we do, the first lists need not be made again."""
+        await _all(map(self._look, self._candidacies))
+        if not any(each.holder for each in self._candidacies):
+            self._catch_up()
+
+    async def _round(self) -> float:
+        """Takes or renews all the Leases, or none. Returns the seconds until the next round."""
+        await _all(map(self._look, self._candidacies))
         # Counted from before the requests, since the server may take them at any moment after.
         now = time.monotonic()
         for candidacy in self._candidacies:
             if not candidacy.is_open_to(self._name, now):
+                self._has_looked = True
                 await self._stand_by(candidacy)
-                return False
-        self._has_missed |= self._has_looked and any(
-            each.holder != self._name for each in self._candidacies
+                return self._timing.look_every
+        self._must_catch_up |= not all(
+            each.is_held_by(self._name) or each.is_vacant_since(self._caught_up_at)
+            for each in self._candidacies
         )
-        for candidacy in self._candidacies:
-            self._may_hold.add(candidacy.name)
-            bid = candidacy.bid(self._namespace, self._name, self._timing.duration)
-            await write_lease(self._client, bid, self._timing.timeout)
-        if self._has_missed:
-            self._manager.catch_up()
-        self._is_leading, self._has_missed = True, False
+        first, *others = self._candidacies
+        if others and not first.is_held_by(self._name):
+            # The first Lease decides between rivals, who might otherwise get one each.
+            await self._bid(first)
+            return 0
+        await _all(map(self._bid, self._candidacies))
+        if self._must_catch_up:
+            self._catch_up()
+        self._is_leading = self._has_looked = True
         self._manager.lead(now + self._timing.term)
         keys = ", ".join(object_key(self._namespace, each.name) for each in self._candidacies)
-        self._tell(logging.INFO, f"leading as {self._name}, with the Lease {keys}")
-        return True
+        self._tell(logging.INFO, "Leading", f"leading as {self._name}, with the Lease {keys}")
+        return self._timing.renew_every
+
+    def _catch_up(self) -> None:
+        self._caught_up_at, self._must_catch_up = time.monotonic(), False
+        self._manager.catch_up()
+
+    async def _bid(self, candidacy: Candidacy) -> None:
+        self._may_hold.add(candidacy.name)
+        bid = candidacy.bid(self._namespace, self._name, self._timing.duration)
+        await write_lease(self._client, bid, self._timing.timeout)
+
+    async def _release(self, name: str) -> None:
+        key = object_key(self._namespace, name)
+        for _ in range(_RELEASE_TRIES):
+            with suppress(ApiError):
+                lease = await self._read(name)
+                if lease and holder_of(lease) == self._name:
+                    await write_lease(self._client, released(lease), self._timing.timeout)
+                    _log(logging.INFO, "LeaseReleased", f"released the Lease {key}")
+                return
+        _log(logging.WARNING, "LeaseFailed", f"cannot release the Lease {key}; it will expire")
 
     async def _look(self, candidacy: Candidacy) -> None:
         lease = await self._read(candidacy.identity)
@@ -116,20 +136,47 @@ class Election:
         await self.release()
         if candidacy.lease and Scope.of(candidacy.lease) != candidacy.scope:
             news += ", for namespaces or controllers that differ from ours but overlap them"
-            self._tell(logging.WARNING, f"standing by: {news}")
+            self._tell(logging.WARNING, "StandingBy", f"standing by: {news}")
         else:
-            self._tell(logging.INFO, f"standing by: {news}")
+            self._tell(logging.INFO, "StandingBy", f"standing by: {news}")
 
     async def _step_down(self, why: str) -> None:
         self._is_leading = False
-        self._tell(logging.WARNING, f"no longer leading: {why}")
+        self._tell(logging.WARNING, "LeaseLost", f"no longer leading: {why}")
         await self._manager.follow()
 
     async def _read(self, name: str) -> Object | None:
         key = object_key(self._namespace, name)
         return await read_lease(self._client, key, self._timing.timeout)
 
-    def _tell(self, level: int, news: str) -> None:
+    def _failed(self, error: ApiError) -> None:
+        if error.status in (403, 404) and not self._has_looked:
+            raise SlicekitError(
+                f"{error}; or choose another --lease-namespace, or --no-leader-elect"
+            ) from error
+        if error.status != 409:
+            metrics.LEASE_ERRORS.inc()
+            if error.status not in self._failures:
+                self._failures.add(error.status)
+                _log(logging.WARNING, "LeaseFailed", f"{error}; retrying")
+
+    def _succeeded(self) -> None:
+        if self._failures:
+            self._failures.clear()
+            _log(logging.INFO, "LeaseRecovered", "requests for the Lease succeed again")
+
+    def _tell(self, level: int, reason: str, news: str) -> None:
         if news != self._last_news:
             self._last_news = news
-            log.log(level, "%s", news)
+            _log(level, reason, news)
+
+
+def _log(level: int, reason: str, message: str) -> None:
+    log.log(level, "%s", message, extra={"reason": reason})
+
+
+async def _all(requests: Iterable[Awaitable[None]]) -> None:
+    """Makes them at once, so that several Leases take no longer than one. None is left running."""
+    for outcome in await asyncio.gather(*requests, return_exceptions=True):
+        if outcome is not None:
+            raise outcome

@@ -1,6 +1,7 @@
 """Leader election between real processes. With -s, the take-over times are printed."""
 
 import signal
+import socket
 import time
 from contextlib import contextmanager
 
@@ -95,6 +96,74 @@ def test_a_leader_that_cannot_renew_stops_before_another_starts(cluster, namespa
         assert metric(leader, "slicekit_writes_total") == before
         assert metric(leader, "slicekit_lease_errors_total") > 0
         proxy.fault_for = lambda *_: None
+
+
+def test_a_first_take_over_catches_up(cluster, namespace, tmp_path):
+    add_service(cluster, namespace)
+    with (
+        proxied(cluster, namespace, tmp_path) as (proxy, kubeconfig),
+        replica(cluster, namespace) as leader,
+    ):
+        wait_for_pod(cluster, namespace, 1)
+        proxy.fault_for = lambda _, path: "500" if "/leases" in path else None
+        with replica(cluster, namespace, kubeconfig=kubeconfig) as newcomer:
+            eventually(lambda: proxy.faults["500"] > 2 and proxy.silence_watches("pods"))
+            wait_for_pod(cluster, namespace, 2)
+            leader.stop()
+            with recording(cluster, namespace) as writes:
+                proxy.fault_for = lambda *_: None
+                leader_of(newcomer)
+                wait_for_pod(cluster, namespace, 3)
+                assert [len(each["endpoints"]) for _, each in writes.take()] == [3]
+    assert newcomer.log.count("the proxy says no") == newcomer.log.count("succeed again") == 1
+
+
+@contextmanager
+def hanging_webhook(cluster, namespace, seconds):
+    """Each write of a Lease in `namespace` waits for it in vain, and is then allowed."""
+    rule = {"apiGroups": ["coordination.k8s.io"], "apiVersions": ["v1"], "resources": ["leases"]}
+    with socket.create_server(("127.0.0.1", 0)) as never_accepts:
+        webhook = {
+            "name": "hangs.example.com",
+            "clientConfig": {"url": f"https://127.0.0.1:{never_accepts.getsockname()[1]}"},
+            "rules": [rule | {"operations": ["CREATE", "UPDATE"]}],
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": seconds,
+            "sideEffects": "None",
+            "admissionReviewVersions": ["v1"],
+        }
+        configuration = {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": "ValidatingWebhookConfiguration",
+            "metadata": {"name": namespace},
+            "webhooks": [webhook],
+        }
+        cluster.api.create(configuration)
+        try:
+            yield
+        finally:
+            cluster.api.delete(configuration)
+
+
+def test_a_webhook_that_hangs_does_not_cost_the_leases(cluster, namespace, tmp_path):
+    """Two seconds are to this duration what four are to the default."""
+    (tmp_path / "other.py").write_text(TWO_IDENTITIES)
+    with (
+        hanging_webhook(cluster, namespace, seconds=2),
+        replica(cluster, namespace, tmp_path / "other.py", "--lease-duration=8") as leader,
+    ):
+        leader_of(leader)
+        renewals = set()
+
+        def has_renewed_twice():
+            renewals.add(cluster.api.get("Lease", IDENTITY, namespace)["spec"]["renewTime"])
+            if not leads(leader):
+                pytest.fail("it stopped leading")
+            return len(renewals) > 2
+
+        eventually(has_renewed_twice)
+        assert metric(leader, "slicekit_lease_errors_total") == 0
 
 
 def test_sigterm_finishes_the_write_in_flight_and_then_releases(cluster, namespace, tmp_path):

@@ -52,6 +52,16 @@ def test_deleting_a_held_lease_does_not_open_it_early():
     assert candidacy.is_open_to("me", 125)
 
 
+def test_a_lease_is_vacant_only_since_we_last_saw_it_change():
+    free = released(lease_of("other"))
+    candidacy = having_seen(free)
+    candidacy.observe(IDENTITY, free, 105)
+    assert candidacy.is_vacant_since(101)
+    candidacy.observe(IDENTITY, released(having_seen(free).bid("home", "third", 15)), 110)
+    assert not candidacy.is_vacant_since(101)
+    assert not having_seen(lease_of("other")).is_vacant_since(200)
+
+
 def test_a_bid_counts_transitions_and_keeps_what_others_added():
     lease = lease_of("other")
     lease["metadata"]["labels"]["team"] = "a"

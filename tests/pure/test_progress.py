@@ -43,8 +43,8 @@ def test_one_broken_connection_is_no_failure_but_two_are():
     progress.failed("refused", 0, 0, 2)
     progress.failed("forbidden", 403, 0, 3)
     assert progress.failure == ("forbidden", 403, 2)
-    progress.probed(100, 4)
-    assert progress.failure, "only a watch shows that watching works"
+    progress.heard(4)
+    assert progress.failure
     progress.watch_works(5)
     assert progress.failure is None
 

@@ -15,7 +15,8 @@ async def watching(kubeconfig, namespaces=(), **remote_kubeconfigs):
     async with AsyncExitStack() as stack:
 
         async def client(path):
-            return await stack.enter_async_context(connect(Target(str(path)), retry_reads=False))
+            connection = connect(Target(str(path)), retry_reads=False, pinned=path == kubeconfig)
+            return await stack.enter_async_context(connection)
 
         remotes = {name: await client(path) for name, path in remote_kubeconfigs.items()}
         watches = Watches(await client(kubeconfig), namespaces, remotes)
