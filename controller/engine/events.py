@@ -21,11 +21,15 @@ log = logging.getLogger("slicekit")
 
 EVENT = Kind("v1", "Event")
 _REMEMBER_SECONDS = 3600  # How long a server keeps an Event by default.
-_REMEMBERED = 10_000
+_REMEMBERED = 20_000
 _MOST_WAITING_IN_A_NAMESPACE = 100
 _MAX_MESSAGE = 1000
 _LOGGED_OWNERS = 3
 _OWNERS_WITH_EVENTS = 20
+_LOGGED_RETURNS = 3
+"""How often in an hour the log follows a problem that ends and comes back."""
+_WORDINGS = 10
+"""How many messages of one cause an owner gets in an hour. They may differ only by a time."""
 _WORD = re.compile(r"[\w-]+")
 
 
@@ -64,13 +68,13 @@ class Events:
         self._kind = kind_of(controller.owner)
         self._outbox = outbox
         self._find_owner = find_owner
-        self._seen: OrderedDict[str, float] = OrderedDict()
+        self._seen: OrderedDict[str, tuple[float, int]] = OrderedDict()  # Since when, how often.
         self._waiting: Counter[str] = Counter()
         self._causes: dict[Problem, set[str]] = {}  # The owners that have each, by their keys.
 
     def add(self, key: str, event_type: str, news: Problem) -> None:
         """Records and logs it, unless the same was recorded within the hour."""
-        self._add(key, event_type, news, sharers=1)
+        self._add(key, event_type, news, sharers=1, is_newcomer=False)
 
     def update_problems(
         self, key: str, before: Collection[Problem], now: Collection[Problem]
@@ -82,8 +86,9 @@ class Events:
             owners = self._causes.setdefault(cause, set())
             is_newcomer = key not in owners
             owners.add(key)
-            self._add(key, "Warning", problem, sharers=len(owners))
-            if is_newcomer and len(owners) in (10, 100, 1000, 10_000):
+            self._add(key, "Warning", problem, sharers=len(owners), is_newcomer=is_newcomer)
+            is_milestone = is_newcomer and len(owners) in (10, 100, 1000, 10_000)
+            if is_milestone and self._count(str(len(owners)), *cause) <= _LOGGED_RETURNS:
                 words = f"{len(owners)} {self._kind.plural} now have this problem"
                 self._log(logging.WARNING, key, problem.reason, f"{problem.message} ({words})")
         for cause, problem in {_cause(key, each): each for each in before}.items():
@@ -91,11 +96,13 @@ class Events:
                 self._causes[cause].discard(key)
                 if not self._causes[cause]:
                     del self._causes[cause]
-                    if self._find_owner(key) and self._is_new(digest("over", *cause)):
+                    if self._find_owner(key) and self._count("over", *cause) <= _LOGGED_RETURNS:
                         words = f"no {self._kind.name} has this problem any more: {problem.message}"
                         self._log(logging.INFO, key, problem.reason, words)
 
-    def _add(self, key: str, event_type: str, news: Problem, *, sharers: int) -> None:
+    def _add(
+        self, key: str, event_type: str, news: Problem, *, sharers: int, is_newcomer: bool
+    ) -> None:
         owner = self._find_owner(key)
         if owner is None:
             return
@@ -103,12 +110,15 @@ class Events:
         # The name follows from the content, so a restart or a new leader cannot repeat an Event.
         suffix = digest(self._controller.identity, metadata["uid"], *news)
         name = f"{metadata['name'][:200].rstrip('.-')}.{suffix}"
-        if not self._is_new(name):
-            return
-        if sharers <= _LOGGED_OWNERS:
-            self._log(logging.WARNING if event_type == "Warning" else logging.INFO, key, *news)
+        is_warning = event_type == "Warning"
+        is_new = self._count(name) == 1
+        if is_new and is_warning:
+            is_new = self._count(metadata["uid"], *_cause(key, news)) <= _WORDINGS
+        is_back = is_newcomer and not is_new and self._count("back", name) <= _LOGGED_RETURNS
+        if (is_new or is_back) and sharers <= _LOGGED_OWNERS:
+            self._log(logging.WARNING if is_warning else logging.INFO, key, *news)
         # A custom owner shows the problem in its status. For any other, the Event is all there is.
-        if sharers <= _OWNERS_WITH_EVENTS or isinstance(self._controller.owner, Kind):
+        if is_new and (sharers <= _OWNERS_WITH_EVENTS or isinstance(self._controller.owner, Kind)):
             self._send(name, metadata, event_type, news)
 
     def _send(self, name: str, metadata: Object, event_type: str, news: Problem) -> None:
@@ -146,22 +156,23 @@ class Events:
         if not isinstance(outcome, ApiError):
             return
         is_expected = outcome.status == 409 or "NamespaceTerminating" in outcome.causes
-        if not is_expected and self._is_new(f"failure {outcome.status}"):
+        if not is_expected and self._count(f"failure {outcome.status}") == 1:
             log.warning("%s", outcome, extra={"controller": self._controller.name})
 
     def _log(self, level: int, key: str, reason: str, message: str) -> None:
         fields = log_fields(self._controller.name, key, reason)
         log.log(level, "%s %s: %s: %s", self._kind.name, key, reason, message, extra=fields)
 
-    def _is_new(self, name: str) -> bool:
-        now = time.monotonic()
-        if name in self._seen and now - self._seen[name] < _REMEMBER_SECONDS:
-            return False
-        self._seen[name] = now
-        self._seen.move_to_end(name)
+    def _count(self, *words: str) -> int:
+        """Counts one more of something, and returns how many there have been in its hour."""
+        name, now = digest(*words), time.monotonic()
+        since, times = self._seen.pop(name, (now, 0))
+        if now - since >= _REMEMBER_SECONDS:
+            since, times = now, 0
+        self._seen[name] = since, times + 1
         if len(self._seen) > _REMEMBERED:
             self._seen.popitem(last=False)
-        return True
+        return times + 1
 
 
 def _cause(key: str, problem: Problem) -> Problem:
