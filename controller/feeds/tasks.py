@@ -14,15 +14,17 @@ import attrs
 from slicekit.controller.api.owner import Owner
 from slicekit.controller.api.sources import MAX_ITEMS, Polled
 from slicekit.controller.cache.dependencies import Call, current_call
-from slicekit.controller.cache.pacing import Pacer
 from slicekit.controller.fairqueue import FairQueue
-from slicekit.controller.feeds.feed import BATCH, Cancel, Steps, check_count
+from slicekit.controller.feeds.exits import create_task
+from slicekit.controller.feeds.feed import Cancel, Steps, check_count
 from slicekit.controller.feeds.threads import OwnerThreads, current_owner
+from slicekit.controller.feeds.turns import Share, Turns
 from slicekit.controller.planning.items import Item
 
 # A `fetch` that hangs for ever keeps its thread. A second lets the owner recover all the same.
 _THREADS_PER_FETCH = 2
 _GRACE_SECONDS = 2
+_ITEMS_PER_STEP = 25  # Few, since the function may take long over each.
 
 
 @attrs.define(eq=False)
@@ -32,6 +34,8 @@ class _Job:
     work: Callable[["_Job"], Coroutine[Any, Any, None]] | None
     """None once it has ended or been cancelled. Whatever its task does after that is ignored."""
     on_end: Callable[[BaseException | None], None]
+    share: Share
+    queue: "FairQueue[_Job] | None" = None
     task: asyncio.Task[None] | None = None
     holds_place: bool = False
 
@@ -39,25 +43,28 @@ class _Job:
     def owner_id(self) -> object:
         return type(self.owner.spec), self.owner.namespace, self.owner.name
 
-    async def take(self, steps: Steps, pacer: Pacer) -> None:
+    async def take(self, steps: Steps) -> None:
         for _ in steps:
-            await self.share_loop(pacer)
+            await self.share_loop()
 
-    async def share_loop(self, pacer: Pacer) -> None:
-        if pacer.is_due():
-            await pacer.pause()
+    async def share_loop(self) -> None:
+        await self.share.pause_if_due()
         if self.work is None:  # The function may have swallowed its cancellation.
             raise asyncio.CancelledError
 
 
 class TaskRunner:
-    """Implements `Runner`. Make it on the event loop, whose default executor it replaces."""
+    """Implements `Runner`. It replaces the running loop's default executor and task factory."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._threads = OwnerThreads(self._loop)
         self._loop.set_default_executor(self._threads)
-        self._polls: FairQueue[_Job] = FairQueue(shared=200, reserved=4, total=400)
+        self._loop.set_task_factory(create_task)
+        self._turns = Turns()
+        self._polls: FairQueue[_Job] = FairQueue(shared=200, reserved=4, total=300)
+        # Owners that are known to fail, and may hang, take no place from their healthy neighbours.
+        self._retries: FairQueue[_Job] = FairQueue(shared=60, reserved=2, total=100)
         self._tasks: set[asyncio.Task[None]] = set()
         self._returns_awaitable: set[int] = set()
 
@@ -71,9 +78,11 @@ class TaskRunner:
         *,
         is_retry: bool,
     ) -> Cancel:
-        job = _Job(owner, call, partial(self._poll, source, on_items), on_end)
-        self._polls.add(job, owner.namespace, is_urgent=not is_retry)
-        self._start_polls()
+        work = partial(self._poll, source, on_items)
+        queue = self._retries if is_retry else self._polls
+        job = _Job(owner, call, work, on_end, Share(self._turns, owner.namespace), queue)
+        queue.add(job, owner.namespace, is_urgent=True)
+        self._start_polls(queue)
         return partial(self._cancel, job)
 
     def iterate(
@@ -84,7 +93,8 @@ class TaskRunner:
         on_value: Callable[[Any], Steps],
         on_end: Callable[[BaseException | None], None],
     ) -> Cancel:
-        job = _Job(owner, call, partial(_iterate, generator, on_value), on_end)
+        work = partial(_iterate, generator, on_value)
+        job = _Job(owner, call, work, on_end, Share(self._turns, owner.namespace))
         self._start(job)
         return partial(self._cancel, job)
 
@@ -93,8 +103,8 @@ class TaskRunner:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=_GRACE_SECONDS)
 
-    def _start_polls(self) -> None:
-        while turn := self._polls.start_next():
+    def _start_polls(self, queue: FairQueue[_Job]) -> None:
+        while turn := queue.start_next():
             turn[0].holds_place = True
             self._start(turn[0])
 
@@ -131,11 +141,13 @@ class TaskRunner:
 
     def _release(self, job: _Job) -> None:
         job.work = job.task = None
-        self._polls.discard(job)
+        if job.queue is None:
+            return
+        job.queue.discard(job)
         if job.holds_place:
             job.holds_place = False
-            self._polls.finish(job.owner.namespace)
-            self._start_polls()
+            job.queue.finish(job.owner.namespace)
+            self._start_polls(job.queue)
 
     async def _poll(
         self, source: Polled, on_items: Callable[[list[Item]], Steps], job: _Job
@@ -153,9 +165,8 @@ class TaskRunner:
         finally:
             backstop.cancel()
         check_count(len(items))
-        pacer = Pacer()
-        await job.share_loop(pacer)
-        await job.take(on_items(items), pacer)
+        await job.share_loop()
+        await job.take(on_items(items))
 
     async def _fetch(self, source: Polled, job: _Job) -> list[Item]:
         answer = await self._call_fetch(source, job)
@@ -164,20 +175,19 @@ class TaskRunner:
         if isinstance(answer, list):
             return answer.copy()
         items: list[Item] = []
-        pacer = Pacer()
         if isinstance(answer, AsyncIterable):
             async with _closing(answer):
                 async for item in answer:
                     items.append(item)
-                    if len(items) % BATCH == 0:  # A generator need never await.
+                    if len(items) % _ITEMS_PER_STEP == 0:  # A generator need never await.
                         check_count(len(items))
-                        await job.share_loop(pacer)
+                        await job.share_loop()
             return items
         rest = iter(answer)
-        while batch := list(islice(rest, BATCH)):
+        while batch := list(islice(rest, _ITEMS_PER_STEP)):
             items += batch
             check_count(len(items))
-            await job.share_loop(pacer)
+            await job.share_loop()
         return items
 
     async def _call_fetch(self, source: Polled, job: _Job) -> Any:
@@ -210,11 +220,11 @@ async def _iterate(
     on_value: Callable[[Any], Steps],
     job: _Job,
 ) -> None:
-    values, pacer = generator(job.owner), Pacer()
+    values = generator(job.owner)
     async with _closing(values):
         async for value in values:
-            await job.share_loop(pacer)
-            await job.take(on_value(value), pacer)
+            await job.share_loop()
+            await job.take(on_value(value))
 
 
 def _closing(values: AsyncIterable[Any]) -> "aclosing[Any] | AsyncExitStack":

@@ -90,5 +90,8 @@ def _complete(future: Future[Result], call: Callable[[], Result]) -> None:
     if future.set_running_or_notify_cancel():
         try:
             future.set_result(call())
+        except StopIteration as error:  # An asyncio future refuses it, and then never ends.
+            failure = RuntimeError("a function raised StopIteration")
+            future.set_exception(failure.with_traceback(error.__traceback__))
         except BaseException as error:
             future.set_exception(error)
