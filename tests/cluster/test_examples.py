@@ -1,6 +1,8 @@
-"""The files in docs/examples."""
+"""The files in docs/examples, and the sources that the manual's pages show."""
 
 import json
+import os
+import runpy
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -10,9 +12,11 @@ import yaml
 from catalogs import CATALOG, etcd, instance, login
 from engines import engine, expect_reason, verbs
 from examples import EXAMPLES, example
+from manual import manual_blocks
 from slices import addresses_in, endpoints_in, recording, slices_of
 from waiting import eventually, eventually_equal
 
+from slicekit.controller import Controller, EndpointSlices, Polled
 from slicekit.controller.crd.resources import crd_of
 from slicekit.controller.testing import ControlPlane, Refused, node, pod, running, service, settle
 
@@ -23,7 +27,7 @@ def owner(kind, name, **spec):
 
 @pytest.fixture
 def inventory(monkeypatch):
-    """Machines by the path that asks for them. Any other path is a 500."""
+    """Machines, or the bytes to send, by the path that asks for them. Any other is a 500."""
     answers = {}
 
     class Handler(BaseHTTPRequestHandler):
@@ -31,7 +35,8 @@ def inventory(monkeypatch):
             self.send_response(200 if self.path in answers else 500)
             self.send_header("Content-Type", "application/json")
             self.end_headers()
-            self.wfile.write(json.dumps(answers.get(self.path, [])).encode())
+            answer = answers.get(self.path, [])
+            self.wfile.write(answer if isinstance(answer, bytes) else json.dumps(answer).encode())
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         monkeypatch.setenv("INVENTORY_URL", f"http://127.0.0.1:{server.server_port}/")
@@ -55,6 +60,50 @@ def test_an_inventory_is_sharded_changed_by_one_write_and_kept_when_it_fails(
     slices = slices_of(cluster, namespace, "web")
     assert sum(each["conditions"]["ready"] for each in endpoints_in(slices)) == 249
     assert slices[0]["ports"] == [{"name": "http", "port": 8080, "protocol": "TCP"}]
+
+
+def shown(page, heading, folder):
+    (folder / "block.py").write_text(manual_blocks(page, heading, "python"))
+    return runpy.run_path(str(folder / "block.py"))
+
+
+def test_the_poll_that_the_manual_shows_is_guarded(cluster, namespace, tmp_path, monkeypatch):
+    hosts = shown("sources.md", "Polled", tmp_path)["controller"]
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "hosts.txt").write_text("192.0.2.1\n192.0.2.2\n")
+    (write,) = settle(cluster, hosts, owner("HostList", "web"), namespace=namespace)
+    assert addresses_in([write.object]) == ["192.0.2.1", "192.0.2.2"]
+    (tmp_path / "hosts.txt").write_text("")
+    assert settle(cluster, hosts, namespace=namespace) == []
+    expect_reason(cluster.api, "HostList", "web", namespace, "TooManyDropped")
+
+
+def test_the_feed_that_the_manual_shows_applies_its_changes(
+    cluster, namespace, tmp_path, inventory, monkeypatch
+):
+    monkeypatch.setenv("POOL_URL", os.environ["INVENTORY_URL"])
+    lines = [
+        ["192.0.2.1", "192.0.2.2"],
+        {"address": "192.0.2.3", "deleted": False},
+        {"address": "192.0.2.1", "deleted": True},
+    ]
+    inventory["/"] = "\n".join(map(json.dumps, lines)).encode()
+    pools = shown("sources.md", "Streamed", tmp_path)["controller"]
+    with running(cluster, pools, owner("Pool", "web"), namespace=namespace):
+        published = ["192.0.2.2", "192.0.2.3"]
+        eventually_equal(lambda: addresses_in(slices_of(cluster, namespace)), published)
+
+
+def test_the_shared_session_that_the_manual_shows_serves_two_owners(
+    cluster, namespace, tmp_path, inventory
+):
+    machines = shown("catalog.md", "One connection for all owners", tmp_path)["machines"]
+    parts = {"children": EndpointSlices(), "source": Polled(machines)}
+    fleets = Controller("fleet.example.com", owner=example("inventory.py").owner, **parts)
+    inventory.update({"/?role=a": [{"ip": "192.0.2.1"}], "/?role=b": [{"ip": "192.0.2.2"}]})
+    owners = [owner("Fleet", role, role=role) for role in "ab"]
+    writes = settle(cluster, fleets, *owners, namespace=namespace)
+    assert addresses_in([each.object for each in writes]) == ["192.0.2.1", "192.0.2.2"]
 
 
 def test_files_are_packed_by_bytes_and_one_that_fits_nowhere_is_reported(

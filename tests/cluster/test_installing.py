@@ -381,7 +381,7 @@ def test_a_remote_is_read_with_the_printed_rights_alone(cluster, shell, tmp_path
         shell.run(manual_blocks("installing.md", "Helm"))
         shell.run("kubectl create namespace shop")
         shutil.copy(east.kubeconfig, tmp_path / "east-admin.yaml")
-        shell.run(manual_blocks("installing.md", "Other clusters"))
+        shell.run(manual_blocks("other-clusters.md", "Giving access"))
         deployment = admitted_deployment(cluster.api, "default-slicekit-dev")
         cluster.api.create(service("web", "shop"))
         cluster.api.create(backend("PodBackend", "web", selector={}, cluster="east"))

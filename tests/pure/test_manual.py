@@ -37,7 +37,8 @@ def test_links_lead_somewhere(page):
 
 
 @each_page
-def test_python_blocks_run(page, tmp_path):
+def test_python_blocks_run(page, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(DOCS / "examples")
     for language, text, file in blocks_in(page.read_text()):
         if language == "python" and not file:
             (tmp_path / "block.py").write_text(text)
@@ -53,6 +54,25 @@ def test_the_readme_shows_the_example_that_tests_run():
     example = (DOCS / "examples/inventory.py").read_text()
     assert manual_blocks("../README.md", language="python") == example
     assert len(example.splitlines()) <= 25
+
+
+@pytest.mark.parametrize(
+    ("page", "file"),
+    [
+        ("sources.md", "kubelets.py"),
+        ("catalog.md", "catalog.py"),
+        ("other-clusters.md", "imports.py"),
+    ],
+)
+def test_a_page_shows_the_example_that_tests_run(page, file):
+    shown = [each.text for each in blocks_in((DOCS / page).read_text())]
+    assert (DOCS / "examples" / file).read_text() in shown
+
+
+def test_the_tutorial_lists_every_example():
+    listed = set(re.findall(r"\(examples/([\w.]+)\)", (DOCS / "tutorial.md").read_text()))
+    files = {path.name for path in (DOCS / "examples").glob("*.*")}
+    assert files - listed == {"etcd_client.py"}  # It is no controller.
 
 
 def test_every_make_target_exists():
@@ -88,6 +108,14 @@ def test_every_argument_of_the_controller_api_is_documented():
         "SECRET",
     }:
         assert set(inspect.signature(getattr(controller, name)).parameters) <= documented, name
+
+
+def test_every_method_of_an_owner_is_documented_with_its_arguments():
+    documented = words_in_code("api.md")
+    for name, member in vars(controller.Owner).items():
+        if not name.startswith("_"):
+            arguments = inspect.signature(member).parameters if callable(member) else ()
+            assert {name, *arguments} - {"self"} <= documented, name
 
 
 @pytest.mark.parametrize("name", main.list_commands(click.Context(main)))
