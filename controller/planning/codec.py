@@ -29,6 +29,8 @@ class Codec:
     """The kind of the object that a published name refers to."""
     is_whole_object: ClassVar[bool] = False
     """Whether an item is a child by itself, with exactly its name."""
+    is_harmless_when_empty: ClassVar[bool] = False
+    """Whether an empty child means the same as none. An empty NetworkPolicy does not."""
 
     def __init__(self, shape: Shape, max_items: int | None = None, position: int = 0) -> None:
         self.shape = shape

@@ -99,6 +99,7 @@ class EndpointCodec(Codec):
     empty_group = {"addressType": "IPv4"}  # noqa: RUF012
     most_items = MAX_ENDPOINTS
     parent_kind = SERVICE
+    is_harmless_when_empty = True
 
     def key_of(self, value: Any) -> str:
         """As upstream has it: two Pods that share an address are two endpoints."""

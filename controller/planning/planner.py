@@ -104,6 +104,9 @@ class Planner:
         """Deletes a slice with nothing left in it, unless it is needed as a placeholder."""
         group = self._placeholder_for(slice_)
         if group is None:
+            may_empty = self.policy.may_empty and slice_.stored and not slice_.is_closed
+            if may_empty and not self.policy.allows("delete", slice_.name, slice_.group):
+                return Write("update", slice_.name, slice_.group, {})
             return Write("delete", slice_.name, slice_.group, {})
         is_right = group == slice_.group and not slice_.stored and not slice_.is_outdated
         return None if is_right else Write("update", slice_.name, group, {})

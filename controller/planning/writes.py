@@ -41,6 +41,8 @@ class Policy(NamedTuple):
     """A slice that is kept even beside others, as a placeholder if need be."""
     may_create: bool = True
     blocked: frozenset[Target] = frozenset()
+    may_empty: bool = False
+    """An open slice whose delete is blocked is emptied meanwhile."""
 
     def allows(self, verb: Verb, name: str, group: Group) -> bool:
         if verb == "create" and not self.may_create:

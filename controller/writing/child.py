@@ -62,10 +62,12 @@ class Child:
         return self.is_verified or self.length == len(self.entries)
 
     def is_same_as(self, encoded: bytes) -> bool:
-        """Whether another version has the same content and labels."""
+        """Whether another version has the same content and labels, apart from admission's."""
         fields = _split_fields(encoded)
-        labels = orjson.loads(memoryview(fields["metadata"])).get("labels")
-        return _hash(fields) == self.content_hash and labels == self.metadata["labels"]
+        labels = orjson.loads(memoryview(fields["metadata"])).get("labels", {})
+        admitted = dict.fromkeys(self.admitted_labels)
+        has_same_labels = labels | admitted == self.metadata["labels"] | admitted
+        return _hash(fields) == self.content_hash and has_same_labels
 
     def standing(self, stamp: Stamp | None) -> Standing:
         if stamp is None:

@@ -107,8 +107,11 @@ class ChildSet:
             if first in self.index.slices or self._is_free(first, user_of):
                 anchor = first
         may_create = may_create and blueprint.may_create and stamp is not None
+        may_empty = stamp is not None and stamp.marks.codec.is_harmless_when_empty
         self.planner.set_policy(
-            Policy(blueprint.placeholders, blueprint.keeps_last, anchor, may_create, blocked)
+            Policy(
+                blueprint.placeholders, blueprint.keeps_last, anchor, may_create, blocked, may_empty
+            )
         )
 
     def names(
@@ -163,6 +166,14 @@ class ChildSet:
         return bool(
             is_whole and child and self.may_be_stored_already(write) and self._covers(child, write)
         )
+
+    def in_stored_order(self, write: Write) -> Write:
+        """An earlier leader's order of items is kept, or the server would see a difference."""
+        child = self.cache.get(write.name)
+        if not child or child.is_verified:
+            return write
+        known = {key: write.entries[key] for key in child.entries if key in write.entries}
+        return attrs.evolve(write, entries=known | write.entries)
 
     def withhold_all(self) -> None:
         """Takes down every item, until `release_all`."""

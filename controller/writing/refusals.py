@@ -20,6 +20,7 @@ RETRY_SECONDS = 300
 TRIALS_IN_A_ROW = 24
 """After this many dry runs that clear no item, the search pauses, for longer each time."""
 _TRIALS_FOR_A_NEW_WRITE = 8
+_MOST_CONTRADICTIONS = 10  # Enough to halve 1,000 items down to one.
 _MOST_EVICTIONS = 16
 _HOPELESS_AFTER = 6
 
@@ -31,6 +32,8 @@ _Trials = Generator[Entries, str | None, None]
 class _Search:
     write: Write
     message: str
+    slices: int
+    """How many there were when the write was last tried without its changes."""
     trials: _Trials = attrs.field(init=False)
     next_entries: Entries = attrs.field(init=False)
     blocks_target: bool = True
@@ -48,6 +51,9 @@ class Refusals:
         self._resume_at = 0.0
         self._backoff = Backoff(first=10, longest=RETRY_SECONDS)
         self._rejected: list[tuple[Target, str]] = []
+        # The writes refused since a dry run cleared items. None once a write has succeeded.
+        self._contradictions: int | None = None
+        self._distrusted_until = 0.0
 
     @property
     def blocked(self) -> Iterator[Target]:
@@ -67,7 +73,16 @@ class Refusals:
                 words = "the server refuses too many items to try each at once"
                 yield Problem("ItemSkipped", f"{words}: {search.message}")
 
-    def start_search(self, write: Write, message: str) -> None:
+    def start_search(self, write: Write, message: str, now: float) -> bool:
+        """False if a search would tell nothing, as dry runs pass where real writes keep failing."""
+        if now < self._distrusted_until:
+            return False
+        if self._contradictions is not None:
+            self._contradictions += 1
+            if self._contradictions > _MOST_CONTRADICTIONS:
+                self._distrusted_until = now + self._backoff.next()
+                self.close()
+                return False
         slice_ = self._index.slices.get(write.name)
         stored = slice_.stored if slice_ and slice_.group == write.group else {}
         unchanged = {key: data for key, data in write.entries.items() if stored.get(key) == data}
@@ -75,11 +90,15 @@ class Refusals:
         for key in changed:
             if self._index.desired_value(write.group, key) == write.entries[key]:
                 self._index.withhold(write.group, key)
-        search = _Search(write, message)
+        search = _Search(write, message, len(self._index.slices))
         search.trials = self._search(search, unchanged, changed)
         search.next_entries = next(search.trials)
         self._searches.append(search)
         self._trials_left = max(self._trials_left, _TRIALS_FOR_A_NEW_WRITE)
+        return True
+
+    def record_success(self) -> None:
+        self._contradictions, self._distrusted_until = None, 0
 
     def record_dropped(self, write: Write, key: str, now: float) -> None:
         """The server has accepted a write, but stored it without this item."""
@@ -128,6 +147,7 @@ class Refusals:
             self._release(search.write, self._suspects(search.write))
             self._end(search)
         self.retry_refused()
+        self._contradictions = None
 
     def _current(self) -> _Search | None:
         """One that blocks a slice goes first. Then the newest, as it has the best prospects."""
@@ -156,7 +176,7 @@ class Refusals:
         if objection is None or (not unchanged and objection != search.message):
             if changed:
                 search.blocks_target = False
-                yield from self._search_changed(write, unchanged, changed, search.message)
+                yield from self._search_changed(search, unchanged, changed, search.message)
                 return
             objection = search.message
         # The write fails without its changes too, so they are not the cause.
@@ -166,9 +186,10 @@ class Refusals:
             self._rejected.append((write.target, search.message))
 
     def _search_changed(
-        self, write: Write, base: Entries, keys: list[str], objection: str
+        self, search: _Search, base: Entries, keys: list[str], objection: str
     ) -> _Trials:
         """Halves `keys`, which are known to be refused together."""
+        write = search.write
         if len(keys) == 1:
             self._refuse(write, keys[0], objection)
             return
@@ -176,8 +197,15 @@ class Refusals:
             words = yield base | {key: write.entries[key] for key in half}
             if words is None:
                 self._release(write, half)
-            else:
-                yield from self._search_changed(write, base, half, words)
+                self._contradictions = self._contradictions or 0
+                continue
+            # A slice that was created meanwhile may have used up a quota, which is no item's fault.
+            if write.verb == "create" and search.slices < len(self._index.slices):
+                search.slices = len(self._index.slices)
+                if (yield base) is not None:
+                    self._release(write, self._suspects(write))
+                    return
+            yield from self._search_changed(search, base, half, words)
 
     def _search_stored(self, write: Write, stored: Entries) -> Generator[Entries, str | None, bool]:
         """Looks for a few stored items that a new policy refuses. True if there are some.

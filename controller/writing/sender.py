@@ -247,7 +247,7 @@ class Sender:
                 children.cache.record_equivalent(write.name, write)
             elif key := write.name or self._name_new_child(write, now):
                 action = Action.COMPARE if self._should_compare(write) else Action.WRITE
-                return Step(action, key, write, is_urgent)
+                return Step(action, key, children.in_stored_order(write), is_urgent)
 
     def _name_new_child(self, write: Write, now: float) -> str | None:
         key, others = self.children.names()
@@ -325,6 +325,8 @@ class Sender:
                 index.jobs.renew(index.groups[write.group])
         if self._obstacles:
             self._obstacles.record_success(write.target)
+        if self._refusals:
+            self._refusals.record_success()
         if self._context.on_written:
             stored = {} if write.verb == "delete" else orjson.loads(reply)
             self._context.on_written(Written(write.verb, cache.kind.name, *split_key(key), stored))
@@ -363,14 +365,16 @@ class Sender:
 
     def _refused(self, write: Write, message: str, now: float) -> None:
         is_known = self._get_obstacles().is_known_refusal(write.target, message, now)
-        if is_known or write.verb == "delete" or self.children.cache.marks.codec.is_whole_object:
+        has_no_parts = write.verb == "delete" or self.children.cache.marks.codec.is_whole_object
+        if is_known or has_no_parts or not self._get_refusals().start_search(write, message, now):
             self._block(write.target, message, now)
-        else:
-            self._get_refusals().start_search(write, message)
 
     def _block(self, target: Target, message: str, now: float) -> None:
         self._context.count_error("write")
-        what = " ".join(filter(None, (self.children.cache.kind.name, target.name)))
+        cache, stamp, key = self.children.cache, self.children.blueprint.stamp, target.name
+        if not key and stamp and cache.marks.codec.is_whole_object:
+            key = stamp.child_key(0)  # A planned create has no name, but this one's is fixed.
+        what = " ".join(filter(None, (cache.kind.name, key)))
         self._get_obstacles().block(
             target, "WriteFailed", f"cannot {target.verb} {what}: {message}", now
         )

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from admission import webhook
 from engines import Library, verbs
 from publishing import publisher, shelf
 from running import slicekit
@@ -15,6 +16,7 @@ from slicekit.controller import (
     EndpointSlices,
     Item,
     JsonLists,
+    Kind,
     Objects,
     endpoint,
 )
@@ -98,6 +100,15 @@ def test_a_foreign_service_is_never_written_and_gets_no_slices(cluster, namespac
         cluster.api.delete(theirs)
         eventually(lambda: slices_of(cluster, namespace, "bank"))
         assert steps(controllers.settle()) == [("create", "Service"), ("create", "EndpointSlice")]
+
+
+def test_a_refused_object_is_named_and_the_others_are_made(cluster, namespace, library):
+    files = Objects(Kind("v1", "ConfigMap"))
+    items = [files.item(name, {"data": {name: "text"}}) for name in ("bad", "good")]
+    with webhook(cluster, namespace, lambda child: "no" if "bad" in child["data"] else None):
+        (made,) = settle(cluster, publisher(files, items), shelf(), namespace=namespace)
+    assert made.name == "good"
+    assert f"cannot create ConfigMap {namespace}/bad: " in library.expect_reason("WriteFailed")
 
 
 def test_a_second_shape_of_one_kind_leaves_the_existing_children_alone(cluster, namespace, library):
