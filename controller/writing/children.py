@@ -7,6 +7,7 @@ of our own write. No request starts while the children are being listed.
 
 from collections.abc import Callable
 from functools import partial
+from typing import Protocol
 
 import attrs
 
@@ -22,11 +23,22 @@ ChildListener = Callable[[str, str, bool], None]
 """Takes the key of an owner, the key of its child, and whether the change was our own."""
 
 
+class RequestingSet(Protocol):
+    """A set of children."""
+
+    owner_key: str
+    is_closed: bool
+
+
 @attrs.define
 class _InFlight:
-    owner_key: str
+    children: RequestingSet
     events: list[Callable[[], None]] = attrs.Factory(list)
     overlaps_list: bool = False
+
+    @property
+    def owner_key(self) -> str:
+        return self.children.owner_key
 
 
 class ChildCache:
@@ -42,6 +54,7 @@ class ChildCache:
         self._floors: dict[str, int] = {}  # Versions seen in replies, until the watch catches up.
         self._in_flight: dict[str, _InFlight] = {}
         self._uncertain: dict[str, str] = {}  # Children that have to be read, with their owners.
+        self._uncertain_by_owner: dict[str, dict[str, RequestingSet]] = {}
         self._listing: set[str] = set()
 
     def __len__(self) -> int:
@@ -73,20 +86,25 @@ class ChildCache:
             return user.owner_key
         return self._uncertain.get(key)
 
-    def uncertain_child(self, owner_key: str) -> str | None:
-        """A child of the owner that a request may have changed without our knowing."""
-        return next((key for key, owner in self._uncertain.items() if owner == owner_key), None)
+    def uncertain_child(self, children: RequestingSet) -> str | None:
+        """A child that a request may have changed without our knowing, and that it is to read.
+
+        Each set reads its own, and also those that a closed set of the same owner has left.
+        """
+        for key, other in self._uncertain_by_owner.get(children.owner_key, {}).items():
+            if other is children or other.is_closed:
+                return key
+        return None
 
     # Our own requests. Each is recorded between `begin_request` and `end_request`.
 
-    def begin_request(self, owner_key: str, key: str) -> None:
-        self._in_flight[key] = _InFlight(owner_key)
+    def begin_request(self, children: RequestingSet, key: str) -> None:
+        self._in_flight[key] = _InFlight(children)
 
     def end_request(self, key: str) -> None:
-        request = self._in_flight.pop(key)
-        if request.overlaps_list:  # Either the reply or the list may be the older one.
-            self._uncertain[key] = request.owner_key
-        for replay in request.events:
+        if self._in_flight[key].overlaps_list:  # Either the reply or the list may be the older one.
+            self.record_uncertain(key)
+        for replay in self._in_flight.pop(key).events:
             replay()
 
     def record_written(
@@ -102,10 +120,13 @@ class ChildCache:
         self._set(key, None, is_ours=True)
 
     def record_uncertain(self, key: str) -> None:
-        self._uncertain[key] = self._in_flight[key].owner_key
+        children = self._in_flight[key].children
+        self._forget_uncertain(key)
+        self._uncertain[key] = children.owner_key
+        self._uncertain_by_owner.setdefault(children.owner_key, {})[key] = children
 
     def record_read(self, key: str, reply: bytes | None) -> None:
-        self._uncertain.pop(key, None)
+        self._forget_uncertain(key)
         if reply is None:
             self._set(key, None)
         else:
@@ -124,7 +145,7 @@ class ChildCache:
         self._set(key, verified, is_ours=True)
 
     def forget_owner(self, owner_key: str) -> None:
-        while key := self.uncertain_child(owner_key):
+        for key in self._uncertain_by_owner.pop(owner_key, ()):
             del self._uncertain[key]
 
     # The watch.
@@ -155,6 +176,12 @@ class ChildCache:
             self._set(key, None)
         self._listing.discard(namespace)
         self._on_listing()
+
+    def _forget_uncertain(self, key: str) -> None:
+        if owner_key := self._uncertain.pop(key, None):
+            del self._uncertain_by_owner[owner_key][key]
+            if not self._uncertain_by_owner[owner_key]:
+                del self._uncertain_by_owner[owner_key]
 
     def _read_reply(self, key: str, reply: bytes) -> Object:
         metadata: Object = self._decode_head(reply)["metadata"]

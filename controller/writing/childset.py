@@ -40,7 +40,16 @@ class Finding(enum.Flag):
 
 
 class ChildSet:
-    __slots__ = ("_number", "_taken", "blueprint", "cache", "index", "owner_key", "planner")
+    __slots__ = (
+        "_number",
+        "_taken",
+        "blueprint",
+        "cache",
+        "index",
+        "is_closed",
+        "owner_key",
+        "planner",
+    )
 
     def __init__(self, cache: ChildCache, owner_key: str, blueprint: Blueprint) -> None:
         self.cache = cache
@@ -48,8 +57,12 @@ class ChildSet:
         self.blueprint = blueprint
         self.index = SliceIndex(cache.marks.codec.limits)
         self.planner = Planner(self.index)
+        self.is_closed = False
         self._taken: tuple[str, ...] = ()  # Names of objects that are not in the cache.
         self._number = 0
+
+    def close(self) -> None:
+        self.is_closed = True
 
     def set_blueprint(self, blueprint: Blueprint) -> None:
         """The caller records every child again afterwards."""

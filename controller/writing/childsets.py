@@ -113,10 +113,12 @@ class ChildSets:
     def drop_if_unused(self, key: SetKey) -> bool:
         is_unused = key[1] is not None and not self._sets[key].index.groups
         if is_unused and key not in self._by_name:
-            del self._sets[key]
+            self._sets.pop(key).close()
         return key not in self._sets
 
     def close(self) -> None:
+        for children in self._sets.values():
+            children.close()
         self._on_change = lambda *_: None  # The callback refers back to this object.
 
     def audit(self) -> Iterator[str | None]:

@@ -212,12 +212,12 @@ class Sender:
             self._batching.record_write(step.key, now)
             self._context.outbox.record_child_write(now)
         self.is_in_flight = True
-        cache.begin_request(self.children.owner_key, step.key)
+        cache.begin_request(self.children, step.key)
         return Exchange(request, partial(self._finish, step, request, stamp, since))
 
     def _choose(self, now: float, revision: int, may_create: bool) -> Step | None:
         children = self.children
-        if key := children.cache.uncertain_child(children.owner_key):
+        if key := children.cache.uncertain_child(children):
             return Step(Action.READ, key)
         trial = self._refusals.next_trial(now) if self._refusals else None
         step = self._write_step(now, may_create)

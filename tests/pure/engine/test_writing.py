@@ -2,10 +2,10 @@
 
 import pytest
 from simulation.library import Books, edit, for_children
-from simulation.store import failure
-from simulation.world import NAMESPACE, World
+from simulation.store import Address, failure
+from simulation.world import IDENTITY, NAMESPACE, Shelf, World
 
-from slicekit.controller import ConfigMaps, Controller, Item, Kind, Polled, Shape, Template
+from slicekit.controller import ConfigMaps, Controller, Item, Kind, Objects, Polled, Shape, Template
 from slicekit.controller.writing.refusals import RETRY_SECONDS
 
 CONFIG_MAP = Kind("v1", "ConfigMap")
@@ -199,3 +199,33 @@ def test_a_kind_that_is_read_is_watched_only_where_there_is_an_owner():
     world.store.delete("shelves", f"{NAMESPACE}/shelf")
     world.run()
     assert not view.claims
+
+
+def named_files(names):
+    files = Objects(CONFIG_MAP)
+
+    async def fetch(shelf):
+        return [files.item(name, {"data": {"text": name}}) for name in names]
+
+    return World(
+        Controller(IDENTITY, owner=Shelf, children=files, source=Polled(fetch, interval=1))
+    )
+
+
+def test_a_taken_name_is_reported_as_such_among_other_objects():
+    world = named_files("abcdef")
+    world.store.put("configmaps", {"metadata": {"name": "c", "namespace": NAMESPACE}})
+    world.add_shelf()
+    assert (world.run(60), world.reason()) == (["apply"] * 5, "NameTaken")
+
+
+def test_an_object_that_cannot_be_read_back_stops_no_other():
+    names = ["lost"]
+    world = named_files(names)
+    world.intercept = lambda request: (
+        failure(500) if Address.of(request).key == "shop/lost" else None
+    )
+    world.add_shelf()
+    world.run()
+    names.append("fine")
+    assert (world.run(), list(world.children())) == (["apply"], ["fine"])
