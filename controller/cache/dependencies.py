@@ -11,9 +11,11 @@ current_call: ContextVar["Call | None"] = ContextVar("current_call", default=Non
 class Call:
     """One call of a controller's function. Inside `run`, reads and warnings are put down to it."""
 
-    __slots__ = ("_topics", "warnings")
+    __slots__ = ("_topics", "is_waiting", "warnings")
 
     def __init__(self) -> None:
+        self.is_waiting = False
+        """Whether it has needed a cache that is not complete. Then its outcome means nothing."""
         self.warnings: list[Problem] | None = None
         # Most calls read one thing or none, so a list is made only for the second.
         self._topics: Topic | list[Topic] | None = None
@@ -26,6 +28,14 @@ class Call:
         if self.warnings is None:
             self.warnings = []
         self.warnings.append(problem)
+
+    def record_waiting(self) -> None:
+        self.is_waiting = True
+
+    def check_answered(self) -> None:
+        """Call it before using a result, since the function may have caught NotCached."""
+        if self.is_waiting:
+            raise NotCached
 
     def depend_on(self, topic: "Topic") -> None:
         if self in topic.calls:
@@ -41,6 +51,7 @@ class Call:
     def reset(self) -> None:
         """Forgets its reads and warnings, before it runs again or when it is no longer needed."""
         topics, self._topics, self.warnings = self._topics, None, None
+        self.is_waiting = False
         for topic in topics if isinstance(topics, list) else (topics,) if topics else ():
             topic.remove(self)
 
@@ -92,6 +103,6 @@ class Topics:
 class NotCached(BaseException):
     """A lookup needs a cache that is not complete yet. The call is repeated once it is.
 
-    It is no Exception, so that `except Exception` in a controller's function does not turn
-    "not known yet" into a decision.
+    It is no Exception, so that `except Exception` in a controller's function does not go on with
+    work whose result would be discarded.
     """

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import cast
 
+import attrs
+
 from slicekit.controller.cache.dependencies import Call, NotCached, Topics
 from slicekit.controller.cache.matching import SelectorIndex
 from slicekit.controller.cache.views import Caches, Lag, View
@@ -60,6 +62,7 @@ class Claims:
     def __init__(self) -> None:
         self._calls = Topics(self._dropped)
         self._is_awaited: dict[_Claim, bool] = {}
+        self._answered: set[_Claim] = set()
 
     def add(self, view: View, namespace: str, name: str, call: Call) -> None:
         claim = view, namespace, name
@@ -71,14 +74,23 @@ class Claims:
     def require(self, view: View, namespace: str, name: str, call: Call) -> None:
         """Like `add`, but raises NotCached unless the cache is usable."""
         self.add(view, namespace, name, call)
-        lag = view.lag(namespace, name)
+        claim, lag = (view, namespace, name), view.lag(namespace, name)
+        is_claimed = claim in self._is_awaited  # A call that has been closed claims nothing.
         if lag and not lag.is_usable:
-            if (view, namespace, name) in self._is_awaited:
-                self._is_awaited[view, namespace, name] = True
+            if is_claimed:
+                self._is_awaited[claim] = True
+            call.record_waiting()
             raise NotCached(lag.message)
+        if is_claimed:
+            self._answered.add(claim)
 
     def lags(self) -> Iterator[Lag]:
-        return filter(None, (view.lag(*where) for view, *where in self._is_awaited))
+        for claim in self._is_awaited:
+            if lag := claim[0].lag(*claim[1:]):
+                # No item rests on a cache that has never answered. So its failure holds back only
+                # the calls that wait for it.
+                is_harmless = lag.hold.is_fault and claim not in self._answered
+                yield attrs.evolve(lag, is_usable=True) if is_harmless else lag
 
     def repeat_waiting_calls(self) -> None:
         for claim in [claim for claim, is_awaited in self._is_awaited.items() if is_awaited]:
@@ -90,4 +102,5 @@ class Claims:
     def _dropped(self, claim: object) -> None:
         view, namespace, name = cast(_Claim, claim)
         del self._is_awaited[view, namespace, name]
+        self._answered.discard((view, namespace, name))
         view.release(namespace, name)

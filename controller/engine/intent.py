@@ -7,7 +7,7 @@ import attrs
 
 from slicekit.controller.api.owner import NotReady, Owner, Template
 from slicekit.controller.api.sources import Members, Selection
-from slicekit.controller.cache.dependencies import Call, NotCached, current_call
+from slicekit.controller.cache.dependencies import Call, current_call
 from slicekit.controller.crd.resources import parse_spec
 from slicekit.controller.engine.context import Context
 from slicekit.controller.engine.services import Services
@@ -64,15 +64,19 @@ def read_intent(
     token = current_call.set(call)
     try:
         owner = Owner(obj, _spec(context, obj), state, services)
-        if controller.when and not controller.when(owner):
+        is_served = not controller.when or controller.when(owner)
+        call.check_answered()
+        if not is_served:
             return Intent(Phase.NOT_SERVED, blueprints=deleting)
         phase_if_waiting = Phase.WAITING
         template = controller.template(owner) if controller.template else Template()
         blueprints = [_blueprint(context, c.marks, obj, template) for c in context.caches.children]
-        return Intent(Phase.PUBLISHING, owner, tuple(blueprints), _selection(context, owner))
-    except NotCached:
-        return Intent(phase_if_waiting)
+        selection = _selection(context, owner)
+        call.check_answered()
+        return Intent(Phase.PUBLISHING, owner, tuple(blueprints), selection)
     except BaseException as error:
+        if call.is_waiting:
+            return Intent(phase_if_waiting)
         call.warn(context.failures.of(error))
         if isinstance(error, NotReady) and error.withdraw:
             services.record_withdrawal()

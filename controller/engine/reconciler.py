@@ -1,7 +1,7 @@
 """Reconciles one owner: reads it, updates its desired items, and offers its next request."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Any
 
@@ -55,6 +55,7 @@ class Reconciler:
         "_call",
         "_complete_at",
         "_context",
+        "_earlier_members",
         "_in_flight",
         "_is_leading",
         "_namespace",
@@ -87,6 +88,8 @@ class Reconciler:
         self._namespace = split_key(key)[0]
         self._call = _IntentCall(context, key)
         self._state: dict[str, Any] = {}
+        # `state` outlives a publication, so the next one calls `removed` for what went meanwhile.
+        self._earlier_members: Collection[str] = ()
         self._is_leading = False
         self._suspension: Hold | None = None
         self._in_flight: tuple[Publication, ...] = ()
@@ -171,7 +174,7 @@ class Reconciler:
             self._start_publication()
         self._update_lags()
         wake_at, urgency, publication = math.inf, None, self.publication
-        if publication and self._call.is_valid and all(lag.is_usable for lag in self.lags):
+        if publication and self._call.is_valid and self._may_call_functions():
             wake_at = publication.advance(now, self.services.take_poll_request())
             self._update_lags()
         self.hold = self._find_hold()
@@ -281,10 +284,18 @@ class Reconciler:
     def _forget_functions_state(self) -> None:
         self._call.reset()
         self._state, self.services = {}, Services(self._context, self.key)
+        self._earlier_members = ()
 
     def _update_lags(self) -> None:
         shared = self._context.caches.lags_for(self._namespace, self.children_namespace)
         self.lags = shared + self.services.lags()
+
+    def _may_call_functions(self) -> bool:
+        """A claimed cache that fails does not stop them, as that is how its claim can end."""
+        if all(lag.is_usable for lag in self.lags):
+            return True
+        shared = self._context.caches.lags_for(self._namespace, self.children_namespace)
+        return all(lag.is_usable or (lag.hold.is_fault and lag not in shared) for lag in self.lags)
 
     def _read_owner(self) -> None:
         caches, before = self._context.caches, self.owner
@@ -293,12 +304,14 @@ class Reconciler:
             self._stop_publication()
             self._forget_functions_state()
             self.owner, self.intent, before = None, Intent(Phase.UNREAD), None
+        if owner is None:
+            lag = caches.owners.lag(self._namespace)
+            if not lag or lag.is_usable:
+                self.intent = Intent(Phase.ABSENT)
+            return
         # While a cache is only being filled, the functions would be called in vain.
         shared = caches.lags_for(self._namespace, self._namespace)
-        if any(not lag.is_usable and not (owner and lag.hold.is_fault) for lag in shared):
-            return
-        if owner is None:
-            self.intent = Intent(Phase.ABSENT)
+        if any(not lag.is_usable and not lag.hold.is_fault for lag in shared):
             return
         intent = self._call.run(owner, self._state, self.services)
         self.owner, self.intent = owner, intent
@@ -318,11 +331,16 @@ class Reconciler:
                 self.services.keep_watched(view, selection.namespace or "", self._call)
         elif intent.owner or any(each.has_children(self.key) for each in context.caches.children):
             self.publication = Publication(context, self.key, intent, self._call.invalidate)
+            if isinstance(feed := self.publication.feed, MemberFeed):
+                feed.inherit(self._earlier_members)
+                self._earlier_members = ()
             self.expect_convergence()
 
     def _stop_publication(self) -> None:
         publication, self.publication = self.publication, None
         if publication:
+            if isinstance(publication.feed, MemberFeed):
+                self._earlier_members = publication.feed.members()
             publication.close()
 
     def _find_hold(self) -> Hold | None:

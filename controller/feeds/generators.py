@@ -5,8 +5,7 @@ from collections.abc import AsyncIterable, Callable
 from typing import Any
 
 from slicekit.controller.api.owner import Owner
-from slicekit.controller.cache.dependencies import Call, NotCached, Topic
-from slicekit.controller.errors import first_leaf
+from slicekit.controller.cache.dependencies import Call, Topic
 from slicekit.controller.feeds.feed import Cancel, Change, FeedContext, Steps
 from slicekit.controller.kube.backoff import Backoff
 from slicekit.controller.problems import Problem
@@ -116,9 +115,12 @@ class Supervisor:
         self._started_at = now
         self._call = TaskCall(self._restart, self._context.wake)
         self._cancel = self._context.runner.iterate(
-            self._generator, owner, self._call, self._on_value, self._ended
+            self._generator, owner, self._call, self._yielded, self._ended
         )
         return True, math.inf
+
+    def reset_backoff(self) -> None:
+        self._backoff.reset()
 
     def stop(self) -> None:
         """The next `advance` starts it again, without a backoff."""
@@ -133,9 +135,14 @@ class Supervisor:
         self.stop()
         self._context.wake()
 
+    def _yielded(self, value: Any) -> Steps:
+        assert self._call
+        self._call.check_answered()
+        return self._on_value(value)
+
     def _ended(self, error: BaseException | None) -> None:
         self._cancel = None
-        if error and isinstance(first_leaf(error), NotCached):
+        if self._call and self._call.is_waiting:
             self._start_at = math.inf  # It is invalidated when the cache is complete.
         else:
             self._start_at = None
@@ -178,6 +185,7 @@ class Trigger:
         del self._supervisor  # It refers back to this object.
 
     def _yielded(self, value: Any) -> Steps:
+        self._supervisor.reset_backoff()  # A trigger may be one long poll, which ends each time.
         self._fire(value)
         return iter(())
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from slicekit.controller.api.sources import DropLimit
 from slicekit.controller.feeds.feed import BATCH, Desired, Steps
-from slicekit.controller.planning.items import Slot
+from slicekit.controller.planning.items import ItemId, Slot, item_id
 from slicekit.controller.problems import Problem
 
 ALLOW_DROP_ANNOTATION = "slicekit.dev/allow-drop"
@@ -24,6 +24,7 @@ class DropGuard:
         self._desired = desired
         self._limit = limit
         self._removed: dict[Slot, None] = {}
+        self._put: set[ItemId] = set()  # Since the last `judge`.
         # The counts from which the owner has shrunk, and when. The first is the highest.
         self._peaks: deque[tuple[int, float]] = deque()
         self._count = 0
@@ -45,7 +46,9 @@ class DropGuard:
         return None if slot in self._removed else self._desired.get(slot)
 
     def put(self, slot: Slot, data: bytes, cohort: str = "") -> None:
-        self._removed.pop(slot, None)
+        if self._limit:
+            self._removed.pop(slot, None)
+            self._put.add(item_id(slot))
         self._desired.put(slot, data, cohort)
 
     def remove(self, slot: Slot) -> None:
@@ -92,6 +95,12 @@ class DropGuard:
         peak = self._peaks[0][0] if self._peaks else count
         allowed_loss = max(self._limit.floor, math.floor(peak * self._limit.share))
         self._is_tripped = bool(self._removed) and peak - count > allowed_loss
+        if self._is_tripped and self._put:
+            # An item that has moved to another group is no loss, and its old place is wrong.
+            for slot in [slot for slot in self._removed if item_id(slot) in self._put]:
+                del self._removed[slot]
+                self._desired.remove(slot)
+        self._put.clear()
         while self._removed and not self._is_tripped:
             self._desired.remove(self._removed.popitem()[0])
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from slicekit.controller.api.owner import NotReady, Owner
 from slicekit.controller.api.sources import MAX_ITEMS, Members, Selection
-from slicekit.controller.cache.dependencies import Call, NotCached, current_call
+from slicekit.controller.cache.dependencies import Call, current_call
 from slicekit.controller.feeds.feed import Encoded, FeedContext, check_count
 from slicekit.controller.feeds.membership import Subscriber
-from slicekit.controller.feeds.records import FALLBACK, Records
+from slicekit.controller.feeds.records import Records
 from slicekit.controller.kinds import Object
 from slicekit.controller.planning.items import Item
 from slicekit.controller.problems import Problem
@@ -82,7 +82,7 @@ class MemberItems:
         return self._calls.keys() - {COMBINED}
 
     def problems(self) -> Iterator[Problem]:
-        kept = len(self._records.slots_of(FALLBACK))
+        kept = self._records.kept_count
         for key, call in self._warned.items():
             for reason, message in call.warnings or ():
                 if kept and key in self._unknown:
@@ -91,6 +91,10 @@ class MemberItems:
                         "are kept, as they may be its own"
                     )
                 yield Problem(reason, message)
+
+    def inherit(self, members: Iterable[str]) -> None:
+        for key in members:
+            self._add_call(key)
 
     def update(self, owner: Owner[Any], selection: Selection) -> None:
         self._owner, self._selection = owner, selection
@@ -122,10 +126,10 @@ class MemberItems:
             if self._source.changed_at:
                 self.trigger_time = self._owner.object["metadata"].get("creationTimestamp")
             if self._unknown:
-                self._keep_unexplained_items()
+                self._records.keep_unexplained(self._context.desired.published())
         if not self._unknown:
             self._unknown.clear()  # This frees the table.
-            self._records.give(FALLBACK, {})
+            self._records.drop_kept()
 
     def replace_with_stale(self) -> bool:
         """Desires what `when_stale` makes of the stored items, and no other. False if it fails."""
@@ -152,6 +156,7 @@ class MemberItems:
     def _map_member(self, key: str, call: Call, member: Object, before: Object | None) -> None:
         source = self._source
         items = list(islice(source.items(self._owner, member), MAX_ITEMS + 1))
+        call.check_answered()
         check_count(len(items))
         if source.changed_at and before is not None:
             time = source.changed_at(member)
@@ -171,47 +176,51 @@ class MemberItems:
             if encoded := last[1] if last else self._context.encode([item], call):
                 known[id(item)] = item, encoded
                 items.update(encoded)
+        call.check_answered()
         self._records.give(key, items)
         self._encoded = known
         for each in self._records.names():  # What members gave before the owner began to combine.
-            if each not in (COMBINED, FALLBACK):
+            if each != COMBINED:
                 self._records.give(each, {})
 
     def _rewrite_published(self, key: str, call: Call) -> None:
         """Starts from what is stored, since after a restart there are no members to start from."""
         assert self._selection.when_stale
         rewritten = map(self._selection.when_stale, self._owner.published())
-        self._records.give(FALLBACK, self._context.encode(rewritten, call))
-        for each in self._records.names():
-            if each != FALLBACK:
-                self._records.give(each, {})
+        items = self._context.encode(rewritten, call)
+        call.check_answered()
+        self._records.keep_only(items)
         self.is_complete = False
 
+    def _add_call(self, key: str) -> _MemberCall:
+        call = self._calls[key] = _MemberCall(self._subscriber, key)
+        if not self.is_complete:
+            self._unknown[key] = None
+        return call
+
     def _run(self, key: str, function: Callable[..., None], *arguments: object) -> None:
-        call = self._calls.get(key)
-        if call is None:
-            call = self._calls[key] = _MemberCall(self._subscriber, key)
-            if not self.is_complete:
-                self._unknown[key] = None
+        call = self._calls.get(key) or self._add_call(key)
         call.reset()
         token = current_call.set(call)
         try:
             function(key, call, *arguments)
             self._unknown.pop(key, None)
-        except NotCached:
-            pass
         except BaseException as error:
-            if isinstance(error, NotReady) and error.withdraw:
-                self._withdraw(key)
-            reason, message = self._context.failures.of(error)
-            kind = self._source.kind.name
-            call.warn(Problem(reason, f"{kind} {key}: {message}" if key else message))
+            if not call.is_waiting:
+                self._record_failure(key, call, error)
         finally:
             current_call.reset(token)
         if call.warnings:
             self._warned[key] = call
         else:
             self._warned.pop(key, None)
+
+    def _record_failure(self, key: str, call: Call, error: BaseException) -> None:
+        if isinstance(error, NotReady) and error.withdraw:
+            self._withdraw(key)
+        reason, message = self._context.failures.of(error)
+        kind = self._source.kind.name
+        call.warn(Problem(reason, f"{kind} {key}: {message}" if key else message))
 
     def _drop(self, key: str) -> None:
         if call := self._calls.pop(key, None):
@@ -223,12 +232,3 @@ class MemberItems:
         self._records.give(key, {})
         self._parts.pop(key, None)
         self._unknown.pop(key, None)
-
-    def _keep_unexplained_items(self) -> None:
-        given = {(to.shape, to.name, key) for to, key in self._records.slots()}
-        kept = {
-            (to, key): (data, "")
-            for (to, key), data in self._context.desired.published()
-            if (to.shape, to.name, key) not in given
-        }
-        self._records.give(FALLBACK, kept)

@@ -103,6 +103,14 @@ class MemberFeed(Feed, Subscriber):
     def problems(self) -> Iterable[Problem]:
         return chain(self._items.problems(), self._trigger.problems() if self._trigger else ())
 
+    def members(self) -> set[str]:
+        """The keys of those that `items` has been called for, and `removed` has not."""
+        return self._items.members()
+
+    def inherit(self, members: Iterable[str]) -> None:
+        """Takes the `members` of the owner's earlier feed. Call it before `advance`."""
+        self._items.inherit(members)
+
     def update(self, owner: Owner[Any], selection: Selection, change: Change) -> None:
         """Every member is mapped again, since `items` may use anything that `select` left it."""
         self._membership.unsubscribe(self, self._selection)

@@ -8,14 +8,13 @@ from typing import Any
 
 from slicekit.controller.api.owner import NotReady, Owner
 from slicekit.controller.api.sources import DropLimit, Polled
-from slicekit.controller.cache.dependencies import NotCached
 from slicekit.controller.errors import first_leaf
 from slicekit.controller.feeds.answers import Answer, Difference
 from slicekit.controller.feeds.feed import BATCH, Cancel, Change, Feed, FeedContext, Steps
 from slicekit.controller.feeds.generators import TaskCall, Trigger
 from slicekit.controller.feeds.guard import ADVICE, ALLOW_DROP_ANNOTATION, DropGuard
 from slicekit.controller.kube.backoff import Backoff
-from slicekit.controller.planning.items import Item
+from slicekit.controller.planning.items import Item, item_id
 from slicekit.controller.problems import Hold, Problem, Scope
 
 # After the owner has changed, writes wait this long for the poll. A quick answer then shares a
@@ -135,6 +134,8 @@ class PollFeed(Feed):
         self._is_answered = False
 
     def _apply(self, items: list[Item]) -> Steps:
+        assert self._call
+        self._call.check_answered()
         difference = yield from self._answer.compare(items)
         self._check_drop(difference)
         was_known, self._is_known = self._is_known, False
@@ -161,7 +162,7 @@ class PollFeed(Feed):
         self._cancel = None
         self._context.wake()
         error = error and first_leaf(error)
-        if isinstance(error, NotCached):
+        if self._call and self._call.is_waiting:
             return  # The call is invalidated when the cache is complete.
         self._is_answered, self._hold_until = True, 0
         # The jitter spreads out the polls of owners that started together.
@@ -190,8 +191,8 @@ class PollFeed(Feed):
         if not (difference.is_whole or difference.removed) and self._is_known:
             return
         staying = set() if difference.is_whole else {*self._guard.slots()} - {*difference.removed}
-        given = {(to.shape, to.name, key) for to, key in chain(staying, difference.added)}
-        published = {(to.shape, to.name, key) for (to, key), _ in self._context.desired.published()}
+        given = set(map(item_id, chain(staying, difference.added)))
+        published = {item_id(slot) for slot, _ in self._context.desired.published()}
         dropped = len(published - given)
         if dropped > share * len(published):
             raise NotReady(

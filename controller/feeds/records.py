@@ -1,14 +1,12 @@
 """Desired items that come from many records, such as members or the keys of a catalog."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Protocol
 
 from slicekit.controller.feeds.feed import Encoded, check_count
-from slicekit.controller.planning.items import Slot
-
-FALLBACK = "\U0010ffff"
-"""A record that sorts after every other, and so decides only what no other gives."""
+from slicekit.controller.planning.items import ItemId, Slot, item_id
 
 
 class Target(Protocol):
@@ -18,9 +16,13 @@ class Target(Protocol):
 
 
 class Records:
-    """An item is desired while any record gives it. The first record by key decides its value."""
+    """An item is desired while any record gives it. The first record by key decides its value.
 
-    __slots__ = ("_deciders", "_others", "_slots", "_target")
+    Items can also be *kept*, without a record. One stops being kept when a record gives it, in any
+    group, so that from then on it goes with that record.
+    """
+
+    __slots__ = ("_deciders", "_kept", "_others", "_slots", "_target")
 
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -28,15 +30,20 @@ class Records:
         self._deciders: dict[Slot, str] = {}
         # Only for items that several records give: the other records, sorted, and their values.
         self._others: dict[Slot, tuple[list[str], dict[str, bytes]]] = {}
+        self._kept: dict[ItemId, list[Slot]] = {}
 
     def __contains__(self, slot: Slot) -> bool:
-        return slot in self._deciders
+        return slot in self._deciders or slot in self._kept.get(item_id(slot), ())
+
+    @property
+    def kept_count(self) -> int:
+        return len(self._kept)
 
     def names(self) -> list[str]:
         return list(self._slots)
 
     def slots(self) -> Iterator[Slot]:
-        return iter(self._deciders)
+        return chain(self._deciders, *self._kept.values())
 
     def slots_of(self, key: str) -> tuple[Slot, ...]:
         return self._slots.get(key, ())
@@ -47,6 +54,9 @@ class Records:
         check_count(len(self._deciders) - len(before) + len(items))
         for slot, (data, cohort) in items.items():
             self._add(key, slot, data, cohort)
+            for kept in self._kept.pop(item_id(slot), ()) if self._kept else ():
+                if kept != slot:
+                    self._target.remove(kept)
         dropped = [slot for slot in before if slot not in items]
         for slot in dropped:
             self._take_back(key, slot)
@@ -54,6 +64,29 @@ class Records:
             self._slots.pop(key, None)
         elif dropped or len(before) != len(items):
             self._slots[key] = tuple(items)
+
+    def keep_unexplained(self, stored: Iterable[tuple[Slot, bytes]]) -> None:
+        """Keeps the stored items that no record gives, nor has moved to another group."""
+        known = {*map(item_id, self._deciders), *self._kept}
+        self._keep({slot: (data, "") for slot, data in stored if item_id(slot) not in known})
+
+    def keep_only(self, items: Encoded) -> None:
+        """Forgets every record."""
+        for slot in [slot for slot in self.slots() if slot not in items]:
+            self._target.remove(slot)
+        self._slots, self._deciders, self._others, self._kept = {}, {}, {}, {}
+        self._keep(items)
+
+    def drop_kept(self) -> None:
+        while self._kept:
+            for slot in self._kept.popitem()[1]:
+                self._target.remove(slot)
+        self._kept.clear()  # This frees the table.
+
+    def _keep(self, items: Encoded) -> None:
+        for slot, (data, cohort) in items.items():
+            self._kept.setdefault(item_id(slot), []).append(slot)
+            self._target.put(slot, data, cohort)
 
     def _add(self, key: str, slot: Slot, data: bytes, cohort: str) -> None:
         decider = self._deciders.setdefault(slot, key)

@@ -22,7 +22,7 @@ from slicekit.controller.feeds.feed import (
 )
 from slicekit.controller.feeds.generators import Supervisor
 from slicekit.controller.feeds.guard import ALLOW_DROP_ANNOTATION, DropGuard, keep_published
-from slicekit.controller.feeds.records import FALLBACK, Records
+from slicekit.controller.feeds.records import Records
 from slicekit.controller.planning.items import Item
 from slicekit.controller.problems import Hold, Problem, Scope
 
@@ -52,6 +52,7 @@ class StreamFeed(Feed):
         self._unknown: set[str] = set()
         self._failure: Problem | None = None
         self._has_ended = False  # Whether the generator waits to be started again.
+        self._has_yielded = False  # Since it was last started.
         self._is_known = False  # Whether the desired items may be acted on.
 
     @property
@@ -60,7 +61,7 @@ class StreamFeed(Feed):
 
     @property
     def is_pending(self) -> bool:
-        return self._records is None and self._failure is None
+        return (self._records is None or not self._has_yielded) and self._failure is None
 
     @property
     def is_running(self) -> bool:
@@ -88,7 +89,8 @@ class StreamFeed(Feed):
             may_drop = self._owner.annotations.get(ALLOW_DROP_ANNOTATION) == "true"
             self._guard.judge(now, is_allowed=may_drop)
         has_started, wake_at = self._supervisor.advance(self._owner, now)
-        self._has_ended &= not has_started
+        if has_started:
+            self._has_ended = self._has_yielded = False
         return wake_at
 
     def resync(self) -> Iterator[str | None]:
@@ -114,7 +116,7 @@ class StreamFeed(Feed):
             self._apply_record(self._records, _text(change.key), items)
         elif isinstance(change, Put):
             yield from self._add_before_snapshot(change)
-        self._failure = None
+        self._failure, self._has_yielded = None, True
         self._context.wake()
 
     def _apply_record(self, records: Records, key: str, items: Iterable[Item]) -> None:
@@ -123,7 +125,7 @@ class StreamFeed(Feed):
             records.give(key, encoded)
             self._unknown.discard(key)
             if not self._unknown:
-                records.give(FALLBACK, {})
+                records.drop_kept()
 
     def _apply_snapshot(self, snapshot: Snapshot) -> Steps:
         # Everything is encoded first, so that a snapshot which raises halfway changes nothing.
@@ -149,7 +151,7 @@ class StreamFeed(Feed):
             if count % BATCH == 0:
                 yield
         if unknown:
-            records.give(FALLBACK, self._stored_but_not_given(records))
+            records.keep_unexplained(self._context.desired.published())
         for count, slot in enumerate([s for s in self._guard.slots() if s not in records], 1):
             self._guard.remove(slot)
             if count % BATCH == 0:
@@ -162,14 +164,6 @@ class StreamFeed(Feed):
             return None
         slots = self._records.slots_of(key)
         return {slot: (data, "") for slot in slots if (data := self._guard.get(slot))}
-
-    def _stored_but_not_given(self, records: Records) -> Encoded:
-        """An item that a record gives in another group has moved, and is not among them."""
-        given = {(to.shape, to.name, key) for to, key in records.slots()}
-        stored = self._context.desired.published()
-        return {
-            (to, k): (data, "") for (to, k), data in stored if (to.shape, to.name, k) not in given
-        }
 
     def _add_before_snapshot(self, put: Put) -> Steps:
         items = self._encode(_text(put.key), put.items, self._skipped) or {}

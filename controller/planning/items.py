@@ -55,6 +55,14 @@ class Destination(NamedTuple):
 
 Slot = tuple[Destination, str]
 """What identifies a desired item. One key may be desired at several destinations."""
+ItemId = tuple[int, str | None, str]
+"""A slot without its group. It stays the same when an item moves, as to another port."""
+
+
+def item_id(slot: Slot) -> ItemId:
+    destination, key = slot
+    return destination.shape, destination.name, key
+
 
 Entries = dict[str, bytes]
 """Encoded items by key."""

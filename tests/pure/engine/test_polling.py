@@ -150,3 +150,16 @@ def test_published_items_that_are_given_again_follow_the_templates_name():
     world.run()
     world.add_shelf(colour="blue")
     assert (world.run(), sorted(world.children())) == (["create", "delete"], ["blue-0", "own-0"])
+
+
+def test_a_trigger_that_yields_and_ends_is_not_backed_off():
+    starts = []
+
+    async def long_poll(shelf):
+        starts.append(world.now)
+        yield
+
+    world = World(Books(a="1").controller(trigger=long_poll, interval=3600))
+    world.add_shelf()
+    world.run(300)
+    assert 200 < len(starts) < 700

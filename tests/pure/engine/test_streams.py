@@ -13,12 +13,14 @@ from slicekit.controller import (
     ConfigMaps,
     Controller,
     DropLimit,
+    EndpointSlices,
     Item,
     NotReady,
     Put,
     Remove,
     Snapshot,
     Streamed,
+    endpoint,
 )
 
 END = object()
@@ -28,11 +30,11 @@ ALLOW_DROP = {"annotations": {"slicekit.dev/allow-drop": "true"}}
 class Catalog:
     """A world whose feed yields or raises what `give` is given."""
 
-    def __init__(self, max_drop=None):
+    def __init__(self, max_drop=None, children=None):
         self.starts = []
         self._changes = deque()
         source = Streamed(self._feed, max_drop=max_drop)
-        options = {"children": ConfigMaps(), "source": source, "reads": [SECRET]}
+        options = {"children": children or ConfigMaps(), "source": source, "reads": [SECRET]}
         self.world = World(Controller(IDENTITY, owner=Shelf, **options))
         self.world.add_shelf()
 
@@ -160,6 +162,12 @@ def test_a_new_spec_or_secret_starts_the_feed_again_at_once(catalog):
     assert (world.run(0), len(catalog.starts)) == ([], 3)
 
 
+def test_a_feed_that_hangs_after_a_new_secret_is_not_ready(catalog):
+    catalog.world.store.put("secrets", {"metadata": {"name": "login", "namespace": NAMESPACE}})
+    assert (catalog.give(seconds=60), catalog.world.reason()) == ([], "WaitingForSnapshot")
+    assert (catalog.give(snapshot("abc")), catalog.world.reason()) == ([], "Published")
+
+
 def test_only_the_leader_runs_the_feed(catalog):
     change_leader(catalog.world)
     assert len(catalog.starts) == 2
@@ -212,6 +220,19 @@ def test_a_slow_loss_and_replacements_pass(guarded):
     for number in range(30):
         guarded.give(Remove(100 + number), seconds=120)
     assert guarded.names == [str(number) for number in range(130, 140)]
+
+
+def test_a_tripped_guard_keeps_no_endpoint_at_a_port_that_it_has_left():
+    def instance(number, port):
+        return [endpoint(f"10.0.0.{number}", ports={"http": port})]
+
+    catalog = Catalog(DropLimit(0.25), EndpointSlices())
+    catalog.give(Snapshot({number: instance(number, 80) for number in range(1, 41)}))
+    catalog.give(Snapshot({number: instance(number, 80) for number in range(1, 6)}))
+    catalog.give(Put(1, instance(1, 81)), Put(40, instance(40, 81)))
+    slices = catalog.world.children("endpointslices").values()
+    counts = {each["ports"][0]["port"]: len(each["endpoints"]) for each in slices}
+    assert (counts, catalog.world.reason()) == ({80: 38, 81: 2}, "TooManyDropped")
 
 
 def test_the_only_instance_may_change_its_address():
