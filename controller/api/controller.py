@@ -14,6 +14,8 @@ from slicekit.labels import Identity
 
 
 def _kinds(kinds: Iterable[Kind | type]) -> tuple[Kind, ...]:
+    if isinstance(kinds, Kind | type):
+        raise ValueError("reads takes a list, even of one kind")
     return tuple(kind_of(each) if isinstance(each, type) else each for each in kinds)
 
 
@@ -58,7 +60,7 @@ class Controller:
             if marks.count((kind, name)) > 1:
                 raise ValueError(f"two shapes make {kind.plural}; give the newer one a `name`")
         for kind in self.reads:
-            check_kind(kind, "reads", may_be_optional=True)
+            check_kind(kind, "reads", is_looked_up=True)
             if self.reads.count(kind) > 1:
                 raise ValueError(f"reads has {kind.name} twice; give all its fields to one only()")
 

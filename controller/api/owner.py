@@ -124,6 +124,8 @@ class Owner(Generic[Spec]):
 
         With `selector`, the caller runs again only when an object that matches it changes.
         """
+        if not isinstance(selector, Selector | None):
+            raise TypeError("selector takes a Selector, such as Selector.from_labels({'a': 'b'})")
         kind = kind_of(kind)
         namespace = self._scope(kind, namespace)
         return [*self._engine.list(kind, namespace, selector or Selector(), cluster)]
@@ -158,6 +160,8 @@ class Owner(Generic[Spec]):
 
     def set_condition(self, type: str, status: bool | None, reason: str, message: str = "") -> None:
         """Sets a condition of your own. None stands for Unknown."""
+        if isinstance(status, str):  # A manifest says "False", which Python takes for true.
+            raise TypeError(f"a condition's status is True, False or None, not the text {status!r}")
         self._engine.set_condition(type, status, reason, message)
 
     def _scope(self, kind: Kind, namespace: str | None) -> str:

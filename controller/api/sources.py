@@ -31,11 +31,13 @@ def check_not_async(*functions: Callable[..., object] | None) -> None:
             raise ValueError(f"{name} must not be async; only `fetch`, `feed` and `trigger` are")
 
 
-def check_kind(kind: object, role: str, *, may_be_optional: bool = False) -> None:
+def check_kind(kind: object, role: str, *, is_looked_up: bool = False) -> None:
     if not isinstance(kind, Kind):
         raise ValueError(f'{role} takes a Kind, such as Kind("example.com/v1", "Fleet")')
-    if kind.optional and not may_be_optional:
+    if kind.optional and not is_looked_up:
         raise ValueError(f"{kind.name} cannot be optional as {role}; only those in reads can")
+    if kind.names is not None and not is_looked_up:
+        raise ValueError(f"{kind.name} cannot be by_name as {role}; only those in reads can")
 
 
 @attrs.frozen
@@ -61,6 +63,8 @@ class Selection:
             raise ValueError("a Selection takes a Selector, such as Selector.from_labels(...)")
         if (self.stale_after is None) != (self.when_stale is None):
             raise ValueError("stale_after and when_stale go together")
+        if self.stale_after is not None and self.stale_after < 0:
+            raise ValueError("stale_after is a number of seconds, from 0 up")
         check_not_async(self.combine, self.when_stale)
 
 
@@ -102,9 +106,14 @@ class DropLimit:
             raise ValueError("a DropLimit needs more than 0 seconds, and a floor of 0 or more")
 
 
-def _check_share(share: float | DropLimit | None) -> None:
-    if isinstance(share, int | float) and not 0 <= share <= 1:
+def _check_share(share: object) -> None:
+    if not (isinstance(share, int | float) and 0 <= share <= 1):
         raise ValueError("max_drop is a share, from 0 to 1")
+
+
+def _check_max_drop(max_drop: object) -> None:
+    if not isinstance(max_drop, DropLimit | None):
+        _check_share(max_drop)
 
 
 @attrs.frozen
@@ -125,7 +134,7 @@ class Polled:
     def __attrs_post_init__(self) -> None:
         if self.timeout <= 0 or (self.interval is not None and self.interval <= 0):
             raise ValueError("interval and timeout must be more than 0 seconds")
-        _check_share(self.max_drop)
+        _check_max_drop(self.max_drop)
 
 
 @attrs.frozen
@@ -133,6 +142,10 @@ class Snapshot:
     """All of an owner's records: the items of each, by the source's own key."""
 
     records: Mapping[Any, Iterable[Item]]
+
+    def __attrs_post_init__(self) -> None:
+        if not isinstance(self.records, Mapping):
+            raise ValueError("a Snapshot takes a mapping from each record's key to its items")
 
 
 @attrs.frozen
@@ -159,9 +172,11 @@ class Streamed:
     """A share stands for a DropLimit with its defaults."""
 
     def __attrs_post_init__(self) -> None:
+        if not callable(self.feed):
+            raise ValueError("Streamed takes the function itself, not the result of calling it")
         if inspect.iscoroutinefunction(self.feed) or inspect.isgeneratorfunction(self.feed):
             raise ValueError("a feed must be an async generator: an `async def` that yields")
-        _check_share(self.max_drop)
+        _check_max_drop(self.max_drop)
 
 
 Source = Members | Polled | Streamed

@@ -197,7 +197,7 @@ def _root_schema(declared: _Declaration) -> Object:
 def _declaration(cls: type) -> _Declaration:
     declared = getattr(cls, _DECLARATION, None)
     if not isinstance(declared, _Declaration):
-        raise ValueError(f"the owner {cls!r} is neither a Kind nor a @custom_resource class")
+        raise ValueError(f"{cls!r} is neither a Kind nor a @custom_resource class")
     if declared.cls is not cls:
         raise ValueError(f"{cls.__name__} needs @custom_resource as its topmost decorator")
     return declared

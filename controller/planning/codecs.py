@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from slicekit.controller.kinds import ENDPOINT_SLICE
 from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.configmaps import (
     ConfigMapCodec,
@@ -59,4 +60,7 @@ class Encoder:
                 return codec
         if isinstance(wanted, Shape):
             raise BadItem(f"an item is for {wanted.kind.plural} that are not among `children`")
+        # Only `endpoint` names its kind unasked. Anything else may have been meant for a Secret.
+        if wanted != ENDPOINT_SLICE:
+            raise BadItem("an item's `shape` must be one of the objects in `children`")
         return first

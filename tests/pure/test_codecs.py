@@ -1,7 +1,7 @@
 import orjson
 import pytest
 
-from slicekit.controller import ConfigMaps, EndpointSlices, Item, Kind, Shape, endpoint
+from slicekit.controller import ConfigMaps, EndpointSlices, Item, Kind, Secrets, Shape, endpoint
 from slicekit.controller.planning.codecs import Encoder, codec_for
 from slicekit.controller.planning.items import BadItem
 
@@ -76,3 +76,16 @@ def test_a_stored_value_on_which_the_key_function_fails_is_no_item(error):
 )
 def test_serving_follows_ready_unless_it_is_given(given, conditions):
     assert endpoint("192.0.2.1", **given).value["conditions"] == conditions
+
+
+@pytest.mark.parametrize("wanted", ["keys", Secrets, Secrets(name="other"), Kind("v1", "Pod")])
+def test_an_item_for_an_unknown_shape_never_goes_to_the_first(wanted):
+    encoder = Encoder([ConfigMaps(), Secrets(name="keys")])
+    with pytest.raises(BadItem, match="`children`"):
+        encoder.encode(Item("hunter2", key="password", shape=wanted), "web")
+
+
+def test_an_endpoint_can_go_to_a_shape_of_another_kind():
+    shape = Shape(PEERS.kind, "endpoints", header=["addressType", "ports"])
+    _, data = Encoder([shape]).encode(endpoint("192.0.2.1"), "web")
+    assert orjson.loads(data)["addresses"] == ["192.0.2.1"]

@@ -12,10 +12,12 @@ from slicekit.controller import (
     DropLimit,
     Kind,
     Members,
+    Owner,
     Polled,
     Selection,
     Selector,
     Shape,
+    Snapshot,
     Streamed,
     custom_resource,
 )
@@ -51,6 +53,11 @@ def members(kind=POD, items=list):
         (lambda: members(items=later), "later must not be async"),
         (lambda: Selection(Selector(), combine=later), "later must not be async"),
         (lambda: controller(reads=["Fleet"]), "reads takes a Kind"),
+        (lambda: controller(reads=NODE), "reads takes a list"),
+        (lambda: controller(reads=Fleet), "reads takes a list"),
+        (lambda: controller(owner=SERVICE.by_name("web")), "cannot be by_name"),
+        (lambda: members(POD.by_name()), "cannot be by_name"),
+        (lambda: Selection(Selector(), stale_after=-1, when_stale=id), "from 0 up"),
         (lambda: members(Fleet), "Members takes a Kind"),
         (lambda: members(attrs.evolve(POD, optional=True)), "cannot be optional"),
         (lambda: controller(reads=[NODE.only("spec"), NODE.only("status")]), "Node twice"),
@@ -70,6 +77,10 @@ def members(kind=POD, items=list):
         (lambda: shape("spec.peers"), "payload cannot be in the header"),
         (lambda: shape("spec..zone"), "is not a path"),
         (lambda: Streamed(later), "must be an async generator"),
+        (lambda: Streamed(iter(())), "the function itself"),
+        (lambda: Snapshot([]), "takes a mapping"),
+        (lambda: Polled(later, max_drop="50%"), "from 0 to 1"),
+        (lambda: DropLimit(None), "from 0 to 1"),
         (lambda: DropLimit(50), "from 0 to 1"),
         (lambda: Selection(Selector(), stale_after=1), "go together"),
         (lambda: Selection({"app": "web"}), "takes a Selector"),
@@ -81,3 +92,15 @@ def members(kind=POD, items=list):
 def test_the_cause_is_named(declare, cause):
     with pytest.raises(ValueError, match=cause):
         declare()
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda owner: owner.set_condition("Sealed", "False", "Open"), "not the text 'False'"),
+        (lambda owner: owner.list(POD, selector={"app": "web"}), "takes a Selector"),
+    ],
+)
+def test_a_wrong_argument_never_reaches_the_engine(call, cause):
+    with pytest.raises(TypeError, match=cause):
+        call(Owner({"metadata": {"name": "web"}}, {}, {}, None))
