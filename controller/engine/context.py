@@ -16,7 +16,7 @@ from slicekit.controller.feeds.failures import Failures
 from slicekit.controller.feeds.feed import Runner
 from slicekit.controller.kinds import Kind
 from slicekit.controller.planning.codecs import Encoder
-from slicekit.controller.writing.sender import WriteContext
+from slicekit.controller.writing.steps import WriteContext
 
 
 class Peer(Protocol):

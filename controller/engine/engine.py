@@ -25,7 +25,7 @@ from slicekit.controller.feeds.feed import Runner
 from slicekit.controller.kinds import Object
 from slicekit.controller.planning.codecs import Encoder
 from slicekit.controller.writing.requests import Outbox, Written
-from slicekit.controller.writing.sender import WriteContext
+from slicekit.controller.writing.steps import WriteContext
 
 
 class Engine:

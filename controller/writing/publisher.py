@@ -13,7 +13,8 @@ from slicekit.controller.writing.childsets import ChildSets, SetKey
 from slicekit.controller.writing.ownercheck import OwnerCheck
 from slicekit.controller.writing.parents import Parents
 from slicekit.controller.writing.requests import Exchange, Outcome
-from slicekit.controller.writing.sender import Action, Sender, Step, WriteContext
+from slicekit.controller.writing.sender import Sender
+from slicekit.controller.writing.steps import Action, Step, WriteContext
 
 MOST_IN_FLIGHT = 8
 """For one owner. Each of its sets has one at most."""
