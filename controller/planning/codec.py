@@ -44,6 +44,9 @@ class Codec:
         self.header_labels = frozenset(
             path[2] for path in self._header.values() if path[:2] == ("metadata", "labels")
         )
+        paths = (*self._header.values(), split_path(shape.payload))
+        self.uses_metadata = self.is_whole_object or any(path[0] == "metadata" for path in paths)
+        """Whether a child's labels or annotations can hold a part of its header or its items."""
         self._destination = lru_cache(maxsize=4096)(self._checked_destination)
 
     def encode(self, item: Item, name: str | None = None) -> tuple[Destination, str, bytes]:

@@ -89,7 +89,9 @@ def observed_child(
     managers = orjson.loads(memoryview(fields["metadata"])).get("managedFields") or []
     others = [entry for entry in managers if entry.get("manager") != FIELD_MANAGER]
     last: Object = max(reversed(others), key=lambda entry: entry.get("time", ""), default={})
-    if before and before.content_hash == _hash(fields) and _only_adds(before.metadata, metadata):
+    if before and marks.codec.uses_metadata and not _only_adds(before.metadata, metadata):
+        before = None
+    if before and before.content_hash == _hash(fields):
         group, entries, length = before.group, before.entries, before.length
     else:
         before = None

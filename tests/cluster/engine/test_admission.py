@@ -382,6 +382,17 @@ def test_a_webhook_that_removes_every_item_causes_no_loop(backends, admit):
     assert len(hook.requests) == 1
 
 
+def test_a_changed_annotation_does_not_make_a_webhooks_field_a_difference(backends, admit):
+    admit(add_field)
+    backends.give(addresses(1))
+    with backends.running() as started:
+        started.settle()
+        (child,) = backends.children()
+        for value in ("one", "two", None):
+            backends.api.patch(child, {"metadata": {"annotations": {"example.com/seen": value}}})
+            assert started.settle() == []
+
+
 @pytest.mark.parametrize("part", ["annotations", "labels"])
 @pytest.mark.parametrize("review", [lambda _: None, add_field], ids=["alone", "with a webhook"])
 def test_a_controller_that_marks_slices_during_churn_is_no_rival(backends, admit, part, review):
