@@ -68,8 +68,8 @@ def chart():
 
 def rules_by_part():
     """By the name of a built-in controller or of a switch, and then by scope."""
-    controllers = zip(BUILT_INS, built_ins(BUILT_INS, STAND_IN), strict=True)
-    parts = {name: list(rights_of(controller)) for name, controller in controllers}
+    # Each is built alone, as one kind of backend reads the other only if both are enabled.
+    parts = {name: list(rights_of(*built_ins([name], STAND_IN))) for name in BUILT_INS}
     parts["openshift"] = [OPENSHIFT_RIGHT]
     return {
         name: {

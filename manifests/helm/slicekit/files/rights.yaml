@@ -186,13 +186,6 @@ pod-backends:
   - apiGroups:
     - slicekit.dev
     resources:
-    - externalbackends
-    verbs:
-    - list
-    - watch
-  - apiGroups:
-    - slicekit.dev
-    resources:
     - podbackends
     verbs:
     - get
@@ -272,13 +265,6 @@ external-backends:
     - externalbackends/status
     verbs:
     - patch
-  - apiGroups:
-    - slicekit.dev
-    resources:
-    - podbackends
-    verbs:
-    - list
-    - watch
 openshift:
   watched:
   - apiGroups:
