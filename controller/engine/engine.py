@@ -4,8 +4,6 @@ The engine makes no request, starts no task and reads no clock. A driver calls `
 time, and the outbox asks it for requests. So a test can run it through hours in a moment.
 """
 
-import heapq
-import math
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
@@ -24,6 +22,7 @@ from slicekit.controller.feeds.failures import Failures
 from slicekit.controller.feeds.feed import Runner
 from slicekit.controller.kinds import Object
 from slicekit.controller.planning.codecs import Encoder
+from slicekit.controller.timers import Timers
 from slicekit.controller.writing.requests import Outbox, Written
 from slicekit.controller.writing.steps import WriteContext
 
@@ -51,8 +50,7 @@ class Engine:
         self._on_work = on_work
         self._peers = peers
         self._queue: OrderedDict[str, None] = OrderedDict()
-        self._timers: list[tuple[float, str]] = []
-        self._wake_at: dict[str, float] = {}
+        self._timers: Timers[str] = Timers()
         self._has_lag_changed = False
         encoder, metrics = (
             Encoder(controller.shapes, settings.max_per_slice),
@@ -99,7 +97,7 @@ class Engine:
     @property
     def wake_at(self) -> float:
         """When `work` will have something to do even if nothing happens."""
-        return min(self._timers[0][0] if self._timers else math.inf, self._resync.wake_at)
+        return min(self._timers.earliest, self._resync.wake_at)
 
     def count_waiting(self) -> int:
         """The owners that wait for their turn, to be reconciled or to write."""
@@ -127,11 +125,8 @@ class Engine:
             self._has_lag_changed = False
             for key in self.owners:
                 self._enqueue(key)
-        while self._timers and self._timers[0][0] <= now:
-            time, key = heapq.heappop(self._timers)
-            if self._wake_at.get(key) == time:
-                del self._wake_at[key]
-                self._enqueue(key)
+        for key in self._timers.pop_due(now):
+            self._enqueue(key)
         has_resynced = self._resync.advance(now)
         if not self._queue:
             return has_resynced
@@ -151,13 +146,12 @@ class Engine:
         if loop.is_obsolete:
             self.owners.pop(key).close()
             self._queue.pop(key, None)
-            self._wake_at.pop(key, None)
+            self._timers.discard(key)
         elif wake_at <= now:
             self._enqueue(key)
-        elif wake_at < self._wake_at.get(key, math.inf):
+        elif wake_at < self._timers.time_of(key):
             is_first = wake_at < self.wake_at
-            self._wake_at[key] = wake_at
-            heapq.heappush(self._timers, (wake_at, key))
+            self._timers.set(key, wake_at)
             if is_first:
                 self._on_work()
 

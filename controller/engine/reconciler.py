@@ -369,9 +369,11 @@ class Reconciler:
         self._complete_at = min(self._complete_at, now)
         if not self.has_converged or self.services.has_waiters:
             # Under constant change it never converges, so it is enough that older changes are gone.
-            oldest = math.inf if is_converged else min(publisher.oldest_change, now)
-            self.has_converged |= oldest > self._complete_at
-            self.services.release_waiters(now, oldest)
+            def is_published(time: float) -> bool:
+                return is_converged or (time < now and not publisher.has_change_from(time))
+
+            self.has_converged = self.has_converged or is_published(self._complete_at)
+            self.services.release_waiters(now, is_published)
 
     def _finish(
         self, publication: Publication, exchange: Exchange, outcome: Outcome, now: float

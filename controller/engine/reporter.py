@@ -126,7 +126,8 @@ class Reporter:
         self._look_at = self._leading_since = math.inf
 
     def _may_have_news(self) -> bool:
-        if self._context.has_status or self._reported:
+        # With several sets, finding out would cost as much as the look itself.
+        if self._context.has_status or self._reported or self._reconciler.has_several_sets:
             return True
         return self.is_troubled or self._lacks_placeholder()
 

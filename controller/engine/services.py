@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -81,11 +81,14 @@ class Services:
     def has_waiters(self) -> bool:
         return bool(self._waiters)
 
-    def release_waiters(self, now: float, oldest_change: float) -> None:
-        """Call it while the desired items are complete. A waiter needs only the earlier changes."""
+    def release_waiters(self, now: float, is_published: Callable[[float], bool]) -> None:
+        """Call it while the desired items are complete. A waiter needs only the earlier changes.
+
+        `is_published` says whether all changes up to a time have been written.
+        """
         dated = [(waiter, now if since is None else since) for waiter, since in self._waiters]
         for waiter, since in dated:
-            if oldest_change > since and not waiter.done():
+            if not waiter.done() and is_published(since):
                 waiter.set_result(None)
         self._waiters = tuple(each for each in dated if not each[0].done())
 

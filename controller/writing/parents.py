@@ -19,6 +19,7 @@ class Parents:
             if parent.is_whole_object and parent.shape.kind == codec.parent_kind
         }
         self._suspended: set[SetKey] = set()
+        self._awaiting_deletion: dict[SetKey, None] = {}
 
     def dependents(self, key: SetKey) -> list[SetKey]:
         found = (self._sets.find(shape, key[1] or "") for shape in self._dependent_shapes(key))
@@ -40,8 +41,30 @@ class Parents:
             self._sets[key].release_all()
         return not is_missing
 
-    def has_departing_dependents(self, key: SetKey) -> bool:
-        """Whether slices under a parent's name are still to be deleted."""
+    def allow_deletion(self, key: SetKey) -> bool:
+        """False while slices under a parent's name are still to be deleted."""
+        must_wait = self._has_departing_dependents(key)
+        if must_wait:
+            self._awaiting_deletion[key] = None
+        return not must_wait
+
+    def take_deletable(self, changed: SetKey) -> list[SetKey]:
+        """The parents that have waited for `allow_deletion`, and that this change may free."""
+        shape, name = changed
+        if not self._awaiting_deletion or shape not in self._parent_shapes:
+            return []
+        # The template's set holds the slices of every name that has no set of its own.
+        keys = [(self._parent_shapes[shape], name)] if name else [*self._awaiting_deletion]
+        freed = [
+            key
+            for key in keys
+            if key in self._awaiting_deletion and not self._has_departing_dependents(key)
+        ]
+        for key in freed:
+            del self._awaiting_deletion[key]
+        return freed
+
+    def _has_departing_dependents(self, key: SetKey) -> bool:
         if any(self._sets[each].index.desired_count for each in self.dependents(key)):
             return False
         shapes = self._dependent_shapes(key)

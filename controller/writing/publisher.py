@@ -4,9 +4,11 @@ import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 
 from slicekit.controller.planning.codecs import Encoder
 from slicekit.controller.problems import Hold, Problem
+from slicekit.controller.timers import Timers
 from slicekit.controller.writing.children import ChildCache
 from slicekit.controller.writing.childset import Blueprint, Finding
 from slicekit.controller.writing.childsets import ChildSets, SetKey
@@ -32,6 +34,7 @@ class Publisher:
     __slots__ = (
         "_asleep",
         "_awake",
+        "_changed",
         "_context",
         "_due",
         "_in_flight",
@@ -57,7 +60,8 @@ class Publisher:
         self._owner_check: OwnerCheck | None = None
         self._senders: dict[SetKey, Sender] = {}
         self._awake: OrderedDict[SetKey, None] = OrderedDict()
-        self._asleep: dict[SetKey, float] = {}
+        self._asleep: Timers[SetKey] = Timers()
+        self._changed: dict[SetKey, None] = {}  # Since the last `prepare`.
         self._due: dict[SetKey, None] = {}
         self._in_flight = 0
         self._next: tuple[SetKey, Step] | None = None
@@ -90,10 +94,14 @@ class Publisher:
             (self._senders[key].oldest_change for key in self._unsettled()), default=math.inf
         )
 
+    def has_change_from(self, time: float) -> bool:
+        """Whether a change that was seen by then is not written yet."""
+        return any(self._senders[key].oldest_change <= time for key in self._unsettled())
+
     def wake_at(self, now: float) -> float:
         check = self._owner_check
         check_at = check.hold.until if check and check.hold and check.hold.until > now else math.inf
-        return min(check_at, *self._asleep.values()) if self._asleep else check_at
+        return min(check_at, self._asleep.earliest)
 
     def holds(self) -> Iterator[Hold]:
         if self._owner_check and self._owner_check.hold and self._awake:
@@ -111,7 +119,7 @@ class Publisher:
         self.sets.set_blueprints(blueprints)
         if self._owner_check:
             self._owner_check.owner_changed()
-        for key in self._unsettled() if retry else ():
+        for key in list(self._unsettled()) if retry else ():
             self._senders[key].retry()
             self._wake(key)
 
@@ -121,7 +129,11 @@ class Publisher:
 
     def prepare(self, now: float, *, is_leading: bool) -> bool | None:
         """Whether the next request is urgent, or None if there is none to make now."""
-        for key in [key for key, until in self._asleep.items() if until <= now]:
+        # A set may have a long wait for its turn, and its changes are as old as the first set's.
+        for key in self._changed:
+            self._senders[key].children.index.jobs.date_new_jobs(now)
+        self._changed.clear()
+        for key in self._asleep.pop_due(now):
             self._wake(key)
         self._next = None
         while not self._next and (self._awake or self._due):
@@ -168,8 +180,8 @@ class Publisher:
         self._owner_check = None
         del self._new_check
 
-    def _unsettled(self) -> list[SetKey]:
-        return [*self._awake, *self._due, *self._asleep]
+    def _unsettled(self) -> Iterator[SetKey]:
+        return chain(self._awake, self._due, self._asleep)
 
     def _finish(self, key: SetKey, exchange: Exchange, outcome: Outcome, now: float) -> None:
         self._in_flight -= 1
@@ -186,11 +198,15 @@ class Publisher:
                 self._owner_check.doubt()
             if Finding.NEEDS_REPAIR in finding:
                 self._senders[key].record_interference(finding, writer)
+        self._changed[key] = None
         self._wake(key)
+        for parent in self._parents.take_deletable(key) if self._parents else ():
+            if parent in self._senders:
+                self._wake(parent)
 
     def _wake(self, key: SetKey) -> None:
         self._awake[key] = None
-        self._asleep.pop(key, None)
+        self._asleep.discard(key)
         self._due.pop(key, None)
 
     def _put_to_sleep(self, key: SetKey) -> None:
@@ -198,9 +214,10 @@ class Publisher:
         sender = self._senders[key]
         wake_at = sender.wake_at
         if sender.is_in_flight or wake_at < math.inf or not sender.is_converged:
-            self._asleep[key] = wake_at
+            self._asleep.set(key, wake_at)
         elif self.sets.drop_if_unused(key):
             del self._senders[key]
+            self._changed.pop(key, None)
         for dependent in self._parents.dependents(key) if self._parents else ():
             self._wake(dependent)
 
@@ -211,10 +228,7 @@ class Publisher:
             now, self.sets.revision, is_leading=is_leading, may_create=may_create
         )
         is_delete = step and step.write and step.write.verb == "delete"
-        if is_delete and parents and parents.has_departing_dependents(key):
-            sender.wait_for_sibling(now)
-            return None
-        return step
+        return None if is_delete and parents and not parents.allow_deletion(key) else step
 
     def _is_name_taken(self, key: SetKey) -> bool:
         return any(hold.reason == "NameTaken" for hold in self._senders[key].holds())

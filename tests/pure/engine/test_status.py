@@ -3,9 +3,9 @@
 import pytest
 from simulation.library import BOOK, Books, as_file, for_children, members, put_book, remove_book
 from simulation.store import failure
-from simulation.world import World
+from simulation.world import IDENTITY, Shelf, World
 
-from slicekit.controller import Kind
+from slicekit.controller import Controller, Kind, Objects, Polled
 from slicekit.controller.engine.reports import READY_DELAY
 
 SHELF = Kind("sim.test/v1", "Shelf")
@@ -159,3 +159,19 @@ def test_a_standby_does_not_bring_back_what_it_kept_for_a_failing_member():
     world.run()
     world.change_leader()
     assert (world.run(), world.files()) == ([], {"broken": "2"})
+
+
+def test_an_owner_of_many_objects_is_not_ready_until_all_are_written():
+    files = Objects(Kind("v1", "ConfigMap"))
+
+    async def fetch(shelf):
+        return [files.item(f"file-{number}", {"data": {}}) for number in range(50)]
+
+    world = World(Controller(IDENTITY, owner=Shelf, children=files, source=Polled(fetch)))
+    world.add_shelf()
+    owners = world.leader.engines[0].owners
+    # The report is read directly, as here a status write would wait behind all the children.
+    while not (owners and (report := owners["shop/shelf"].reporter.report(world.now))):
+        world.step()
+        world.now += 0.01
+    assert (report.ready.status, report.items) == ("True", 50)

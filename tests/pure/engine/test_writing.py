@@ -5,7 +5,19 @@ from simulation.library import Books, edit, for_children
 from simulation.store import Address, failure
 from simulation.world import IDENTITY, NAMESPACE, Shelf, World
 
-from slicekit.controller import ConfigMaps, Controller, Item, Kind, Objects, Polled, Shape, Template
+from slicekit.controller import (
+    SERVICE,
+    ConfigMaps,
+    Controller,
+    EndpointSlices,
+    Item,
+    Kind,
+    Objects,
+    Polled,
+    Shape,
+    Template,
+    endpoint,
+)
 from slicekit.controller.writing.refusals import RETRY_SECONDS
 
 CONFIG_MAP = Kind("v1", "ConfigMap")
@@ -229,3 +241,20 @@ def test_an_object_that_cannot_be_read_back_stops_no_other():
     world.run()
     names.append("fine")
     assert (world.run(), list(world.children())) == (["apply"], ["fine"])
+
+
+def test_a_service_goes_as_soon_as_its_slices_have_gone():
+    services = Objects(SERVICE)
+    items = [services.item("web", {"spec": {}}), endpoint("10.0.0.1", service="web")]
+
+    async def fetch(shelf):
+        return items
+
+    parts = {"children": [services, EndpointSlices()], "source": Polled(fetch)}
+    world = World(Controller(IDENTITY, owner=Shelf, **parts), is_batching=False)
+    world.add_shelf()
+    world.run()
+    items.clear()
+    world.add_shelf(colour="blue")
+    assert world.run(0) == ["delete", "delete"]
+    assert world.requests[-1].key == "shop/web"
