@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import redirect_stdout
 from functools import partial
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Any
 
 import click
@@ -160,7 +160,10 @@ def command(
     # A namespace that exists may hold others' Pods, which must not be restricted or deleted.
     own_namespace = [] if install_namespace else [restricted_namespace(install.home)]
     if remote_rbac_only:
-        click.echo(as_yaml([*own_namespace, *remote_rbac(install)]), nl=False)
+        # The built-in controllers come first. Of those, only one can read another cluster.
+        names = zip_longest(controllers, choice.built_ins)
+        readers = [each for each, name in names if name in (None, "pod-backends")]
+        click.echo(as_yaml([*own_namespace, *remote_rbac(install, readers)]), nl=False)
         return
     objects = [
         *crds(controllers),

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from slicekit.controller.api.controller import Controller
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.install.installation import Installation
 from slicekit.controller.install.remotes import remote_rights
@@ -16,9 +17,9 @@ def rbac(install: Installation) -> Iterator[Object]:
     return _account(install, install.name, install.identity, [*needed, *install.extra_rights])
 
 
-def remote_rbac(install: Installation) -> Iterator[Object]:
+def remote_rbac(install: Installation, readers: Iterable[Controller]) -> Iterator[Object]:
     """For another cluster. Its names differ from those of an installation that may run there."""
-    needed = [right for controller in install.controllers for right in remote_rights(controller)]
+    needed = [right for controller in readers for right in remote_rights(controller)]
     if not needed:
         raise SlicekitError("none of these controllers can read another cluster")
     return _account(install, f"{install.name}-reader", f"{install.identity}:reader", needed)

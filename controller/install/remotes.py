@@ -46,6 +46,5 @@ def _remote_kinds(controller: Controller) -> list[Kind]:
     """A declaration does not say in which cluster it reads, but Secrets are never assumed."""
     if controller.owner is PodBackend:
         return [POD, NODE, GRANTS]
-    if not isinstance(controller.source, Members):
-        return []
-    return [controller.source.kind, *(kind for kind in controller.reads if kind != SECRET)]
+    members = [controller.source.kind] if isinstance(controller.source, Members) else []
+    return [*members, *(kind for kind in controller.reads if kind != SECRET)]

@@ -157,6 +157,13 @@ def test_the_account_in_a_remote_may_only_read_and_never_secrets(folder):
     assert rights(objects).keys() == {(None, "pods"), (None, "nodes")}
 
 
+def test_a_poll_may_read_a_remote_and_the_built_ins_beside_it_may_not(folder):
+    source = "source=Polled(print), reads=[NODE]"
+    line = f"a = Controller('a.example.com', owner=Pool, children=ConfigMaps(), {source})"
+    options = "--remote-rbac", "--enable", "services,external-backends"
+    assert rights(manifests(write(folder / "poll.py", line), *options)).keys() == {(None, "nodes")}
+
+
 def test_the_pod_names_no_user_and_the_image_names_one_by_number():
     assert not re.search("runAsUser|runAsGroup|fsGroup", invoke().stdout)
     assert re.search(r"^USER [1-9]\d*:\d+$", (ROOT / "Dockerfile").read_text(), re.M)
