@@ -182,3 +182,23 @@ def test_only_the_leader_of_ready_pods_serves_and_no_node_is_probed(backends):
             pods.change(probe={"failOpen": True})
             pods.expect(A, outside, unready=[C])
         assert host.requests == loopback.requests == []
+
+
+def test_pods_of_another_cluster_are_probed_only_where_they_may_be_published(backends):
+    cluster, namespace = backends.cluster, backends.namespace
+    pods = Backends(cluster, namespace, PodBackend, "remote-probes.example.com")
+    places = ("a", A, {}), ("b", FORBIDDEN, {}), ("c", C, {"hostNetwork": True})
+    for name, address, spec in places:
+        pods.api.create(pod(name, namespace, address, node="one", **spec))
+    pods.add(selector={}, cluster="east", probe=HTTP)
+    # The cluster plays its own remote.
+    remote = f"--remote=east={cluster.kubeconfig}", f"--remote-namespaces=east={namespace}"
+    with (
+        listener(A, 8080) as allowed,
+        listener(FORBIDDEN, 8080) as forbidden,
+        listener(C, 8080) as host,
+        controller(pods, *remote),
+    ):
+        pods.expect(A, unready=[C])
+        wait_for_probes(allowed, 2)
+        assert forbidden.requests == host.requests == []

@@ -1,16 +1,18 @@
 """PodBackend: selectors, secondary networks, and Pods in other namespaces."""
 
 import json
+import subprocess
 
 import pytest
 from backends import GATEWAY, GRANT_CRD, Backends
-from running import running
-from slices import endpoints_in, recording
+from running import environment, running
+from slices import addresses_in, endpoints_in, recording
 from waiting import eventually
 
 from slicekit.controller.builtin.multus import NETWORK_STATUS
 from slicekit.controller.builtin.pod_backends import PodBackend
 from slicekit.controller.crd.resources import crd_of
+from slicekit.controller.localcluster.programs import DEFAULT_VERSION, fetch
 from slicekit.controller.testing import node, pod, pod_status
 
 NODE = "pod-backend-node"
@@ -97,6 +99,13 @@ def test_a_full_selector_chooses_pods_and_one_change_is_one_write(backends):
         backends.expect(B, C, unready=[A])
         assert [change for change, _ in writes.take()] == ["MODIFIED", "MODIFIED"]
     backends.expect_status(role="Active", addresses="2/3")
+    kubectl = fetch("kubernetes-client", DEFAULT_VERSION) / "kubectl"
+    command = [kubectl, "get", "podbackends", "--namespace", backends.namespace]
+    table = subprocess.check_output(
+        command, env=environment(backends.cluster.kubeconfig), text=True
+    )
+    row = dict(zip(*map(str.split, table.splitlines()), strict=True))
+    assert (row["ROLE"], row["ADDRESSES"]) == ("Active", "2/3")
     backends.api.delete(held, grace_period=0)
     backends.expect_status(readyAddresses=1, totalAddresses=2)
 
@@ -173,6 +182,23 @@ def test_another_namespace_needs_a_grant_whose_crd_may_come_and_go(backends, els
     finally:
         backends.api.delete(crd)
     backends.expect()
+
+
+@pytest.mark.parametrize("has_sibling", [False, True])
+def test_the_pods_of_one_revision_are_placed_together(cluster, namespace, identity, has_sibling):
+    backends = Backends(cluster, namespace, PodBackend, "cohorts.example.com")
+    backends.add_service()
+    addresses = [f"10.0.0.{number}" for number in range(1, 9)]
+    for number, address in enumerate(addresses):
+        labels = {"pod-template-hash": ("old", "new")[number % 2]}
+        add_pod(backends, f"pod-{number}", address, labels=labels)
+    backends.add(selector={})
+    if has_sibling:  # Its endpoints then pass through `combine`.
+        backends.add("sibling", selector={"matchLabels": {"app": "none"}})
+    with controller(cluster, backends.identity, "-n", namespace, "--max-per-slice=4"):
+        backends.expect(*addresses)
+    placed = [addresses_in([each]) for each in backends.slices() if each["endpoints"]]
+    assert sorted(placed) == [addresses[::2], addresses[1::2]]
 
 
 def test_a_namespace_that_is_not_watched_withdraws_the_endpoints(cluster, namespace, identity):

@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -309,3 +310,20 @@ async def test_a_restart_changes_no_slice_and_no_status_in_any_order(world, seed
         backend.judge()
         backend.write()
         assert [(each.stored, each.status, each.notes) for each in world.backends] == before
+
+
+async def test_a_change_of_health_wakes_only_the_backends_of_its_service(world):
+    primary, fallback = world.add("primary", {A: UP}), world.add("fallback", {B: UP}, priority=1)
+    stranger = Backend(world, "stranger", {C: UP})
+    stranger.spec = ExternalBackend(service_name="other")
+    stranger.start()
+    world.settle()
+    woken = []
+    for each in (fallback, stranger):
+        each.participant.alarm.ring = partial(woken.append, each.name)
+
+    primary.judge()
+    assert woken == []
+    primary.states[A] = FAILING
+    primary.judge()
+    assert woken == ["fallback"]
