@@ -38,7 +38,8 @@ test-oldest: $(INSTALLED)
 	SLICEKIT_KUBERNETES_VERSION=1.29 $(BIN)/pytest $(IN_PARALLEL) $(CORE_TESTS)
 
 soak: $(INSTALLED)
-	SOAK_SECONDS=$(SOAK_SECONDS) $(BIN)/pytest -s --timeout 0 tests/cluster/test_faults.py
+	SOAK_SECONDS=$(SOAK_SECONDS) $(BIN)/pytest -s --timeout 0 \
+		tests/cluster/test_memory.py tests/cluster/test_faults.py
 
 manifests: $(INSTALLED)
 	$(BIN)/python manifests/generate.py

@@ -17,6 +17,7 @@ from operating import NODE_RULES, SERVICES_RULES, create_slice, grant, leader_of
 from proxy import FAULTS, proxying
 from running import running
 from slices import MANAGED_BY, SERVICE_NAME, slices_of
+from turnover import SHELF_RULES, Turnover
 from waiting import eventually, eventually_equal
 
 from slicekit.controller.testing import ControlPlane
@@ -26,6 +27,7 @@ SECONDS = float(os.environ.get("SOAK_SECONDS", "0"))
 SEED = int(os.environ.get("SOAK_SEED", "1"))
 IDENTITY = "faults.example.com"
 NAMESPACE = "default"
+MOST_GROWTH_MIB = 10
 ARGUMENTS = [
     "--enable=services",
     f"--identity={IDENTITY}",
@@ -39,9 +41,9 @@ ARGUMENTS = [
 class Replica:
     """A process, with a proxy of its own that outlasts it."""
 
-    def __init__(self, cluster, proxy, kubeconfig):
+    def __init__(self, cluster, proxy, kubeconfig, file):
         self.proxy = proxy
-        self._start = lambda: running(cluster, *ARGUMENTS, kubeconfig=kubeconfig)
+        self._start = lambda: running(cluster, file, *ARGUMENTS, kubeconfig=kubeconfig)
         self._life = ExitStack()
         self.restart()
 
@@ -192,38 +194,45 @@ def test_no_endpoint_goes_missing_whatever_breaks(tmp_path):
     with ExitStack() as stack:
         # Without its cache the server feels a compaction at once, and forgets nothing in a restart.
         cluster = stack.enter_context(ControlPlane(apiserver_flags=["--watch-cache=false"]))
-        grant(cluster, NAMESPACE, SERVICES_RULES, NAMESPACE)
+        grant(cluster, NAMESPACE, SERVICES_RULES + SHELF_RULES, NAMESPACE)
         grant(cluster, NAMESPACE, NODE_RULES)
         token_file = tmp_path / "token"
         token_file.write_text(cluster.token_for("replica-0", NAMESPACE))
         churn = Churn(cluster, NAMESPACE, random.Random(SEED), services="abc", size=90)
+        turnover = Turnover(cluster, NAMESPACE, IDENTITY, tmp_path)
         auditor = stack.enter_context(auditing(cluster, NAMESPACE, create_foreign_slices(cluster)))
         replicas = []
         for name in ("veteran", "mortal"):
             proxy = stack.enter_context(proxying(cluster))
             kubeconfig = proxy.write_kubeconfig(tmp_path / name, token_file, NAMESPACE)
-            replicas.append(stack.enter_context(closing(Replica(cluster, proxy, kubeconfig))))
+            replica = Replica(cluster, proxy, kubeconfig, turnover.controller_file)
+            replicas.append(stack.enter_context(closing(replica)))
         faults = Faults(cluster, churn, auditor, replicas, token_file)
 
-        rng, started, report = random.Random(SEED), time.monotonic(), []
-        with churn.running(auditor, per_second=15):
+        rng, started, report, memory = random.Random(SEED), time.monotonic(), [], []
+        with churn.running(auditor, per_second=15, each_second=turnover.step):
             while not report or time.monotonic() - started < SECONDS:
                 for fault in rng.sample(faults.all(), len(faults.all())):
                     fault()
                     faults.wait_for_progress()
                     auditor.check()
-                memory = metric(faults.veteran, "process_resident_memory_bytes") / 2**20
+                memory.append(metric(faults.veteran, "process_resident_memory_bytes") / 2**20)
                 report.append(
                     f"round {len(report) + 1}: {time.monotonic() - started:.0f} s, "
-                    f"{churn.changes} changes, {auditor.writes} writes, {memory:.1f} MiB"
+                    f"{churn.changes} changes, {auditor.writes} writes, "
+                    f"{turnover.deleted} owners deleted, {memory[-1]:.1f} MiB"
                 )
 
         eventually_equal(
             lambda: published(slices_of(cluster, NAMESPACE, manager=IDENTITY)), churn.wanted()
         )
+        eventually_equal(turnover.stored, turnover.wanted())
         for each in replicas:
             eventually_equal(lambda each=each: each.proxy.last_token, token_file.read_text())
             assert each.get("/healthz")[0] == 200
             assert "Traceback" not in each.running.log
+            assert metric(each, "slicekit_resync_repairs_total") == 0
         injected = sum((each.proxy.faults for each in replicas), Counter())
     print(f"seed {SEED}", *report, f"faulty requests: {dict(injected)}", sep="\n")
+    # The first round takes every path once, and so shows what the process needs.
+    assert memory[-1] - memory[0] < MOST_GROWTH_MIB

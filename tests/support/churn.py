@@ -63,7 +63,8 @@ class Churn:
             return self._add()
 
     @contextmanager
-    def running(self, auditor, per_second):
+    def running(self, auditor, per_second, each_second):
+        """`each_second` makes further changes, under the lock."""
         stopping = threading.Event()
 
         def work():
@@ -71,6 +72,8 @@ class Churn:
                 with self.lock:
                     self._change(auditor)
                     self.changes += 1
+                    if self.changes % per_second == 0:
+                        each_second()
 
         with ThreadPoolExecutor(1) as pool:
             working = pool.submit(work)
