@@ -121,9 +121,11 @@ class MemberFeed(Feed, Subscriber):
             self._trigger.owner_changed(change)
 
     def member_changed(self, key: str, before: Object | None = None) -> None:
-        if self._state is _State.FOLLOWING and self._changed.get(key) is None:
-            self._changed[key] = before
-        self._wake()
+        # In any other state, all members are mapped once their cache is usable.
+        if self._state is _State.FOLLOWING:
+            if self._changed.get(key) is None:
+                self._changed[key] = before
+            self._wake()
 
     def advance(self, now: float) -> float:
         lag, wake_at = self.lag, math.inf

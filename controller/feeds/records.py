@@ -26,7 +26,8 @@ class Records:
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._slots: dict[str, tuple[Slot, ...]] = {}
+        # Most records give one item, and a list for each would take 10 MB in a large cluster.
+        self._slots: dict[str, Slot | list[Slot]] = {}
         self._deciders: dict[Slot, str] = {}
         # Only for items that several records give: the other records, sorted, and their values.
         self._others: dict[Slot, tuple[list[str], dict[str, bytes]]] = {}
@@ -45,12 +46,13 @@ class Records:
     def slots(self) -> Iterator[Slot]:
         return chain(self._deciders, *self._kept.values())
 
-    def slots_of(self, key: str) -> tuple[Slot, ...]:
-        return self._slots.get(key, ())
+    def slots_of(self, key: str) -> list[Slot]:
+        slots = self._slots.get(key, [])
+        return slots if isinstance(slots, list) else [slots]
 
     def give(self, key: str, items: Encoded) -> None:
         """Replaces the items of one record. Raises NotReady if the owner would have too many."""
-        before = self._slots.get(key, ())
+        before = self.slots_of(key)
         check_count(len(self._deciders) - len(before) + len(items))
         for slot, (data, cohort) in items.items():
             self._add(key, slot, data, cohort)
@@ -63,7 +65,7 @@ class Records:
         if not items:
             self._slots.pop(key, None)
         elif dropped or len(before) != len(items):
-            self._slots[key] = tuple(items)
+            self._slots[key] = list(items) if len(items) > 1 else next(iter(items))
 
     def keep_unexplained(self, stored: Iterable[tuple[Slot, bytes]]) -> None:
         """Keeps the stored items that no record gives, nor has moved to another group."""

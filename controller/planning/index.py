@@ -11,6 +11,7 @@ Only a stored slice can be assigned an item, so planning a write changes nothing
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from slicekit.controller.planning.items import Entries, Group
 from slicekit.controller.planning.jobs import Jobs
@@ -181,7 +182,9 @@ class SliceIndex:
         """The job needs no write, for now."""
         self.jobs.finish(job)
         if isinstance(job, Slice):
-            self.groups[job.group].dirty.pop(job, None)
+            _discard(self.groups[job.group].dirty, job)
+            if job.assigned == job.stored:
+                job.assigned = job.stored
             self._await_kept_keys(job)
 
     def stall(self, job: Job) -> None:
@@ -208,6 +211,7 @@ class SliceIndex:
             if state.holders.get(key) is slice_:
                 del state.holders[key]
         _remove_from_bucket(state, slice_)
+        _changeable(slice_)
         slice_.stored = entries
         state.by_count.setdefault(len(entries), {})[slice_] = None
 
@@ -226,10 +230,10 @@ class SliceIndex:
     def _assign(self, state: GroupState, slice_: Slice, key: str, data: bytes) -> None:
         if not slice_.assigned:
             state.occupied += 1
-            del self.vacant[slice_]
+            _discard(self.vacant, slice_)
         if slice_.stored[key] == data:
             data = slice_.stored[key]  # One copy in memory instead of two.
-        slice_.assigned[key] = data
+        _changeable(slice_)[key] = data
         slice_.size += weight(data)
         state.holders[key] = slice_
         self._touch(state, slice_)
@@ -245,13 +249,13 @@ class SliceIndex:
         if key in state.unassigned.entries:
             data = state.unassigned.pop(key)
             if not state.unassigned:
-                del self.groups_with_unassigned[state]
+                _discard(self.groups_with_unassigned, state)
                 self.jobs.finish(state)
         elif key in state.withheld:
             data = state.withheld.pop(key)
         else:
             slice_ = state.holders[key]
-            data = slice_.assigned.pop(key)
+            data = _changeable(slice_).pop(key)
             slice_.size -= weight(data)
             if not slice_.assigned:
                 state.occupied -= 1
@@ -276,6 +280,19 @@ class SliceIndex:
     def _touch(self, state: GroupState, slice_: Slice) -> None:
         state.dirty[slice_] = None
         self.jobs.add(slice_)
+
+
+def _changeable(slice_: Slice) -> Entries:
+    """Its assigned items, in a dict that is not shared with what is stored."""
+    if slice_.assigned is slice_.stored:
+        slice_.assigned = dict(slice_.stored)
+    return slice_.assigned
+
+
+def _discard(jobs: dict[Any, None], job: Job) -> None:
+    jobs.pop(job, None)
+    if not jobs:
+        jobs.clear()  # This frees the table, which every owner at rest would otherwise keep.
 
 
 def _remove_from_bucket(state: GroupState, slice_: Slice) -> None:

@@ -21,7 +21,10 @@ class Slice:
     group: Group
     stored: Entries = attrs.Factory(dict)
     assigned: Entries = attrs.Factory(dict)
-    """The desired items that belong in this slice, with their desired values."""
+    """The desired items that belong in this slice, with their desired values.
+
+    While the slice is right, this is the very dict `stored`, which saves its memory.
+    """
     size: int = 0
     """The weight of `assigned`."""
     cohort: str = ""

@@ -182,7 +182,7 @@ class ChildSets:
             stamp = self.blueprints[shape].stamp
             for child in cache.of_owner(self._owner_key).values():
                 reference = controller_reference(child.metadata)
-                if stamp and (not reference or reference["uid"] == stamp.reference["uid"]):
+                if stamp and (not reference or reference["uid"] == stamp.owner_uid):
                     name = child.item_name and self._other_name(shape, child)
                     destination = Destination(shape, name, child.group)
                     yield from (((destination, key), data) for key, data in child.entries.items())

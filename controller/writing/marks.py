@@ -132,15 +132,7 @@ class Marks:
         annotations[OWNER_ANNOTATION] = f"{self.owner_kind.resource}/{metadata['name']}"
         if self.codec.is_whole_object:
             annotations[TEMPLATE_ANNOTATION] = digest(*sorted(labels), "", *sorted(annotations))
-        reference = {
-            "apiVersion": self.owner_kind.api_version,
-            "kind": self.owner_kind.name,
-            "name": metadata["name"],
-            "uid": metadata["uid"],
-            "controller": True,
-            "blockOwnerDeletion": True,
-        }
-        return Stamp(self, name, namespace, labels, annotations, reference)
+        return Stamp(self, name, namespace, labels, annotations, metadata["name"], metadata["uid"])
 
 
 def _check(what: str, text: str, problem: str | None) -> None:
@@ -157,7 +149,19 @@ class Stamp:
     namespace: str
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
-    reference: Object
+    owner_name: str
+    owner_uid: str
+
+    @property
+    def reference(self) -> Object:
+        return {
+            "apiVersion": self.marks.owner_kind.api_version,
+            "kind": self.marks.owner_kind.name,
+            "name": self.owner_name,
+            "uid": self.owner_uid,
+            "controller": True,
+            "blockOwnerDeletion": True,
+        }
 
     @property
     def is_ordinal(self) -> bool:
@@ -184,7 +188,7 @@ class Stamp:
         elif self.is_ordinal:
             name = f"{self._ordinal_stem()}-{number}"
         else:
-            name = self.marks.identity.child_name(self._stem, self.reference["uid"], number)
+            name = self.marks.identity.child_name(self._stem, self.owner_uid, number)
         return object_key(self.namespace, name)
 
     def standing(self, metadata: Object, admitted_labels: Collection[str] = ()) -> Standing:
@@ -198,7 +202,7 @@ class Stamp:
         reference = controller_reference(metadata)
         if reference is None:
             return Standing.ORPHAN
-        if reference["uid"] != self.reference["uid"]:
+        if reference["uid"] != self.owner_uid:
             # A volume is mounted by name, so such a child passes to the new owner instead.
             return Standing.ORPHAN if self.has_fixed_names else Standing.SUPERSEDED
         extra = metadata["labels"].keys() - self.labels.keys() - codec.header_labels
@@ -224,7 +228,7 @@ class Stamp:
         others = [
             each
             for each in metadata.get("ownerReferences") or ()
-            if not each.get("controller") and each["uid"] != self.reference["uid"]
+            if not each.get("controller") and each["uid"] != self.owner_uid
         ]
         return {
             **metadata,

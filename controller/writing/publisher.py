@@ -148,6 +148,8 @@ class Publisher:
             else:
                 del self._awake[key]
                 self._due[key] = None
+        if not self._awake:
+            self._awake.clear()  # This frees the table.
         check = self._owner_check
         is_checking = check and (check.is_reading or (check.hold and now < check.hold.until))
         if is_checking or self._in_flight >= MOST_IN_FLIGHT:
