@@ -43,7 +43,8 @@ class SliceIndex:
         """The open slices that are assigned nothing."""
         self.jobs = Jobs()
         # The keys that no slice may give up, with the groups in which they have no slice yet.
-        self._unplaced: dict[str, tuple[GroupState, ...]] = {}
+        # At a cold start that is every key, so a single group gets no tuple.
+        self._unplaced: dict[str, GroupState | tuple[GroupState, ...]] = {}
         # The slices whose job ended while they had to keep such a key.
         self._keepers: dict[str, dict[Slice, None]] = {}
         self._open_by_family: Counter[bytes] = Counter()
@@ -72,7 +73,8 @@ class SliceIndex:
         return [k for k in slice_.stored if k in self._unplaced and k not in slice_.assigned]
 
     def groups_awaiting(self, key: str) -> tuple[GroupState, ...]:
-        return self._unplaced.get(key, ())
+        states = self._unplaced.get(key, ())
+        return states if isinstance(states, tuple) else (states,)
 
     def open_slices(self, family: bytes | None = None) -> int:
         """Of one family, or of all."""
@@ -266,12 +268,15 @@ class SliceIndex:
         return data
 
     def _mark_unplaced(self, state: GroupState, key: str) -> None:
-        self._unplaced[key] = (*self._unplaced.get(key, ()), state)
+        others = self.groups_awaiting(key)
+        self._unplaced[key] = (*others, state) if others else state
 
     def _unmark_unplaced(self, state: GroupState, key: str) -> None:
-        if others := tuple(each for each in self._unplaced.pop(key, ()) if each is not state):
+        if others := tuple(each for each in self.groups_awaiting(key) if each is not state):
             self._unplaced[key] = others
-        elif not self._unplaced:
+        else:
+            self._unplaced.pop(key, None)
+        if not self._unplaced:
             self._unplaced.clear()  # This frees the table.
         for slice_ in self._keepers.pop(key, ()) if self._keepers else ():
             if self.slices.get(slice_.name) is slice_:

@@ -38,13 +38,14 @@ class Slice:
 class Backlog:
     """The desired items of one group that no slice stores yet, oldest first."""
 
-    __slots__ = ("_cohorts", "_counts", "entries", "size")
+    __slots__ = ("_cohorts", "_counts", "_last_cohort", "entries", "size")
 
     def __init__(self) -> None:
         self.entries: OrderedDict[str, bytes] = OrderedDict()
         self.size = 0
         self._cohorts: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
+        self._last_cohort = ""
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -79,7 +80,10 @@ class Backlog:
         self.entries[key] = data
         self.size += weight(data)
         if cohort:
-            self._cohorts[key] = cohort
+            # At a cold start every item is here, and each comes with a copy of the string.
+            if cohort != self._last_cohort:
+                self._last_cohort = cohort
+            self._cohorts[key] = self._last_cohort
             self._counts[cohort] += 1
 
     def pop(self, key: str) -> bytes:
