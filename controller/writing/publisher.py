@@ -73,7 +73,7 @@ class Publisher:
     def is_working(self) -> bool:
         """Whether a request is in flight or due, or a write is waiting for company."""
         return bool(self._in_flight or self._next) or any(
-            self._senders[key].is_postponing for key in self._asleep
+            self._senders[key].is_waiting for key in self._asleep
         )
 
     @property

@@ -28,6 +28,7 @@ class Sender:
     """It is *in flight* from `start` until the outcome, and otherwise gives its next step."""
 
     __slots__ = (
+        "_awaits_sibling",
         "_batching",
         "_context",
         "_interference",
@@ -50,6 +51,7 @@ class Sender:
         self._interference: Hold | None = None
         self._is_inheriting = True  # Until the children have been right once under our lead.
         self._step_since = math.inf
+        self._awaits_sibling = False
 
     @property
     def is_converged(self) -> bool:
@@ -61,6 +63,11 @@ class Sender:
     @property
     def is_postponing(self) -> bool:
         return self.children.index.jobs.postponed_until < math.inf
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it has a step that only a short timer keeps back."""
+        return self.is_postponing or self._awaits_sibling
 
     @property
     def oldest_change(self) -> float:
@@ -96,10 +103,6 @@ class Sender:
     def close(self) -> None:
         self._outcomes.close()
 
-    def wait_for_sibling(self, now: float) -> None:
-        """Another set of the same owner has to go first. That is rare and brief, so it polls."""
-        self.wake_at = min(self.wake_at, now + _SIBLING_WAIT)
-
     def next_step(
         self, now: float, revision: int, *, is_leading: bool, may_create: bool
     ) -> Step | None:
@@ -116,9 +119,10 @@ class Sender:
         step = None
         if not (outcomes.obstacles and outcomes.obstacles.is_paused(now)):
             step = self._choose(now, revision, may_create)
-        if step and self.children.cache.is_in_flight(step.key):
-            step = None
-            self.wait_for_sibling(now)
+        # Another set may have a request for the same child. That is rare and brief, so it polls.
+        self._awaits_sibling = step is not None and self.children.cache.is_in_flight(step.key)
+        if self._awaits_sibling:
+            step, self.wake_at = None, now + _SIBLING_WAIT
         if not step and is_leading and not self.is_postponing:
             self._is_inheriting = False
         self._step_since = min(self._step_since, now) if step or not self.is_converged else math.inf
