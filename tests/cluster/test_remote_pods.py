@@ -2,12 +2,12 @@
 
 import pytest
 from backends import GATEWAY, GRANT_CRD, Backends, ready_after_each
-from running import running
+from running import running, slicekit
 from slices import endpoints_in, recording
 from waiting import eventually
 
 from slicekit.controller.builtin.pod_spec import PodBackend
-from slicekit.controller.testing import ControlPlane, node, pod, pod_status
+from slicekit.controller.testing import ControlPlane, node, pod, pod_status, service
 
 A, B, OUTSIDE, LOCAL, SECOND = "192.0.2.1", "192.0.2.2", "198.51.100.1", "10.0.0.1", "10.0.0.2"
 
@@ -110,3 +110,40 @@ def test_an_outage_and_a_restart_during_it_delete_nothing_and_hold_up_nothing(ba
         assert history == [{A}, {A, LOCAL}, {LOCAL}, {A, LOCAL}, {A}]
         east.api.patch(remote, pod_status(ready=False), subresource="status")
         backends.expect(LOCAL, unready=[A])
+
+
+COPIES = """
+from slicekit.controller import SERVICE, ConfigMaps, Controller, Item, Polled
+
+async def ports(service):
+    theirs = service.get(SERVICE, service.name, cluster="east")
+    others = service.list(SERVICE, cluster="east")
+    return [Item(f"{theirs['spec']['ports'][0]['port']} of {len(others)}", key="east")]
+
+controller = Controller(
+    "copies.example.com",
+    owner=SERVICE,
+    children=ConfigMaps(),
+    source=Polled(ports, interval=3600),
+    reads=[SERVICE],
+)
+"""
+
+
+def test_a_remote_lookup_is_planned_and_followed(cluster, namespace, east, tmp_path):
+    east.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
+    for plane, port in (cluster, 80), (east, 81):
+        plane.api.create(service("web", namespace, ports=[{"port": port}]))
+    (file := tmp_path / "copies.py").write_text(COPIES)
+    options = str(file), f"--namespace={namespace}", f"--remote=east={east.kubeconfig}"
+
+    def copies():
+        return [each["data"] for each in cluster.api.list("ConfigMap", namespace)]
+
+    planned = slicekit(cluster, "plan", *options)
+    assert "create" in planned.stdout
+    assert copies() == []
+    with running(cluster, *options, "--no-leader-elect"):
+        eventually(lambda: copies() == [{"east": "81 of 1"}])
+        east.api.create(service("other", namespace))
+        eventually(lambda: copies() == [{"east": "81 of 2"}])

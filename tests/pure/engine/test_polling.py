@@ -5,7 +5,7 @@ from simulation.library import Books
 from simulation.process import Pending
 from simulation.world import IDENTITY, NAMESPACE, Shelf, World
 
-from slicekit.controller import SECRET, ConfigMaps, Controller, Item, Polled, Template
+from slicekit.controller import SECRET, ConfigMaps, Controller, DropLimit, Item, Polled, Template
 from slicekit.controller.planning.codec import Codec
 
 
@@ -150,6 +150,21 @@ def test_published_items_that_are_given_again_follow_the_templates_name():
     world.run()
     world.add_shelf(colour="blue")
     assert (world.run(), sorted(world.children())) == (["create", "delete"], ["blue-0", "own-0"])
+
+
+def test_a_drop_limit_keeps_the_missing_items_and_lets_changes_pass():
+    books = Books(**dict.fromkeys("abcdefgh", "old"))
+    source = Polled(books.fetch, interval=1, max_drop=DropLimit(0.25))
+    world = World(Controller(IDENTITY, owner=Shelf, children=ConfigMaps(), source=source))
+    world.add_shelf()
+    world.run()
+    books.files = {"a": "new"}
+    world.run(3600)
+    assert world.files() == dict.fromkeys("bcdefgh", "old") | {"a": "new"}
+    assert world.reason() == "TooManyDropped"
+    books.files = dict.fromkeys("abcdef", "new")
+    world.run()
+    assert (world.files(), world.reason()) == (books.files, "Published")
 
 
 def test_a_trigger_that_yields_and_ends_is_not_backed_off():
