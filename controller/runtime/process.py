@@ -19,7 +19,7 @@ from slicekit.controller.runtime.election import Election
 from slicekit.controller.runtime.manager import Manager
 from slicekit.controller.runtime.remotes import connect_remotes
 from slicekit.controller.runtime.server import serving
-from slicekit.controller.runtime.tuning import collect_young_garbage
+from slicekit.controller.runtime.tuning import collect_garbage
 
 log = logging.getLogger("slicekit")
 
@@ -62,7 +62,7 @@ class Process:
 async def _work(manager: Manager, election: Election | None) -> None:
     """The manager outlives the cancellation for a moment, to finish the writes in flight."""
     managing = asyncio.create_task(manager.run())
-    others = [asyncio.create_task(collect_young_garbage())]
+    others = [asyncio.create_task(collect_garbage())]
     if election:
         others.append(asyncio.create_task(election.run()))
     else:

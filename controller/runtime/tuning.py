@@ -3,6 +3,9 @@
 import asyncio
 import gc
 import sys
+import time
+
+_CYCLES_BEFORE_FULL_COLLECTION = 2000
 
 
 def tune_process() -> None:
@@ -16,12 +19,20 @@ def tune_process() -> None:
     sys.setrecursionlimit(11_000)
 
 
-async def collect_young_garbage() -> None:
+async def collect_garbage() -> None:
     """With that threshold, a few reference cycles could hold large buffers for hours.
 
     Libraries and a controller's own functions do make some. The young generations are small, so
     collecting them takes only milliseconds.
+
+    A cycle that was in use for longer, such as a failed watch with its old TLS context, needs a
+    full collection. That stops the process to visit every cache, so it is made only while young
+    cycles show that some are being made, and for at most a thousandth of the time.
     """
+    found, not_before = 0, time.monotonic() + 60
     while True:
         await asyncio.sleep(5)
-        gc.collect(1)
+        found += gc.collect(1)
+        if found >= _CYCLES_BEFORE_FULL_COLLECTION and (started := time.monotonic()) >= not_before:
+            gc.collect()
+            found, not_before = 0, started + max(60, 1000 * (time.monotonic() - started))
