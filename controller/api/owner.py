@@ -41,6 +41,8 @@ class Template:
     annotations: Mapping[str, str] = attrs.Factory(dict)
     placeholders: Sequence[Mapping[Any, Any]] | None = None
     """The groups of the empty slices to keep when there are no items."""
+    urgent: bool = attrs.field(default=False, kw_only=True)
+    """Whether every change is urgent, whatever the shape says."""
 
 
 class OwnerServices(Protocol):

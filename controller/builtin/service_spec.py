@@ -27,3 +27,8 @@ def hints_for(distribution: str | None, zone: str | None, node_name: str | None)
     if node_name and distribution == "PreferSameNode":
         hints["forNodes"] = [{"name": node_name}]
     return hints
+
+
+def has_local_policy(spec: Object) -> bool:
+    """If so, a Node with no ready endpoint of its own uses its terminating ones."""
+    return "Local" in (spec.get("internalTrafficPolicy"), spec.get("externalTrafficPolicy"))

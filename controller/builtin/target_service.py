@@ -5,7 +5,7 @@ from typing import Any
 
 from slicekit.controller import SERVICE, Item, Kind, NotReady, Object, Owner, Selector, Template
 from slicekit.controller.builtin.endpoints import address_of, takes_traffic
-from slicekit.controller.builtin.service_spec import headless_label
+from slicekit.controller.builtin.service_spec import has_local_policy, headless_label
 
 OWNER_ANNOTATION = "slicekit.dev/owner"
 SERVICE_NAME = "kubernetes.io/service-name"
@@ -60,7 +60,11 @@ def template(backend: Owner[Any]) -> Template:
         )
     labels = {k: v for k, v in service["metadata"].get("labels", {}).items() if k == _PROXY_LABEL}
     labels |= headless_label(service["spec"])
-    return Template(name=backend.spec.service_name, labels=backend.spec.slice_labels | labels)
+    return Template(
+        name=backend.spec.service_name,
+        labels=backend.spec.slice_labels | labels,
+        urgent=has_local_policy(service["spec"]),
+    )
 
 
 def _leftovers(backend: Owner[Any]) -> Iterator[str]:

@@ -100,13 +100,14 @@ def _blueprint(context: Context, marks: Marks, obj: Object, template: Template) 
     codec, stamp = marks.codec, marks.stamp(obj, template)
     context.caches.check_reach(codec.shape.kind, stamp.namespace, "", "")
     may_create = "deletionTimestamp" not in obj["metadata"]
+    blueprint = Blueprint(stamp, may_create=may_create, is_urgent=bool(template.urgent))
     first = next((each for each in context.encoder.codecs if not each.is_whole_object), None)
     groups = template.placeholders if codec is first else None
     if groups is None and codec.shape.keep_empty:
         if codec.shape.header and not codec.empty_group:
-            return Blueprint(stamp, keeps_last=True, may_create=may_create)
+            return attrs.evolve(blueprint, keeps_last=True)
         groups = [codec.empty_group]
-    return Blueprint(stamp, tuple(map(codec.group, groups or ())), may_create=may_create)
+    return attrs.evolve(blueprint, placeholders=tuple(map(codec.group, groups or ())))
 
 
 def _selection(context: Context, owner: Owner[Any]) -> Selection | None:

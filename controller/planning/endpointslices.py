@@ -7,7 +7,7 @@ from typing import Any
 from slicekit.controller.kinds import ENDPOINT_SLICE, SERVICE, Object
 from slicekit.controller.planning.addresses import address_problem, address_type, normal_address
 from slicekit.controller.planning.codec import Codec
-from slicekit.controller.planning.items import Item
+from slicekit.controller.planning.items import Entries, Item
 from slicekit.controller.planning.shapes import Shape
 from slicekit.labels.identity import ENDPOINTSLICE_PREFIX, SERVICE_NAME
 from slicekit.labels.syntax import dns_label_problem
@@ -38,6 +38,10 @@ class EndpointSlices(Shape):
 
 def _moves_traffic(before: Object | None, after: Object | None) -> bool:
     return _may_get_traffic(before) or _may_get_traffic(after)
+
+
+def _is_draining(data: bytes) -> bool:
+    return b'"ready":false' in data and b'"terminating":true' in data
 
 
 def _may_get_traffic(value: Object | None) -> bool:
@@ -100,6 +104,14 @@ class EndpointCodec(Codec):
     most_items = MAX_ENDPOINTS
     parent_kind = SERVICE
     is_harmless_when_empty = True
+
+    def is_urgent(self, stored: Entries, entries: Entries) -> bool:
+        """While any endpoint is ready, kube-proxy uses no terminating one, so that may go late."""
+        drained = {key for key in stored.keys() - entries.keys() if _is_draining(stored[key])}
+        if not drained or not any(b'"ready":true' in data for data in entries.values()):
+            return super().is_urgent(stored, entries)
+        others = {key: data for key, data in stored.items() if key not in drained}
+        return others != entries and super().is_urgent(others, entries)
 
     def key_of(self, value: Any) -> str:
         """As upstream has it: two Pods that share an address are two endpoints."""

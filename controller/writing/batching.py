@@ -14,6 +14,7 @@ QUIET_WAIT = 1.8
 """The longest wait of a change that is not urgent. With its write, that stays under 2 s."""
 SPACING = 0.25
 """The least time between two writes of a busy slice."""
+_QUIET_TURN = 5  # One write in so many goes to an overdue quiet change, even if others are urgent.
 
 
 class Activity:
@@ -38,16 +39,18 @@ class Activity:
 
 
 class Batching:
-    __slots__ = ("_slices",)
+    __slots__ = ("_slices", "_writes")
 
     def __init__(self) -> None:
         self._slices: dict[str, Activity] = {}  # The most recently written last.
+        self._writes = 0
 
     @property
     def has_written(self) -> bool:
         return bool(self._slices)
 
     def record_write(self, name: str, now: float) -> None:
+        self._writes += 1
         activity = self._slices.pop(name, None) or Activity(count=4, seconds=2)
         activity.record(now)
         self._slices[name] = activity
@@ -75,6 +78,9 @@ class Batching:
                 quiet_until = now if is_urgent else (jobs.since(job) or 0) + QUIET_WAIT
                 due_at = max(quiet_until, self._spaced_until(write.name, now))
             if is_urgent and due_at <= now:
+                is_quiet_turn = (self._writes + 1) % _QUIET_TURN == 0
+                if is_quiet_turn and jobs.resume_one(now, is_urgent=False):
+                    write = planner.next_write() or write
                 return write, True
             jobs.postpone(job, due_at, is_urgent=is_urgent)
         while jobs.resume_one(now, is_urgent=False):
@@ -89,6 +95,8 @@ class Batching:
 
 def _is_urgent(children: ChildSet, write: Write) -> bool:
     """The shape judges changes to items. Any other change is urgent."""
+    if children.blueprint.is_urgent:
+        return True
     slice_ = children.index.slices.get(write.name)
     if slice_ and (slice_.is_outdated or slice_.group != write.group):
         return True

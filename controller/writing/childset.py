@@ -26,6 +26,7 @@ class Blueprint:
     placeholders: tuple[Group, ...] = ()
     keeps_last: bool = False
     may_create: bool = True
+    is_urgent: bool = False
 
 
 class Finding(enum.Flag):

@@ -1,27 +1,33 @@
 """Which changes wait, for how long, and where a rollout's new endpoints go."""
 
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 from simulation.library import members, put_book, remove_book
 from simulation.world import World
 
-from slicekit.controller import ConfigMaps, EndpointSlices, Item, Kind, Shape, endpoint
+from slicekit.controller import ConfigMaps, EndpointSlices, Item, Kind, Shape, Template, endpoint
+from slicekit.controller.builtin.services import services
 from slicekit.controller.writing.batching import SPACING
 
 
 def as_endpoint(shelf, book):
     spec = book["spec"]
     if spec.get("shelf", "shelf") == shelf.name:
-        options = {name: spec[name] for name in ("ready", "serving", "cohort") if name in spec}
+        options = {
+            name: spec[name]
+            for name in ("ready", "serving", "terminating", "cohort")
+            if name in spec
+        }
         yield endpoint(f"10.0.0.{book['metadata']['name']}", **options)
 
 
 class Service:
     """A shelf with one slice of endpoints, beside another whose churn keeps the process busy."""
 
-    def __init__(self, **settings):
-        self.world = World(members(as_endpoint, EndpointSlices()), **settings)
+    def __init__(self, template=None, **settings):
+        self.world = World(members(as_endpoint, EndpointSlices(), template=template), **settings)
         self.flips = 0
         for name in ("shelf", "noisy"):
             self.world.add_shelf(name)
@@ -59,6 +65,27 @@ def test_under_churn_only_a_change_that_moves_no_traffic_waits(name, conditions,
     service = Service()
     service.churn(2)
     put_book(service.world, name, **conditions)
+    (delay,) = service.churn(4)
+    assert delay == 0 if is_urgent else 1 < delay < 2
+
+
+@pytest.mark.parametrize(
+    ("is_ready", "other_is_ready", "template", "is_urgent"),
+    [
+        (False, True, None, False),
+        (True, True, None, True),
+        (False, False, None, True),
+        (False, True, lambda _: Template(urgent=True), True),
+    ],
+)
+def test_a_terminating_endpoint_goes_late_only_if_it_gets_no_traffic(
+    is_ready, other_is_ready, template, is_urgent
+):
+    service = Service(template)
+    put_book(service.world, "1", ready=other_is_ready)
+    put_book(service.world, "2", ready=is_ready, serving=True, terminating=True)
+    service.churn(3)
+    remove_book(service.world, "2")
     (delay,) = service.churn(4)
     assert delay == 0 if is_urgent else 1 < delay < 2
 
@@ -177,3 +204,31 @@ def test_any_number_of_cohorts_stays_within_the_bound_and_moves_no_item():
         put_book(world, str(number), cohort=str(number))
         assert len(world.run(0.1)) == 1
         assert len(cohorts(world)) <= 2 * (number // 10 + 1) + 1
+
+
+def test_an_owners_urgent_changes_do_not_starve_its_quiet_one():
+    world = World(members(as_endpoint, EndpointSlices(max_items=1)))
+    world.add_shelf()
+    for number in range(1, 21):
+        put_book(world, str(number), ready=True)
+    world.run()
+    put_book(world, "99", ready=False)
+    for turn in range(100):  # Ten writes a second are granted, and each finds an urgent change.
+        for number in range(1, 21):
+            put_book(world, str(number), ready=turn // 20 % 2 == 1, serving=turn % 3 > 0)
+        sent = len(world.requests)
+        while len(world.requests) == sent and world.step():
+            pass
+        world.now += 0.1
+        if "10.0.0.99" in str(world.children("endpointslices")):
+            break
+    assert turn < 30
+
+
+@pytest.mark.parametrize("field", ["internalTrafficPolicy", "externalTrafficPolicy"])
+def test_a_local_traffic_policy_makes_every_change_of_a_service_urgent(field):
+    def is_urgent(policy):
+        owner = SimpleNamespace(labels={}, spec={"ipFamilies": ["IPv4"], field: policy})
+        return services("sim.example.com").template(owner).urgent
+
+    assert (is_urgent("Local"), is_urgent("Cluster")) == (True, False)
