@@ -66,6 +66,10 @@ class SliceIndex:
     def desired_count(self) -> int:
         return sum(state.count for state in self.groups.values())
 
+    def has_unassigned_beyond(self, group: Group, entries: Entries) -> bool:
+        state = self.groups.get(group)
+        return state is not None and any(key not in entries for key in state.unassigned.entries)
+
     def kept_keys(self, slice_: Slice) -> list[str]:
         """The keys that it is not assigned, but must keep until they are stored elsewhere."""
         if not self._unplaced:

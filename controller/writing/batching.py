@@ -12,8 +12,11 @@ from slicekit.controller.writing.childset import ChildSet
 
 QUIET_WAIT = 1.8
 """The longest wait of a change that is not urgent. With its write, that stays under 2 s."""
-SPACING = 0.25
+SPACING = 0.42
 """The least time between two writes of a busy slice."""
+# So many writes in so many seconds are busy. One slice's spaced writes must be enough for both.
+BUSY_PROCESS = 3, 1.5
+_BUSY_SLICE = 6, 2.5
 _QUIET_TURN = 5  # One write in so many goes to an overdue quiet change, even if others are urgent.
 
 
@@ -51,10 +54,10 @@ class Batching:
 
     def record_write(self, name: str, now: float) -> None:
         self._writes += 1
-        activity = self._slices.pop(name, None) or Activity(count=4, seconds=2)
+        activity = self._slices.pop(name, None) or Activity(*_BUSY_SLICE)
         activity.record(now)
         self._slices[name] = activity
-        while (oldest := next(iter(self._slices))) and self._slices[oldest].last < now - 2:
+        while self._slices[oldest := next(iter(self._slices))].last < now - _BUSY_SLICE[1]:
             del self._slices[oldest]
 
     def due_write(

@@ -52,7 +52,7 @@ class Outcomes:
         if step.write is None:
             self._finish_read(step.key, outcome, now)
         elif step.action is Action.WRITE and not isinstance(outcome, ApiError):
-            self._record_write(step.key, step.write, request, stamp, outcome, now)
+            self._record_write(step, step.write, request, stamp, outcome, now)
         elif isinstance(outcome, ApiError) and not is_refusal(outcome):
             self._failed(step, outcome, now)
         elif step.action is Action.COMPARE:
@@ -84,14 +84,14 @@ class Outcomes:
 
     def _record_write(
         self,
-        key: str,
+        step: Step,
         write: Write,
         request: Request,
         stamp: Stamp | None,
         reply: bytes,
         now: float,
     ) -> None:
-        cache, index = self._children.cache, self._children.index
+        cache, index, key = self._children.cache, self._children.index, step.key
         self.compared = ""
         if write.verb == "delete":
             cache.record_deleted(key)
@@ -102,8 +102,8 @@ class Outcomes:
                 self._get_refusals().record_dropped(write, dropped, now)
             if slice_ := index.slices.get(key):
                 index.jobs.renew(slice_)
-            # A write with room to spare has taken every item that was unassigned at the time.
-            if len(write.entries) < index.limits.items and write.group in index.groups:
+            # Whatever is unassigned now has then come since the write was planned.
+            if step.empties_backlog and write.group in index.groups:
                 index.jobs.renew(index.groups[write.group])
         if self.obstacles:
             self.obstacles.record_success(write.target)

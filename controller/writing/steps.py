@@ -43,3 +43,5 @@ class Step:
     key: str
     write: Write | None = None
     is_urgent: bool = True
+    empties_backlog: bool = False
+    """Whether the write takes every item of its group that no slice stores yet."""

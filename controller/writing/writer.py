@@ -6,7 +6,7 @@ import time
 from slicekit.controller.fairqueue import FairQueue
 from slicekit.controller.kube.client import TIMEOUT, Client
 from slicekit.controller.kube.errors import ApiError
-from slicekit.controller.writing.batching import Activity
+from slicekit.controller.writing.batching import BUSY_PROCESS, Activity
 from slicekit.controller.writing.marks import FIELD_MANAGER
 from slicekit.controller.writing.ratelimit import RateLimit
 from slicekit.controller.writing.requests import Exchange, Outcome, Request, Requester
@@ -43,7 +43,7 @@ class Writer:
         self._limit = RateLimit(qps, burst)
         self._queue: FairQueue[Requester] = FairQueue(shared=32, reserved=2, total=256)
         self._paused: dict[str, asyncio.TimerHandle] = {}
-        self._activity = Activity(count=3, seconds=1)
+        self._activity = Activity(*BUSY_PROCESS)
         # A deadline rather than a flag, so that a leader which was frozen wakes up silenced.
         self._allowed_until = 0.0
         self._may_proceed = asyncio.Event()

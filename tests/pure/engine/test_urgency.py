@@ -126,7 +126,7 @@ def test_the_writes_of_a_busy_slice_are_spaced_and_the_last_change_is_not_lost()
     world.run(SPACING + 0.01)
     times = [each.time for each in world.requests[sent:]]
     assert len(times) < 16
-    assert all(b - a >= SPACING - 1e-6 for a, b in pairwise(times[5:]))
+    assert all(b - a >= SPACING - 1e-6 for a, b in pairwise(times[6:]))
     (child,) = world.children("endpointslices").values()
     assert [each["conditions"]["ready"] for each in child["endpoints"]].count(True) == 90
 
@@ -232,3 +232,17 @@ def test_a_local_traffic_policy_makes_every_change_of_a_service_urgent(field):
         return services("sim.example.com").template(owner).urgent
 
     assert (is_urgent("Local"), is_urgent("Cluster")) == (True, False)
+
+
+def test_writes_to_the_old_cohort_do_not_prolong_the_wait_of_a_new_item():
+    world = World(members(as_endpoint, EndpointSlices(max_items=10)))
+    world.add_shelf()
+    for number in range(1, 16):
+        put_book(world, str(number), ready=True, cohort="old")
+    world.run()
+    for turn in range(24):
+        if turn == 5:
+            put_book(world, "99", ready=False, cohort="new")
+        put_book(world, "9", ready=turn % 2 == 1, cohort="old")
+        world.run(0.1)
+    assert "10.0.0.99" in str(world.children("endpointslices"))

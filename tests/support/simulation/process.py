@@ -11,7 +11,7 @@ from slicekit.controller.cache.views import Lag
 from slicekit.controller.engine.engine import Engine
 from slicekit.controller.kinds import split_key
 from slicekit.controller.kube.fields import decoder
-from slicekit.controller.writing.batching import Activity
+from slicekit.controller.writing.batching import BUSY_PROCESS, Activity
 
 LISTING = Lag("listing", is_usable=False)
 CATCHING_UP = Lag("catching up", is_usable=False)
@@ -187,7 +187,7 @@ class Process:
         """The requesters in the queue, and whether each is urgent."""
         self.is_leading = False
         self._store = store
-        self._activity = Activity(count=3, seconds=1)
+        self._activity = Activity(*BUSY_PROCESS)
         for controller in controllers:
             parts = {"caches": self, "outbox": self, "runner": self, "shared": None}
             self.engines.append(
