@@ -104,6 +104,7 @@ async def _output_of(command: list[str], variables: dict[str, str], is_interacti
     except BaseException as error:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL) if is_apart else process.kill()
+        await _reap(process)
         if isinstance(error, TimeoutError):
             raise _Failure(f"gave no answer in {timeout} s") from None
         raise
@@ -120,6 +121,16 @@ async def _read_all(process: asyncio.subprocess.Process) -> bytes:
     except asyncio.IncompleteReadError as end:
         return end.partial
     raise _Failure("printed more than 1 MiB")
+
+
+async def _reap(process: asyncio.subprocess.Process) -> None:
+    """Its pipe is closed only once it has been read to the end, which a child of it can delay."""
+    assert process.stdout
+    with suppress(TimeoutError):
+        async with asyncio.timeout(1):
+            while await process.stdout.read(_MAX_OUTPUT):
+                pass
+            await process.wait()
 
 
 def _decode(output: bytes, api_version: str) -> Issued:

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import certifi
 import psutil
@@ -135,8 +136,14 @@ async def test_a_plugins_prompt_is_shown_and_it_is_ended_with_its_children(
 
 
 async def test_a_plugin_that_prints_without_end_is_stopped(holder):
+    def pipes():
+        return sum("pipe" in str(each.resolve()) for each in Path("/proc/self/fd").iterdir())
+
+    before = pipes()
     with pytest.raises(SlicekitError, match="more than 1 MiB"):
         await holder.start(running("yes"))
+    await asyncio.sleep(0.2)
+    assert pipes() <= before
 
 
 @pytest.mark.parametrize(
