@@ -142,7 +142,6 @@ async def test_a_plugin_that_prints_without_end_is_stopped(holder):
     before = pipes()
     with pytest.raises(SlicekitError, match="more than 1 MiB"):
         await holder.start(running("yes"))
-    await asyncio.sleep(0.2)
     assert pipes() <= before
 
 
