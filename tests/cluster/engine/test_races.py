@@ -203,10 +203,12 @@ def test_everything_converges_after_a_restart_of_the_server_and_a_compaction(tmp
             cluster.compact()
             proxy.reset_watches()
             app.expect_addresses(B, C)
-    assert f"listing pods in namespace {app.namespace} again" in caplog.text
-    assert (
-        f"listing endpointslices.discovery.k8s.io in namespace {app.namespace} again" in caplog.text
-    )
+            # A failed update can repair the slice while its watch is still backing off.
+            resources = "pods", "endpointslices.discovery.k8s.io"
+            lines = [f"listing {each} in namespace {app.namespace} again" for each in resources]
+            eventually(lambda: all(line in caplog.text for line in lines))
+            running.wait_until_idle()
+            app.expect_addresses(B, C)
 
 
 def test_resyncs_under_churn_find_nothing_to_correct(app):
