@@ -291,7 +291,10 @@ class Reconciler:
         self.lags = shared + self.services.lags()
 
     def _may_call_functions(self) -> bool:
-        """A claimed cache that fails does not stop them, as that is how its claim can end."""
+        """False while a cache is unusable, unless it has failed and only some calls claim it.
+
+        The functions must run then, because a claim ends only when its call is repeated or dropped.
+        """
         if all(lag.is_usable for lag in self.lags):
             return True
         shared = self._context.caches.lags_for(self._namespace, self.children_namespace)

@@ -106,7 +106,7 @@ class EndpointCodec(Codec):
     is_harmless_when_empty = True
 
     def is_urgent(self, stored: Entries, entries: Entries) -> bool:
-        """While any endpoint is ready, kube-proxy uses no terminating one, so that may go late."""
+        """Removing a terminating endpoint can wait: kube-proxy uses none while one is ready."""
         drained = {key for key in stored.keys() - entries.keys() if _is_draining(stored[key])}
         if not drained or not any(b'"ready":true' in data for data in entries.values()):
             return super().is_urgent(stored, entries)

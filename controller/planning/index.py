@@ -217,7 +217,7 @@ class SliceIndex:
             if state.holders.get(key) is slice_:
                 del state.holders[key]
         _remove_from_bucket(state, slice_)
-        _changeable(slice_)
+        _unshare_assigned(slice_)  # Afterwards it could not be told that the dict is shared.
         slice_.stored = entries
         state.by_count.setdefault(len(entries), {})[slice_] = None
 
@@ -239,7 +239,7 @@ class SliceIndex:
             _discard(self.vacant, slice_)
         if slice_.stored[key] == data:
             data = slice_.stored[key]  # One copy in memory instead of two.
-        _changeable(slice_)[key] = data
+        _unshare_assigned(slice_)[key] = data
         slice_.size += weight(data)
         state.holders[key] = slice_
         self._touch(state, slice_)
@@ -261,7 +261,7 @@ class SliceIndex:
             data = state.withheld.pop(key)
         else:
             slice_ = state.holders[key]
-            data = _changeable(slice_).pop(key)
+            data = _unshare_assigned(slice_).pop(key)
             slice_.size -= weight(data)
             if not slice_.assigned:
                 state.occupied -= 1
@@ -291,7 +291,7 @@ class SliceIndex:
         self.jobs.add(slice_)
 
 
-def _changeable(slice_: Slice) -> Entries:
+def _unshare_assigned(slice_: Slice) -> Entries:
     """Its assigned items, in a dict that is not shared with what is stored."""
     if slice_.assigned is slice_.stored:
         slice_.assigned = dict(slice_.stored)

@@ -14,7 +14,8 @@ QUIET_WAIT = 1.8
 """The longest wait of a change that is not urgent. With its write, that stays under 2 s."""
 SPACING = 0.42
 """The least time between two writes of a busy slice."""
-# So many writes in so many seconds are busy. One slice's spaced writes must be enough for both.
+# A process or a slice is busy after this many writes within this many seconds. Writes that are
+# SPACING apart must meet both thresholds, or spacing would turn itself off.
 BUSY_PROCESS = 3, 1.5
 _BUSY_SLICE = 6, 2.5
 _QUIET_TURN = 5  # One write in so many goes to an overdue quiet change, even if others are urgent.

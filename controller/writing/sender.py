@@ -198,8 +198,8 @@ class Sender:
                 children.cache.record_equivalent(write.name, write)
             elif key := write.name or self._name_new_child(write, now):
                 action = Action.COMPARE if self._should_compare(write) else Action.WRITE
-                is_last = not children.index.has_unassigned_beyond(write.group, write.entries)
-                return Step(action, key, children.in_stored_order(write), is_urgent, is_last)
+                takes_all = not children.index.has_unassigned_beyond(write.group, write.entries)
+                return Step(action, key, children.in_stored_order(write), is_urgent, takes_all)
 
     def _name_new_child(self, write: Write, now: float) -> str | None:
         key, others = self.children.names()
