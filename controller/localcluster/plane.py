@@ -14,7 +14,7 @@ from typing import Any, Self
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import Object
 from slicekit.controller.localcluster.admin import Admin, Refused
-from slicekit.controller.localcluster.processes import Nursery, free_ports, kill
+from slicekit.controller.localcluster.processes import Nursery, kill
 from slicekit.controller.localcluster.programs import server_folder
 
 START_TIMEOUT = 180
@@ -141,7 +141,7 @@ class ControlPlane:
 
     def _start(self) -> None:
         folder = self._nursery.folder
-        self._port, self._etcd_port, peer_port = free_ports(3)
+        self._port, self._etcd_port, peer_port = (self._nursery.reserve_port() for _ in range(3))
         self.url = f"https://127.0.0.1:{self._port}"
         self.ca_file = folder / "apiserver.crt"
         self.token = secrets.token_hex(16)

@@ -1,12 +1,13 @@
-"""Child processes and a folder that cannot outlive this process."""
+"""Child processes, their ports and a folder that cannot outlive this process."""
 
-import socket
 import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
+
+from slicekit.controller.localcluster.ports import reserved_port
 
 
 class Nursery:
@@ -18,6 +19,7 @@ class Nursery:
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="slicekit-"))
         self._children: list[subprocess.Popen[bytes]] = []
+        self._ports = ExitStack()
         # Our pipe to the guard ends however we die. The guard's to the sweeper ends with the group,
         # when no server is left to write to the folder.
         self._guard = self._at_end_of(subprocess.PIPE, "kill -KILL 0")
@@ -44,6 +46,10 @@ class Nursery:
         self._children.append(child)
         return child
 
+    def reserve_port(self) -> int:
+        """A loopback port for a child to listen on, which is kept for it until `close`."""
+        return self._ports.enter_context(reserved_port())
+
     def log(self, name: str) -> Path:
         return self.folder / f"{name}.log"
 
@@ -53,6 +59,7 @@ class Nursery:
     def close(self) -> None:
         for child in reversed(self._children):
             kill(child)
+        self._ports.close()
         self._guard.communicate(b"\n")
         self._sweeper.communicate()
 
@@ -72,11 +79,3 @@ def kill(child: subprocess.Popen[bytes] | None) -> None:
     if child:
         child.kill()
         child.wait()
-
-
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        servers = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [server.getsockname()[1] for server in servers]

@@ -1,16 +1,20 @@
 """The local control plane: what it leaves behind, and what it says when it cannot start."""
 
 import os
+import re
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack, suppress
 
 import pytest
 from leftovers import expect_nothing_left, processes_in
 from waiting import eventually
 
 from slicekit.controller.errors import SlicekitError
+from slicekit.controller.localcluster.processes import Nursery
 from slicekit.controller.localcluster.programs import SERVERS, server_folder
 from slicekit.controller.testing import ControlPlane
 
@@ -48,6 +52,22 @@ def test_a_server_that_does_not_start_is_quoted_and_leaves_nothing_behind(tmp_pa
     with pytest.raises(SlicekitError, match=message), ControlPlane(None, ["--no-such-flag"]):
         pass
     assert processes_in(tmp_path) == list(tmp_path.iterdir()) == []
+
+
+def test_a_bystander_cannot_take_a_port_before_its_server_listens(monkeypatch):
+    spawn, contested = Nursery.spawn, set()
+
+    def spawn_after_a_bystander(nursery, name, command, *rest):
+        for port in re.findall(r"(?:127\.0\.0\.1:|--secure-port=)(\d+)", str(command)):
+            contested.add(port)
+            with suppress(OSError):
+                bystanders.enter_context(socket.socket()).bind(("127.0.0.1", int(port)))
+        return spawn(nursery, name, command, *rest)
+
+    monkeypatch.setattr(Nursery, "spawn", spawn_after_a_bystander)
+    with ExitStack() as bystanders, ControlPlane() as plane:
+        assert plane.api.find("Namespace", "default")
+    assert len(contested) == 3
 
 
 def test_a_variable_names_a_folder_of_binaries(tmp_path, monkeypatch):

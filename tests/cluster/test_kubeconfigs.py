@@ -5,7 +5,6 @@ import json
 import os
 import re
 import site
-import socket
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -18,6 +17,7 @@ import whoami
 import yaml
 from tunnels import tunnel
 
+from slicekit.controller.localcluster.ports import reserved_port
 from slicekit.controller.localcluster.programs import DEFAULT_VERSION, fetch
 from slicekit.controller.testing import ControlPlane
 
@@ -332,13 +332,11 @@ def stage(tmp_path_factory):
         plane = stack.enter_context(ControlPlane(apiserver_flags=flags))
         port = int(plane.url.rpartition(":")[2])
         proxy = stack.enter_context(tunnel(port))
-        closed = stack.enter_context(socket.socket())
-        closed.bind(("127.0.0.1", 0))
         values = {
             "admin": plane.token,
             "robot": plane.token_for("robot", "default"),
             "port": port,
-            "closed": closed.getsockname()[1],
+            "closed": stack.enter_context(reserved_port()),
             "proxy": f"127.0.0.1:{proxy.server_address[1]}",
             "folder": folder,
             "ca path": plane.ca_file,

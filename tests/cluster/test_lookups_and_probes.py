@@ -14,7 +14,6 @@ from slicekit.controller.builtin.probe_spec import Probe
 from slicekit.controller.builtin.probing import Prober, Socket
 from slicekit.controller.builtin.resolution import Names
 from slicekit.controller.builtin.resolver import Resolver
-from slicekit.controller.localcluster.processes import free_ports
 
 A, B, SIX = "192.0.2.1", "192.0.2.2", "2001:db8::1"
 
@@ -148,18 +147,20 @@ async def failure_of(port, timeout_seconds=10, **settings):
     return (await Prober().round("shop", probe, {"only": Socket("127.0.0.1", port)}))["only"]
 
 
-async def test_tcp_needs_only_a_connection():
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        port = silent.getsockname()[1]
-        assert await failure_of(port) is None
-        assert await failure_of(port, protocol="HTTP", timeout_seconds=0.1) == "no answer in 0.1 s"
+async def test_tcp_needs_only_a_connection(idle_port):
+    with socket.create_server(("127.0.0.1", idle_port)):
+        assert await failure_of(idle_port) is None
+        unanswered = await failure_of(idle_port, protocol="HTTP", timeout_seconds=0.1)
+        assert unanswered == "no answer in 0.1 s"
     for protocol in ("TCP", "HTTP"):
-        assert await failure_of(port, protocol=protocol) == "connection refused"
+        assert await failure_of(idle_port, protocol=protocol) == "connection refused"
 
 
 @pytest.mark.parametrize(("status", "failure"), [(204, None), (302, None), (404, "status 404")])
-async def test_http_goes_by_the_status_and_follows_no_redirect(status, failure, monkeypatch):
-    monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{free_ports(1)[0]}")
+async def test_http_goes_by_the_status_and_follows_no_redirect(
+    status, failure, monkeypatch, idle_port
+):
+    monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{idle_port}")
     with listener() as server:
         server.status = status
         assert await failure_of(server.port, protocol="HTTP") == failure

@@ -22,7 +22,6 @@ from slicekit.controller.builtin.services import services
 from slicekit.controller.cli import main
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.kube.client import Target, connect
-from slicekit.controller.localcluster.processes import free_ports
 from slicekit.controller.runtime import manager as manager_module
 from slicekit.controller.runtime.driver import Driver
 from slicekit.controller.runtime.manager import Manager
@@ -93,7 +92,7 @@ def test_logs_are_text_on_a_terminal(cluster, namespace):
     assert process.returncode == 0
 
 
-async def test_health_fails_while_no_step_ends(cluster, namespace, monkeypatch):
+async def test_health_fails_while_no_step_ends(cluster, namespace, monkeypatch, idle_port):
     unblocked, run = asyncio.Event(), Driver.run
 
     async def blocked_run(driver, engine):
@@ -103,11 +102,11 @@ async def test_health_fails_while_no_step_ends(cluster, namespace, monkeypatch):
     monkeypatch.setattr(Driver, "run", blocked_run)
     monkeypatch.setattr(manager_module, "_STUCK_AFTER", 0.3)
     add_service(cluster, namespace)
-    (port,) = free_ports(1)
+    url = f"http://127.0.0.1:{idle_port}/healthz"
 
     async def health_once(status):
         async with asyncio.timeout(60), aiohttp.ClientSession() as session:
-            while (reply := await session.get(f"http://127.0.0.1:{port}/healthz")).status != status:
+            while (reply := await session.get(url)).status != status:
                 await reply.read()
                 await asyncio.sleep(0.05)
             return await reply.text()
@@ -115,7 +114,7 @@ async def test_health_fails_while_no_step_ends(cluster, namespace, monkeypatch):
     async with connect(Target(str(cluster.kubeconfig))) as client:
         settings = Settings(namespaces=(namespace,), qps=0)
         manager = Manager(client, [services("edge.example.com")], settings)
-        async with serving(manager, "127.0.0.1", port):
+        async with serving(manager, "127.0.0.1", idle_port):
             work = asyncio.create_task(manager.run())
             assert "services: no progress" in await health_once(503)
             unblocked.set()

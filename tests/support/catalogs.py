@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 
 from waiting import eventually
 
-from slicekit.controller.localcluster.processes import Nursery, free_ports, kill
+from slicekit.controller.localcluster.processes import Nursery, kill
 from slicekit.controller.localcluster.programs import server_folder
 
 PREFIX = "/services/"
@@ -50,7 +50,8 @@ def etcd(password):
 class Etcd:
     def __init__(self, nursery):
         self._nursery = nursery
-        self._usual_port, self._other_port, self._peer_port = free_ports(3)
+        self._usual_port, self._other_port = nursery.reserve_port(), nursery.reserve_port()
+        self._peer_port = nursery.reserve_port()
         self.url = f"http://127.0.0.1:{self._usual_port}"
         self._process = self._port = None
         self._headers = {}

@@ -14,7 +14,7 @@ import yaml
 from lupa.lua51 import LuaRuntime
 from running import Running
 
-from slicekit.controller.localcluster.processes import Nursery, free_ports
+from slicekit.controller.localcluster.processes import Nursery
 from slicekit.controller.localcluster.programs import DEFAULT_VERSION, fetch
 from slicekit.controller.testing import ControlPlane
 
@@ -130,12 +130,13 @@ def _mount_secrets(cluster, namespace, pod, image_root):
 def replica_of(cluster, deployment, image_root=None):
     """Runs a Deployment's arguments as its service account. `image_root` stands for `/`."""
     namespace, pod = deployment["metadata"]["namespace"], deployment["spec"]["template"]["spec"]
-    (container,), (port,) = pod["containers"], free_ports(1)
+    (container,) = pod["containers"]
     assert container["command"] == ["slicekit"]
     arguments = [_PATH.sub(lambda _: f"{image_root}/", each) for each in container["args"]]
     _mount_secrets(cluster, namespace, pod, image_root)
-    arguments[arguments.index("--listen=:8080")] = f"--listen=127.0.0.1:{port}"
     with closing(Nursery()) as nursery:
+        port = nursery.reserve_port()
+        arguments[arguments.index("--listen=:8080")] = f"--listen=127.0.0.1:{port}"
         home = nursery.folder
         (home / "token").write_text(cluster.token_for(pod["serviceAccountName"], namespace))
         (home / "ca.crt").write_text(cluster.ca_file.read_text())

@@ -1,18 +1,17 @@
 """Servers that stand for the world outside a cluster: a nameserver and an HTTP listener."""
 
+import errno
 import http.server
 import socket
 import socketserver
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import dns.message
 import dns.query
 import dns.rcode
 import dns.rdatatype
 import dns.rrset
-
-from slicekit.controller.localcluster.processes import free_ports
 
 SERVFAIL, NXDOMAIN, SILENCE = dns.rcode.SERVFAIL, dns.rcode.NXDOMAIN, None
 
@@ -80,7 +79,6 @@ class Zone:
 @contextmanager
 def nameserver():
     """A Zone, served on loopback over UDP, and over TCP for answers that UDP cannot hold."""
-    zone = Zone(*free_ports(1))
 
     def over_udp(request, client, _):
         data, sock = request
@@ -97,11 +95,22 @@ def nameserver():
         reply = zone.reply(dns.query.receive_tcp(sock)[0])
         dns.query.send_tcp(sock, reply.to_wire(max_size=65535))
 
-    with ExitStack() as stack:
-        address = ("127.0.0.1", zone.port)
-        stack.enter_context(serving(socketserver.UDPServer(address, over_udp)))
-        stack.enter_context(serving(socketserver.TCPServer(address, over_tcp)))
+    udp, tcp = _on_one_port(over_udp, over_tcp)
+    zone = Zone(tcp.server_address[1])
+    with serving(udp), serving(tcp):
         yield zone
+
+
+def _on_one_port(over_udp, over_tcp):
+    """The kernel finds a port that is free for one protocol, and it may be taken for the other."""
+    while True:
+        tcp = socketserver.TCPServer(("127.0.0.1", 0), over_tcp)
+        try:
+            return socketserver.UDPServer(tcp.server_address, over_udp), tcp
+        except OSError as error:
+            tcp.server_close()
+            if error.errno != errno.EADDRINUSE:
+                raise
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):

@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 
 from waiting import eventually
 
-from slicekit.controller.localcluster.processes import free_ports, kill
+from slicekit.controller.localcluster.processes import kill
 from slicekit.controller.testing import Admin, ControlPlane, Refused
 
 
@@ -29,7 +29,7 @@ class FragilePlane(ControlPlane):
     @contextmanager
     def second_apiserver(self):
         """Its URL, and an Event. While that is clear, it hears nothing from etcd."""
-        (port,) = free_ports(1)
+        port = self._nursery.reserve_port()
         url = f"https://127.0.0.1:{port}"
         with _relay(self._etcd_port) as (etcd_port, is_open):
             own = [f"--etcd-servers=http://127.0.0.1:{etcd_port}", f"--secure-port={port}"]

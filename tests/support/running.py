@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 
 from waiting import eventually
 
-from slicekit.controller.localcluster.processes import Nursery, free_ports
+from slicekit.controller.localcluster.processes import Nursery
 
 SLICEKIT = [sys.executable, "-m", "slicekit.controller.cli"]
 
@@ -77,9 +77,9 @@ class Running:
 @contextmanager
 def running(cluster, *arguments, kubeconfig=None, env=None, cwd=None, wait=True):
     """`slicekit run ARGUMENTS`, ready unless `wait` is false. Prints its log at the end."""
-    (port,) = free_ports(1)
-    command = [*SLICEKIT, "run", f"--listen=127.0.0.1:{port}", *map(str, arguments)]
     with closing(Nursery()) as nursery:
+        port = nursery.reserve_port()
+        command = [*SLICEKIT, "run", f"--listen=127.0.0.1:{port}", *map(str, arguments)]
         variables = environment(kubeconfig or cluster.kubeconfig, env)
         process = nursery.spawn("slicekit", command, variables, cwd)
         controller = Running(process, nursery.log("slicekit"), port)

@@ -13,7 +13,6 @@ from running import running, slicekit
 from slices import slices_of
 from waiting import eventually
 
-from slicekit.controller.localcluster.processes import free_ports
 from slicekit.controller.testing import service
 
 SECRET = "s3cr3t-t0ken"
@@ -69,8 +68,8 @@ def test_an_unknown_context(cluster):
     assert "elsewhere" in refusal(cluster, "--context=elsewhere")
 
 
-def test_an_unreachable_server(cluster, tmp_path):
-    server = f"https://127.0.0.1:{free_ports(1)[0]}"
+def test_an_unreachable_server(cluster, tmp_path, idle_port):
+    server = f"https://127.0.0.1:{idle_port}"
     line = refusal(cluster, "--kubeconfig", edited(cluster, tmp_path, server=server))
     assert f"no answer from {server}" in line
     assert "is up and reachable" in line
@@ -78,8 +77,8 @@ def test_an_unreachable_server(cluster, tmp_path):
 
 @pytest.mark.parametrize("field", ["server", "proxy"])
 @pytest.mark.parametrize("password", [SECRET, f"{SECRET}/x"])
-def test_a_password_in_a_url_is_never_shown(cluster, tmp_path, field, password):
-    url = f"http://me:{password}@127.0.0.1:{free_ports(1)[0]}"
+def test_a_password_in_a_url_is_never_shown(cluster, tmp_path, idle_port, field, password):
+    url = f"http://me:{password}@127.0.0.1:{idle_port}"
     line = refusal(cluster, "--kubeconfig", edited(cluster, tmp_path, **{field: url}))
     assert ("not a valid URL" if "/" in password else "no answer") in line
     assert f"`{field}" in line
