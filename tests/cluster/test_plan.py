@@ -84,7 +84,8 @@ def test_it_foretells_the_writes_of_run_with_read_rights_alone(cluster, namespac
         "Slices: 0 to create, 3 to update, 0 to delete.\n",
     ):
         assert line in result.stdout
-    assert "web-3" not in result.stdout
+    # A slice's hashed name may begin with `web-3`, so the unchanged Pod is sought by its address.
+    assert "10.0.0.3" not in result.stdout
     check_against_run()
 
 

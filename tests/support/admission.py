@@ -113,11 +113,15 @@ def webhook(cluster, namespace, review, *, kind="Mutating", **options):
             server.shutdown()
 
 
+def skip_without_policies(cluster):
+    if cluster.version < (1, 30):
+        pytest.skip("this version of Kubernetes has no ValidatingAdmissionPolicy")
+
+
 @contextmanager
 def policy(cluster, namespace, expression, message, action="Deny"):
     """A ValidatingAdmissionPolicy on the same kinds. `expression` is true of what it allows."""
-    if cluster.version < (1, 30):
-        pytest.skip("this version of Kubernetes has no ValidatingAdmissionPolicy")
+    skip_without_policies(cluster)
 
     def spec(expression):
         return {

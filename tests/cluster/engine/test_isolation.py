@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from admission import skip_without_policies
 from engines import IDENTITY, Library, Shelf, engine
 from proxy import proxied
 from running import running
@@ -76,8 +77,7 @@ def test_an_owner_can_go_while_its_status_fails_to_be_written(library, tmp_path)
 
 
 def test_an_item_that_a_policy_forbids_is_skipped(library):
-    if library.cluster.version < (1, 30):
-        pytest.skip("this version of Kubernetes has no ValidatingAdmissionPolicy")
+    skip_without_policies(library.cluster)
     api, name = library.api, library.namespace
     head = {"apiVersion": "admissionregistration.k8s.io/v1", "metadata": {"name": name}}
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"]}

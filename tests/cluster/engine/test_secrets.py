@@ -5,6 +5,7 @@ from base64 import b64decode, b64encode
 from contextlib import asynccontextmanager, contextmanager
 
 import pytest
+from admission import skip_without_policies
 from engines import IDENTITY, Library, Shelf, engine, verbs
 from operating import READ, WRITE, grant
 from publishing import publisher, shelf
@@ -19,7 +20,8 @@ from slicekit.controller.testing import Refused, running, settle
 
 VALUE = "hunter2-hunter2"
 ENCODED = b64encode(VALUE.encode()).decode()
-NUMBER = 73519
+# It is too long to turn up by chance in a UID, a time or a metric.
+NUMBER = 735_190_468_227_813
 FILES, WHOLE = Secrets(), Objects(SECRET)
 
 
@@ -45,6 +47,7 @@ def everything_said(cluster, namespace, caplog):
 @contextmanager
 def quoting_policy(cluster, namespace):
     """It quotes the value of the key `refused` in a refusal, and that of `noted` in a warning."""
+    skip_without_policies(cluster)
     head = {"apiVersion": "admissionregistration.k8s.io/v1"}
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["secrets"]}
     here = {"matchLabels": {"kubernetes.io/metadata.name": namespace}}
