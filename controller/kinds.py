@@ -1,6 +1,7 @@
 """Kinds of API objects, and which of their fields a controller uses."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -90,13 +91,23 @@ class Kind:
     @property
     def root(self) -> str:
         """The URL path of the group and version."""
-        return f"/{'apis' if self.group else 'api'}/{quote(self.api_version)}"
+        return _root(self.api_version)
 
     def path(self, namespace: str = "", name: str = "") -> str:
         """The URL path of one object, or with no name of the collection."""
-        scope = ("namespaces", namespace) if namespace and self.namespaced else ()
-        parts = [quote(part, safe="") for part in (*scope, self.plural, name) if part]
-        return "/".join([self.root, *parts])
+        path = _collection_path(self.api_version, self.plural, namespace if self.namespaced else "")
+        return f"{path}/{quote(name, safe='')}" if name else path
+
+
+def _root(api_version: str) -> str:
+    return f"/{'apis' if api_version.rpartition('/')[0] else 'api'}/{quote(api_version)}"
+
+
+@lru_cache(maxsize=1024)
+def _collection_path(api_version: str, plural: str, namespace: str) -> str:
+    scope = ("namespaces", namespace) if namespace else ()
+    parts = [quote(part, safe="") for part in (*scope, plural) if part]
+    return "/".join([_root(api_version), *parts])
 
 
 def object_key(namespace: str, name: str) -> str:

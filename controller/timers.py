@@ -48,7 +48,7 @@ class Timers(Generic[Key]):
         self._times.pop(key, None)
 
     def pop_due(self, now: float) -> Iterator[Key]:
-        while self.earliest <= now:
+        while self._heap and self.earliest <= now:
             key = heapq.heappop(self._heap)[2]
             del self._times[key]
             yield key

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from typing import NamedTuple
 
 from slicekit.controller.kinds import Kind
@@ -30,9 +30,10 @@ class Claims:
         """`namespaces` are the only ones that may be watched, if there are any."""
         self._kind = kind
         self._allowed = {each: Scope(each) for each in namespaces if kind.namespaced}
-        self._counts: Counter[Scope] = Counter()  # In the order in which they were first claimed.
+        self._counts: Counter[Scope] = Counter()
         self._lingering: dict[Scope, float] = {}
         self._is_wide = False
+        self._named: set[Scope] = set()
 
     def scopes(self, namespace: str, name: str) -> list[Scope]:
         """What a claim on a namespace, or on an object in it, stands for."""
@@ -75,7 +76,10 @@ class Claims:
     def plan(self) -> set[Scope]:
         """The watches to have now."""
         if self._kind.names is not None:
-            return set(islice(self._watchable(), MAX_NAMES))
+            # A call that is repeated lets go of its names for a moment, and must not lose them.
+            watched_first = sorted(self._watchable(), key=lambda scope: scope not in self._named)
+            self._named = set(watched_first[:MAX_NAMES])
+            return self._named
         if self._allowed:  # There may be no right to more, and the operator has set their number.
             return set(self._watchable())
         # The way back is at half the bound, so that one namespace cannot cause list after list.

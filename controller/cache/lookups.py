@@ -53,6 +53,14 @@ class Lookups:
         self._selectors.remove(cast(_Query, query), *cast(_Query, query))
 
 
+@attrs.define
+class _Use:
+    """What has come of one claim. Both can hold, as when a cache has to list again."""
+
+    has_answered: bool = False
+    is_awaited: bool = False
+
+
 class Claims:
     """The caches that one owner needs beyond those that every owner of its namespace needs.
 
@@ -61,46 +69,42 @@ class Claims:
 
     def __init__(self) -> None:
         self._calls = Topics(self._dropped)
-        self._is_awaited: dict[_Claim, bool] = {}
-        self._answered: set[_Claim] = set()
+        self._uses: dict[_Claim, _Use] = {}
 
     def add(self, view: View, namespace: str, name: str, call: Call) -> None:
         claim = view, namespace, name
-        if claim not in self._is_awaited:
-            self._is_awaited[claim] = False
+        if claim not in self._uses:
+            self._uses[claim] = _Use()
             view.acquire(namespace, name)
         self._calls.record(claim, call)
 
     def require(self, view: View, namespace: str, name: str, call: Call) -> None:
         """Like `add`, but raises NotCached unless the cache is usable."""
         self.add(view, namespace, name, call)
-        claim, lag = (view, namespace, name), view.lag(namespace, name)
-        is_claimed = claim in self._is_awaited  # A call that has been closed claims nothing.
+        # A call that has been closed claims nothing.
+        use, lag = self._uses.get((view, namespace, name), _Use()), view.lag(namespace, name)
         if lag and not lag.is_usable:
-            if is_claimed:
-                self._is_awaited[claim] = True
+            use.is_awaited = True
             call.record_waiting()
             raise NotCached(lag.message)
-        if is_claimed:
-            self._answered.add(claim)
+        use.has_answered = True
 
     def lags(self) -> Iterator[Lag]:
-        for claim in self._is_awaited:
-            if lag := claim[0].lag(*claim[1:]):
+        for (view, namespace, name), use in self._uses.items():
+            if lag := view.lag(namespace, name):
                 # No item rests on a cache that has never answered. So its failure holds back only
                 # the calls that wait for it.
-                is_harmless = lag.hold.is_fault and claim not in self._answered
+                is_harmless = lag.hold.is_fault and not use.has_answered
                 yield attrs.evolve(lag, is_usable=True) if is_harmless else lag
 
     def repeat_waiting_calls(self) -> None:
-        for claim in [claim for claim, is_awaited in self._is_awaited.items() if is_awaited]:
+        for claim, use in [each for each in self._uses.items() if each[1].is_awaited]:
             lag = claim[0].lag(*claim[1:])
-            if claim in self._is_awaited and (not lag or lag.is_usable):
-                self._is_awaited[claim] = False
+            if not lag or lag.is_usable:
+                use.is_awaited = False
                 self._calls.invalidate(claim)
 
     def _dropped(self, claim: object) -> None:
         view, namespace, name = cast(_Claim, claim)
-        del self._is_awaited[view, namespace, name]
-        self._answered.discard((view, namespace, name))
+        del self._uses[view, namespace, name]
         view.release(namespace, name)

@@ -1,6 +1,7 @@
 """Indexes between selectors and labelled objects, both ways. Neither scans a namespace."""
 
 from collections.abc import Iterator, Mapping
+from itertools import repeat
 from typing import Generic, TypeVar
 
 from slicekit.labels import Selector
@@ -48,19 +49,16 @@ class SelectorIndex(Generic[Holder]):
                     del nodes[-1].below[step]
 
     def matching(self, namespace: str, labels: Labels) -> list[Holder]:
-        nodes = [self._root]
-        if not self._root.below and not self._root.holders:
-            return []
-        steps = [("", namespace), *labels.items(), *((key, None) for key in labels)]
+        nodes, found = [self._root], []
         for node in nodes:
+            for holder, selector in node.holders.items():
+                if selector.matches(labels):
+                    found.append(holder)
             if below := node.below:
-                nodes.extend([below[step] for step in steps if step in below])
-        return [
-            holder
-            for node in nodes
-            for holder, selector in node.holders.items()
-            if selector.matches(labels)
-        ]
+                for step in (("", namespace), *labels.items(), *zip(labels, repeat(None))):
+                    if step in below:
+                        nodes.append(below[step])
+        return found
 
 
 def _paths(namespace: str, selector: Selector) -> Iterator[list[_Step]]:

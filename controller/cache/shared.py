@@ -1,5 +1,6 @@
 """The store of one kind, the watches that fill it, and the views that controllers have of it."""
 
+import time
 from collections.abc import Callable
 from typing import Protocol
 
@@ -54,6 +55,7 @@ class SharedCache:
         self._watches: dict[Scope, _StoreWatch] = {}
         self._planned: set[Scope] = set()
         self._overlap = Overlap()
+        self._claimed_at = 0.0  # Of the latest new claim, and so of the latest that found no place.
 
     @property
     def is_unused(self) -> bool:
@@ -77,7 +79,9 @@ class SharedCache:
 
     def acquire(self, scope: Scope) -> None:
         if self.claims.acquire(scope):
-            self._replan()
+            self._claimed_at = time.monotonic()
+            if self._replan():
+                self._announce_lag()
 
     def expire(self, now: float) -> None:
         self.claims.expire(now)
@@ -86,7 +90,7 @@ class SharedCache:
 
     def lag(self, scope: Scope, generation: int) -> Lag | None:
         own, wide = self._watches.get(scope), self._watches.get(ALL)
-        if own and wide:
+        if own and wide and own is not wide:
             return min(own.lag_for(generation), wide.lag_for(generation), key=severity)
         if watch := own or wide:
             return watch.lag_for(generation)
@@ -96,6 +100,8 @@ class SharedCache:
                 f"more than {MAX_NAMES} {self.kind.resource} are read by name; "
                 "declare the kind with `matching` instead of `by_name`"
             )
+            # Waiting does not mend this, so it is a failure, which is reported.
+            return Lag(reason, is_usable=False, failing_since=self._claimed_at)
         return Lag(reason or f"{self.kind.resource} are not watched there", is_usable=False)
 
     def lag_changed(self) -> None:

@@ -12,7 +12,7 @@ from slicekit.controller.cache.shared_view import SharedView
 from slicekit.controller.cache.views import ChangeListener, Sink
 from slicekit.controller.cache.watch import Cluster, Watch
 from slicekit.controller.errors import SlicekitError, first_leaf
-from slicekit.controller.kinds import Kind
+from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.kube.client import Client
 from slicekit.controller.kube.informer import Spawn
 
@@ -98,13 +98,16 @@ class Watches:
     def _check_fields(self, spawn: Spawn) -> None:
         """Checks the paths of each view once, when there are objects."""
         views, self._unchecked = self._unchecked, []
+        samples: dict[Client, list[tuple[Kind, list[Object]]]] = {}
         for kind, cache, view in views:
             if sample := [
                 obj for key in cache.store.sample(_SAMPLE_SIZE) if (obj := view.get(key))
             ]:
-                spawn(warn_of_unknown_fields(cache.cluster.client, kind, sample))
+                samples.setdefault(cache.cluster.client, []).append((kind, sample))
             elif view in cache.views:
                 self._unchecked.append((kind, cache, view))
+        for client, found in samples.items():
+            spawn(warn_of_unknown_fields(client, found))
 
     def _watches(self) -> list[Watch]:
         return [watch for cluster in self._clusters.values() for watch in cluster.watches]

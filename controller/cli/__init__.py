@@ -1,5 +1,6 @@
 """The `slicekit` command. Each subcommand is the `command` of the module with its name."""
 
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -20,7 +21,11 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        gc.disable()  # Imports make many objects and little garbage.
+        try:
+            command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        finally:
+            gc.enable()
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -93,15 +93,14 @@ class ControllerCaches:
         return self._memberships[cluster]
 
     def lookups(self, kind: Kind, cluster: str) -> Lookups:
-        if (kind, cluster) not in self._lookups:
-            reads = self._controller.reads
-            if kind not in reads:
-                raise LookupError(f"add {kind.name} to the controller's `reads` to look it up")
-            declared = reads[reads.index(kind)]
-            self._lookups[kind, cluster] = Lookups(
-                declared, self._caches, cluster, self._lag_changed
-            )
-        return self._lookups[kind, cluster]
+        if found := self._lookups.get((kind, cluster)):
+            return found
+        reads = self._controller.reads
+        if kind not in reads:
+            raise LookupError(f"add {kind.name} to the controller's `reads` to look it up")
+        made = Lookups(reads[reads.index(kind)], self._caches, cluster, self._lag_changed)
+        self._lookups[kind, cluster] = made
+        return made
 
     def check_reach(self, kind: Kind, namespace: str, cluster: str, owner_namespace: str) -> None:
         """Raises NotReady unless an owner may use the objects there, and they can be known."""

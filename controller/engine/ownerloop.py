@@ -101,8 +101,8 @@ class OwnerLoop:
             self._crashed(error)
             exchange = None
         self._context.writing.outbox.withdraw(self)
-        # The request may have turned into a wait, or another set may have one to make meanwhile.
-        if exchange is None or self.reconciler.has_several_sets:
+        # The request may have turned into a wait, or there may be another to make meanwhile.
+        if exchange is None or self.reconciler.may_start_another:
             self._context.enqueue(self._key)
         return Exchange(exchange.request, partial(self._finish, exchange)) if exchange else None
 

@@ -14,6 +14,7 @@ from slicekit.controller.engine.reports import BEHIND
 from slicekit.controller.engine.services import Services
 from slicekit.controller.feeds.feed import Change
 from slicekit.controller.feeds.members import MemberFeed
+from slicekit.controller.feeds.streaming import StreamFeed
 from slicekit.controller.kinds import Object, split_key
 from slicekit.controller.problems import Hold, Problem, Scope
 from slicekit.controller.writing.requests import Exchange, Outcome
@@ -104,7 +105,7 @@ class Reconciler:
     @property
     def is_working(self) -> bool:
         """Whether it awaits an answer or has writes to make, other than ones that keep failing."""
-        if self._in_flight or any(not lag.is_usable and not lag.hold.is_fault for lag in self.lags):
+        if self._in_flight or _is_filling(self.lags):
             return True
         if not self.publication or any(not lag.is_usable for lag in self.lags):
             return False
@@ -119,7 +120,7 @@ class Reconciler:
         feed = self.publication and self.publication.feed
         if self.has_converged or self._suspension:
             return False
-        if not self._call.is_valid or (feed and feed.is_pending):
+        if not self._call.is_valid or (feed and feed.is_pending) or _is_filling(self.lags):
             return True
         return (
             self.publication is not None and not self.hold and self.publication.publisher.is_working
@@ -136,6 +137,10 @@ class Reconciler:
     @property
     def has_several_sets(self) -> bool:
         return self.publication is not None and self.publication.publisher.has_several_sets
+
+    @property
+    def may_start_another(self) -> bool:
+        return self.publication is not None and self.publication.publisher.may_start_another
 
     @property
     def children_namespace(self) -> str:
@@ -182,6 +187,8 @@ class Reconciler:
             urgency = publication.publisher.prepare(now, is_leading=not self.hold)
             wake_at = min(wake_at, publication.publisher.wake_at(now))
             self._note_progress(publication, now)
+        elif publication and publication.feed and not (publication.feed.hold or self.is_paused):
+            publication.publisher.date_changes(now)
         is_owed = publication and publication.feed and publication.feed.overdue_problem
         self._waiting_since = min(self._waiting_since, now) if is_owed else math.inf
         return None if self.hold else urgency, wake_at
@@ -295,7 +302,7 @@ class Reconciler:
 
         The functions must run then, because a claim ends only when its call is repeated or dropped.
         """
-        if all(lag.is_usable for lag in self.lags):
+        if not self.lags:
             return True
         shared = self._context.caches.lags_for(self._namespace, self.children_namespace)
         return all(lag.is_usable or (lag.hold.is_fault and lag not in shared) for lag in self.lags)
@@ -313,8 +320,7 @@ class Reconciler:
                 self.intent = Intent(Phase.ABSENT)
             return
         # While a cache is only being filled, the functions would be called in vain.
-        shared = caches.lags_for(self._namespace, self._namespace)
-        if any(not lag.is_usable and not lag.hold.is_fault for lag in shared):
+        if _is_filling(caches.lags_for(self._namespace, self._namespace)):
             return
         intent = self._call.run(owner, self._state, self.services)
         self.owner, self.intent = owner, intent
@@ -367,16 +373,19 @@ class Reconciler:
         is_converged = publisher.is_converged
         if is_converged and feed:
             feed.record_published()
-        if feed and feed.is_pending:
-            return
-        self._complete_at = min(self._complete_at, now)
+        is_complete = not (feed and feed.is_pending)
+        if is_complete:
+            self._complete_at = min(self._complete_at, now)
         if not self.has_converged or self.services.has_waiters:
             # Under constant change it never converges, so it is enough that older changes are gone.
             def is_published(time: float) -> bool:
                 return is_converged or (time < now and not publisher.has_change_from(time))
 
-            self.has_converged = self.has_converged or is_published(self._complete_at)
-            self.services.release_waiters(now, is_published)
+            if is_complete:
+                self.has_converged = self.has_converged or is_published(self._complete_at)
+            # A stream that waits for its own changes cannot give its snapshot meanwhile.
+            if is_complete or isinstance(feed, StreamFeed):
+                self.services.release_waiters(now, is_published)
 
     def _finish(
         self, publication: Publication, exchange: Exchange, outcome: Outcome, now: float
@@ -397,6 +406,11 @@ class Reconciler:
         fresh = call.run(owner, dict(self._state), Services(self._context, self.key))
         call.reset()
         return None if fresh == self.intent else "`when`, `template` or `select` was out of date"
+
+
+def _is_filling(lags: tuple[Lag, ...]) -> bool:
+    """Whether some cache is not usable yet, and needs only time."""
+    return any(not lag.is_usable and not lag.hold.is_fault for lag in lags)
 
 
 def _change(before: Object | None, after: Object) -> Change:

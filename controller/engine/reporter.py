@@ -1,6 +1,6 @@
 """Telling people how one owner fares: Events and log lines for all, a status for custom ones.
 
-Nothing here is remembered from an earlier moment. It is worked out from the reconciler's state.
+What is said is worked out afresh from the reconciler's state, and never from an earlier report.
 """
 
 import heapq
@@ -37,6 +37,7 @@ class Reporter:
 
     __slots__ = (
         "_context",
+        "_has_cleared",
         "_has_looked",
         "_leading_since",
         "_look_at",
@@ -52,7 +53,7 @@ class Reporter:
         self._status: StatusWriter | None = None
         self._reported: tuple[Problem, ...] = ()
         self._look_at = math.inf
-        self._has_looked = False
+        self._has_looked = self._has_cleared = False
         self._leading_since = math.inf
         self._served_at: int | None = None  # The last generation of the owner that we served.
 
@@ -124,6 +125,7 @@ class Reporter:
             self._status.close()
         self._status, self._reported, self._served_at = None, (), None
         self._look_at = self._leading_since = math.inf
+        self._has_cleared = False
 
     def _may_have_news(self) -> bool:
         # With several sets, finding out would cost as much as the look itself.
@@ -187,11 +189,14 @@ class Reporter:
         if not self._status:
             self._status = StatusWriter(self._context, reconciler.key, self._merged_report)
         if self.is_served:
-            self._served_at = generation
+            self._served_at, self._has_cleared = generation, False
         # After a restart, only its children show that the owner was served.
         was_served = self._served_at is not None or reconciler.publication
-        if reconciler.intent.phase is Phase.NOT_SERVED and writer is self and was_served:
+        has_left = was_served and reconciler.intent.phase is Phase.NOT_SERVED
+        # Only once, since another process may serve the owner now, and would restore its status.
+        if has_left and writer is self and not self._has_cleared:
             self._status.clear(generation if self._served_at is None else self._served_at)
+            self._has_cleared = True
         return self._status.advance(now)
 
     def _merged_report(self, now: float) -> Report | None:

@@ -82,7 +82,7 @@ class Services:
         return bool(self._waiters)
 
     def release_waiters(self, now: float, is_published: Callable[[float], bool]) -> None:
-        """Call it while the desired items are complete. A waiter needs only the earlier changes.
+        """A waiter needs only the changes that came before it.
 
         `is_published` says whether all changes up to a time have been written.
         """

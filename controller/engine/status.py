@@ -137,7 +137,9 @@ class StatusWriter:
         self._latest, self._must_read = {"metadata": metadata, "status": owner.get("status")}, False
         if request.method == "PATCH":
             self._restored_at = [*self._restored_at, now] if report == self._written else []
-            self._written, self._clear_up_to = report, None
+            self._written = report
+            if report is None:  # The reply to a report may come after `clear`, which still holds.
+                self._clear_up_to = None
             self._not_before = now + _SPACING
             self._backoff.reset()
 

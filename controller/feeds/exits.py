@@ -7,11 +7,13 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any
 
+_TRUSTED = ("slicekit.", "aiohttp.")  # aiohttp starts a task for the body of each request.
+
 
 def create_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:
-    """A task factory. In a task that is not slicekit's own, those two become ordinary errors."""
+    """A task factory. In a task of a controller's, those two become ordinary errors."""
     frame = getattr(work, "cr_frame", None)
-    if frame is None or frame.f_globals.get("__name__", "").startswith("slicekit."):
+    if frame is None or frame.f_globals.get("__name__", "").startswith(_TRUSTED):
         return asyncio.Task(work, loop=loop, **options)
     task = asyncio.Task(_without_exits(work), loop=loop, **options)
     # A task that is cancelled before its first step never gets as far as awaiting `work`.

@@ -13,6 +13,7 @@ from slicekit.controller.problems import Problem
 # Only a run that lasts this long resets the backoff. Otherwise a feed that fails right after each
 # snapshot would read its whole source every second.
 _STEADY_SECONDS = 10
+_MOST_WARNINGS = 100
 
 
 class TaskCall(Call):
@@ -53,9 +54,9 @@ class TaskCall(Call):
             self.reset()
 
     def warn(self, problem: Problem) -> None:
-        # A generator runs for ever, and may give the same warning each time round its loop.
-        if not self._is_closed and problem not in (self.warnings or ())[-20:]:
-            super().warn(problem)
+        # A generator runs for ever, and may warn each time round its loop.
+        if not self._is_closed and problem not in (self.warnings or ()):
+            self.warnings = [*(self.warnings or ()), problem][-_MOST_WARNINGS:]
             self._on_warning()
 
     def close(self) -> None:

@@ -60,7 +60,8 @@ class MemberItems:
         """`subscriber` hears when something that a member's call has read changes."""
         self.is_complete = False
         """Whether every member has been mapped once."""
-        self.trigger_time: str | None = None
+        created_at = owner.object["metadata"].get("creationTimestamp")
+        self.trigger_time: str | None = created_at if source.changed_at else None
         self._context = context
         self._source = source
         self._subscriber = subscriber
@@ -97,6 +98,8 @@ class MemberItems:
             self._add_call(key)
 
     def update(self, owner: Owner[Any], selection: Selection) -> None:
+        if bool(selection.combine) != bool(self._selection.combine):
+            self._start_over()
         self._owner, self._selection = owner, selection
 
     def map(self, key: str, member: Object | None, before: Object | None = None) -> None:
@@ -123,8 +126,6 @@ class MemberItems:
             self._parts, self._encoded = {}, {}
         if not self.is_complete:
             self.is_complete = True
-            if self._source.changed_at:
-                self.trigger_time = self._owner.object["metadata"].get("creationTimestamp")
             if self._unknown:
                 self._records.keep_unexplained(self._context.desired.published())
         if not self._unknown:
@@ -190,7 +191,12 @@ class MemberItems:
         items = self._context.encode(rewritten, call)
         call.check_answered()
         self._records.keep_only(items)
+        self._start_over()
+
+    def _start_over(self) -> None:
+        """Which items are whose is no longer known, as after a restart."""
         self.is_complete = False
+        self._unknown.update(dict.fromkeys(self.members()))
 
     def _add_call(self, key: str) -> _MemberCall:
         call = self._calls[key] = _MemberCall(self._subscriber, key)

@@ -17,6 +17,7 @@ from slicekit.controller.kinds import Object
 from slicekit.controller.problems import Hold, Problem, Scope
 
 _MEMBERS_PER_STEP = 100
+_WORTH_A_TURN = 100  # While a list arrives, fewer members than this wait for more.
 _MAPPING = Hold("Mapping", "changed members are being turned into items", Scope.OWNER)
 _NOT_REWRITTEN = Hold("SourceFailed", "`when_stale` has failed", Scope.OWNER)
 
@@ -24,6 +25,8 @@ _NOT_REWRITTEN = Hold("SourceFailed", "`when_stale` has failed", Scope.OWNER)
 class _State(enum.Enum):
     UNLISTED = enum.auto()
     """All its members are to be found and mapped, once their cache is usable."""
+    FILLING = enum.auto()
+    """Many members are arriving with a list. It maps them while the server sends the rest."""
     FOLLOWING = enum.auto()
     """It maps the members that have changed."""
     STALE = enum.auto()
@@ -33,6 +36,7 @@ class _State(enum.Enum):
 
 class MemberFeed(Feed, Subscriber):
     __slots__ = (
+        "_arrivals",
         "_changed",
         "_items",
         "_membership",
@@ -59,6 +63,7 @@ class MemberFeed(Feed, Subscriber):
         self._selection = selection
         self._reread_owner = reread_owner
         self._state = _State.UNLISTED
+        self._arrivals = 0  # Before the first round. It decides once whether to begin FILLING.
         self._changed: dict[str, Object | None] = {}  # With each member as it was before.
         self._items = MemberItems(context, membership.source, self, owner, selection)
         generator = membership.source.trigger
@@ -76,7 +81,7 @@ class MemberFeed(Feed, Subscriber):
 
     @property
     def is_pending(self) -> bool:
-        return self._state is _State.UNLISTED or bool(self._changed)
+        return self._state in (_State.UNLISTED, _State.FILLING) or bool(self._changed)
 
     @property
     def is_running(self) -> bool:
@@ -121,11 +126,18 @@ class MemberFeed(Feed, Subscriber):
             self._trigger.owner_changed(change)
 
     def member_changed(self, key: str, before: Object | None = None) -> None:
-        # In any other state, all members are mapped once their cache is usable.
         if self._state is _State.FOLLOWING:
             if self._changed.get(key) is None:
                 self._changed[key] = before
             self._wake()
+        elif self._state is _State.FILLING:
+            self._changed[key] = None
+            if len(self._changed) >= _WORTH_A_TURN:
+                self._wake()
+        else:  # All members will be mapped once their cache is usable.
+            self._arrivals += 1
+            if self._arrivals == _WORTH_A_TURN and self._may_fill():
+                self._state = _State.FILLING
 
     def advance(self, now: float) -> float:
         lag, wake_at = self.lag, math.inf
@@ -141,6 +153,10 @@ class MemberFeed(Feed, Subscriber):
             self._map_some()
             if self._changed:
                 return now
+        elif self._state is _State.FILLING:
+            self._map_changed()
+            if len(self._changed) >= _WORTH_A_TURN:
+                return now
         return min(wake_at, self._trigger.advance(self._owner, now) if self._trigger else math.inf)
 
     def record_published(self) -> None:
@@ -155,8 +171,10 @@ class MemberFeed(Feed, Subscriber):
                 yield None
             elif keys:
                 batch, keys[-_MEMBERS_PER_STEP:] = keys[-_MEMBERS_PER_STEP:], []
+                had_unknown = self._items.has_unknown
                 wrong = [key for key in batch if self._items.map_again(key, self._member(key))]
-                if wrong:
+                # What was kept for unknown members' sake goes only at the end of a round.
+                if wrong or had_unknown != self._items.has_unknown:
                     self.member_changed(COMBINED)
                 yield f"the items of {wrong[0]} were out of date" if wrong else None
             else:
@@ -181,20 +199,30 @@ class MemberFeed(Feed, Subscriber):
     def _member(self, key: str) -> Object | None:
         return self._membership.selected(key, self._selection)
 
+    def _may_fill(self) -> bool:
+        """Only from nothing, so that whatever has been mapped at the end is up to date."""
+        return self._state is _State.UNLISTED and not self._items.members()
+
     def _map_some(self) -> None:
         if self._state is not _State.FOLLOWING:
+            keys = self._all_keys()
+            if self._state is _State.FILLING:
+                keys -= self._items.members() - self._changed.keys()
             self._state = _State.FOLLOWING
             # COMBINED is there so that a round ends even if there is no member.
-            self._changed = dict.fromkeys(sorted({COMBINED, *self._all_keys()}, reverse=True))
+            self._changed = dict.fromkeys(sorted({COMBINED, *keys}, reverse=True))
         if not self._changed:
             return
+        self._map_changed()
+        if not self._changed:
+            self._changed.clear()  # This frees the table.
+            self._items.finish_round()
+
+    def _map_changed(self) -> None:
         for _ in range(min(_MEMBERS_PER_STEP, len(self._changed))):
             key, before = self._changed.popitem()
             if key != COMBINED:
                 self._items.map(key, self._member(key), before)
-        if not self._changed:
-            self._changed.clear()  # This frees the table.
-            self._items.finish_round()
 
     def _triggered(self, key: object) -> None:
         if isinstance(key, str):

@@ -24,21 +24,27 @@ class Membership:
         self, source: Members, caches: Caches, cluster: str, on_lag: Callable[[], None]
     ) -> None:
         self.source = source
-        self.view = caches.view(source.kind, self._changed, on_lag, cluster=cluster)
+        self._on_lag = on_lag
+        self._lags: dict[str | None, Lag | None] = {}  # Every reconcile asks several times.
+        self.view = caches.view(source.kind, self._changed, self._lag_changed, cluster=cluster)
         # Asking once now has the labels indexed as the objects arrive, not all at once later.
         self.view.candidates("", Selector())
         self._subscribers: SelectorIndex[Subscriber] = SelectorIndex()
 
     def subscribe(self, subscriber: Subscriber, selection: Selection) -> None:
         self.view.acquire(selection.namespace or "")
+        self._lags.clear()
         self._subscribers.add(subscriber, selection.namespace or "", selection.selector)
 
     def unsubscribe(self, subscriber: Subscriber, selection: Selection) -> None:
         self._subscribers.remove(subscriber, selection.namespace or "", selection.selector)
         self.view.release(selection.namespace or "")
+        self._lags.clear()
 
     def lag(self, selection: Selection) -> Lag | None:
-        return self.view.lag(selection.namespace or "")
+        if selection.namespace not in self._lags:
+            self._lags[selection.namespace] = self.view.lag(selection.namespace or "")
+        return self._lags[selection.namespace]
 
     def candidates(self, selection: Selection) -> Iterable[str]:
         return self.view.candidates(selection.namespace or "", selection.selector)
@@ -49,6 +55,10 @@ class Membership:
             return None
         member = self.view.get(key)
         return member if member and selection.selector.matches(_labels(member)) else None
+
+    def _lag_changed(self) -> None:
+        self._lags.clear()
+        self._on_lag()
 
     def _changed(self, key: str, old: Object | None, new: Object | None) -> None:
         namespace = split_key(key)[0]

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import lru_cache
 from urllib.parse import urlencode
 
 import aiohttp
@@ -30,6 +31,7 @@ TIMEOUT = 65
 """The server gives up on a request after 60 seconds, and its own answer says more than ours."""
 _CONNECT_TIMEOUT = 5
 _MAX_RETRIES = 10
+_NO_ANSWER = (aiohttp.ClientError, OSError, ValueError)
 _VERBS = {"GET": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 
 
@@ -114,10 +116,12 @@ class Client:
         while True:
             limit = aiohttp.ClientTimeout(total=timeout, sock_connect=_CONNECT_TIMEOUT)
             try:
-                async with self._open(
+                reply = await self._open(
                     action, method, path, params, headers, data, limit, warnings
-                ) as reply:
-                    return await reply.read()
+                )
+                return await reply.read()
+            except _NO_ANSWER as error:
+                raise no_answer(action, error, self.credentials) from error
             except ApiError as error:
                 pause = error.retry_after or 1
                 timeout = deadline - time.monotonic() - pause
@@ -178,17 +182,20 @@ class Client:
         """The lines of a watch, in batches as they arrive. `silence` marks a dead connection."""
         limit = aiohttp.ClientTimeout(connect=2 * _CONNECT_TIMEOUT, sock_read=silence)
         headers = {"Accept-Encoding": "identity"}
-        async with self._open(f"watch {path}", "GET", path, params, headers, None, limit) as reply:
-            # Split here, because aiohttp's readline refuses lines as long as a large object.
-            unfinished: list[bytes] = []
-            async for chunk in reply.content.iter_any():
-                unfinished.append(chunk)
-                if b"\n" in chunk:
-                    *lines, rest = b"".join(unfinished).split(b"\n")
-                    unfinished = [rest] if rest else []
-                    yield lines
+        action = f"watch {path}"
+        try:
+            async with await self._open(action, "GET", path, params, headers, None, limit) as reply:
+                # Split here, because aiohttp's readline refuses lines as long as a large object.
+                unfinished: list[bytes] = []
+                async for chunk in reply.content.iter_any():
+                    unfinished.append(chunk)
+                    if b"\n" in chunk:
+                        *lines, rest = b"".join(unfinished).split(b"\n")
+                        unfinished = [rest] if rest else []
+                        yield lines
+        except _NO_ANSWER as error:
+            raise no_answer(action, error, self.credentials) from error
 
-    @asynccontextmanager
     async def _open(
         self,
         action: str,
@@ -199,33 +206,38 @@ class Client:
         data: bytes | None,
         timeout: aiohttp.ClientTimeout,
         warnings: list[str] | None = None,
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    ) -> aiohttp.ClientResponse:
+        """A successful reply. It keeps its connection until it has been read or closed."""
         try:
             credentials = self.credentials = await self._renewal.current(_CONNECT_TIMEOUT)
         except SlicekitError as error:
             raise ApiError(action, 0, {"message": str(error)}) from error
-        query = f"?{urlencode(params)}" if params else ""
-        try:
-            async with self._sessions.through(credentials.proxy).request(
-                method,
-                URL(credentials.server + path + query, encoded=True),
-                data=data,
-                headers=[*headers.items(), *credentials.headers],
-                timeout=timeout,
-                ssl=credentials.tls,
-                allow_redirects=False,
-            ) as reply:
-                report = self._warning_log.add if warnings is None else warnings.append
-                for warning in warnings_in(reply.headers.getall("Warning", ())):
-                    report(warning)
-                if reply.status == 401:
-                    self._renewal.note_refusal(credentials)
-                if reply.status >= 300:
-                    body, retry_after = await reply.read(), reply.headers.get("Retry-After", "")
-                    advice = on_refusal(reply.status, body, credentials)
-                    raise ApiError.from_reply(action, reply.status, body, retry_after, advice)
-                if reply.content_type != JSON:
-                    raise ValueError(f"it sends {reply.content_type}, so it is no API server")
-                yield reply
-        except (aiohttp.ClientError, OSError, ValueError) as error:
-            raise no_answer(action, error, credentials) from error
+        query = _query(*params.items()) if params else ""
+        reply = await self._sessions.through(credentials.proxy).request(
+            method,
+            URL(credentials.server + path + query, encoded=True),
+            data=data,
+            headers=[*headers.items(), *credentials.headers],
+            timeout=timeout,
+            ssl=credentials.tls,
+            allow_redirects=False,
+        )
+        if "Warning" in reply.headers:
+            report = self._warning_log.add if warnings is None else warnings.append
+            for warning in warnings_in(reply.headers.getall("Warning")):
+                report(warning)
+        if reply.status == 401:
+            self._renewal.note_refusal(credentials)
+        if reply.status >= 300:
+            body, retry_after = await reply.read(), reply.headers.get("Retry-After", "")
+            advice = on_refusal(reply.status, body, credentials)
+            raise ApiError.from_reply(action, reply.status, body, retry_after, advice)
+        if reply.content_type != JSON:
+            reply.close()
+            raise ValueError(f"it sends {reply.content_type}, so it is no API server")
+        return reply
+
+
+@lru_cache(maxsize=16)  # Nearly every write has the same.
+def _query(*params: tuple[str, str]) -> str:
+    return f"?{urlencode(params)}"

@@ -1,5 +1,6 @@
 """The requests that read a collection: its pages, its current version and its events."""
 
+import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
@@ -24,10 +25,24 @@ class Collection:
         place = f" in namespace {self.namespace}" if self.namespace else ""
         return f"{self.kind.resource}{f'/{self.name}' if self.name else ''}{place}"
 
-    def pages(self, size: int) -> AsyncGenerator[Page]:
-        return self.client.pages(
+    async def pages(self, size: int) -> AsyncGenerator[Page]:
+        """The server encodes each page while the caller works on the one before."""
+        pages = self.client.pages(
             self.kind, self.namespace, self.selector, name=self.name, size=size
         )
+
+        async def next_page() -> Page | None:
+            return await anext(pages, None)
+
+        coming = asyncio.create_task(next_page())
+        try:
+            while page := await coming:
+                coming = asyncio.create_task(next_page())
+                yield page
+        finally:
+            coming.cancel()
+            await asyncio.gather(coming, return_exceptions=True)
+            await pages.aclose()
 
     def version_of(self, page: Page) -> int:
         if not page.metadata.version.isdecimal():

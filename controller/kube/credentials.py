@@ -81,4 +81,7 @@ def from_service_account(files: WatchedFiles, namespace: str = "") -> Credential
         tls=tls,
         proxy=proxy_for(server, "", os.environ),
         source="the Pod's service account",
+        # Compressing a list doubles the server's CPU for it. Within a cluster bytes are cheaper,
+        # so Kubernetes' own controllers do without it too.
+        may_compress=False,
     )

@@ -72,6 +72,7 @@ class Informer:
         self._decode = decode
         self._receiver = receiver
         self._is_remote = is_remote
+        self._may_be_custom = may_be_custom(collection.kind)
         self._listed_from = ""
         self._running: tuple[Spawn, asyncio.Task[None]] | None = None
         self._pause_at = self._warn_at = 0.0
@@ -143,15 +144,15 @@ class Informer:
                 version = self.collection.version_of(page)
                 self._listed_from = self._listed_from or self._server()
                 for encoded in page.items or ():
-                    if obj := self._read(encoded, self._decode):
-                        self._put(obj, encoded, version)
-                    if obj := obj or self._read(encoded, _decode_head):
-                        unseen.discard(key_of(obj))
+                    if found := self._read(encoded, self._decode):
+                        self._put(*found, encoded, version)
+                    if found := found or self._read(encoded, _decode_head):
+                        unseen.discard(found[0])
                     size += 1
                     if time.monotonic() > self._pause_at:
                         await self._pause()
                 self.progress.heard(time.monotonic())
-        if may_be_custom(self.collection.kind):
+        if self._may_be_custom:
             await self._check_served()
         await self._receiver.list_ended(unseen, version)
         self.progress.listed(version, size, time.monotonic())
@@ -179,7 +180,7 @@ class Informer:
 
     async def _take(self, batch: list[bytes]) -> None:
         # Deleting a CRD first deletes its objects, which must not pass for ordinary deletions.
-        if may_be_custom(self.collection.kind) and any(map(_DELETION.search, batch)):
+        if self._may_be_custom and any(map(_DELETION.search, batch)):
             await self._check_served()
         for line in batch:
             try:
@@ -198,27 +199,26 @@ class Informer:
             status = orjson.loads(memoryview(line.object))
             raise ApiError(f"watch {self.collection}", status.get("code", 500), status)
         is_put = line.type in ("ADDED", "MODIFIED")
-        obj = self._read(line.object, self._decode) if is_put else None
-        head = obj or _decode_head(line.object)
+        found = self._read(line.object, self._decode) if is_put else None
+        head = found[1] if found else _decode_head(line.object)
         event = Event(line.type, int(head["metadata"]["resourceVersion"]), text)
         if self.progress.is_news(event):
-            if obj:
-                self._put(obj, line.object, event.version)
+            if found:
+                self._put(*found, line.object, event.version)
             elif line.type == "DELETED":
                 self._receiver.remove(key_of(head), head, event.version)
             self.progress.applied(event, time.monotonic())
 
-    def _read(self, encoded: Encoded, decode: Decoder) -> Object | None:
+    def _read(self, encoded: Encoded, decode: Decoder) -> tuple[str, Object] | None:
+        """The object's key, and the object."""
         try:
             obj = decode(encoded)
-            key_of(obj)
+            return key_of(obj), obj
         except _UNREADABLE as error:
             self._warn(error)
             return None
-        return obj
 
-    def _put(self, obj: Object, encoded: Encoded, version: int) -> None:
-        key = key_of(obj)
+    def _put(self, key: str, obj: Object, encoded: Encoded, version: int) -> None:
         try:
             self._receiver.put(key, obj, encoded, version)
         except _UNREADABLE as error:

@@ -9,9 +9,12 @@ import orjson
 from slicekit.controller.kinds import Kind, Object, Path
 from slicekit.controller.kube.client import Client
 
+Schemas = dict[str, msgspec.Raw]
+"""By name. The core group's have 1.5 MB, so only those on a path are decoded."""
+
 
 class _Components(msgspec.Struct):
-    schemas: dict[str, msgspec.Raw]
+    schemas: Schemas
 
 
 class _Document(msgspec.Struct):
@@ -22,11 +25,14 @@ class _Identity(msgspec.Struct, rename={"kinds": "x-kubernetes-group-version-kin
     kinds: list[dict[str, str]] = []
 
 
-async def unknown_fields(client: Client, kind: Kind, paths: Iterable[Path]) -> dict[Path, str]:
+async def fetch_schemas(client: Client, root: str) -> Schemas:
+    """Of the group and version at that URL path."""
+    reply = await client.request("GET", f"/openapi/v3{root}", compress=True)
+    return msgspec.json.decode(reply, type=_Document).components.schemas
+
+
+def unknown_fields(schemas: Schemas, kind: Kind, paths: Iterable[Path]) -> dict[Path, str]:
     """The paths that no object of `kind` can have, each with a similar one that it can, or ""."""
-    reply = await client.request("GET", f"/openapi/v3{kind.root}", compress=True)
-    # The core group's document has 1.5 MB, so only the schemas on the paths are decoded.
-    schemas = msgspec.json.decode(reply, type=_Document).components.schemas
     for encoded in schemas.values():
         kinds = msgspec.json.decode(encoded, type=_Identity).kinds
         if any(each["kind"] == kind.name for each in kinds):
@@ -36,7 +42,7 @@ async def unknown_fields(client: Client, kind: Kind, paths: Iterable[Path]) -> d
     return {}
 
 
-def _correction(schema: Object, path: Path, schemas: dict[str, msgspec.Raw]) -> str | None:
+def _correction(schema: Object, path: Path, schemas: Schemas) -> str | None:
     """None if the schema allows the path."""
     for depth, name in enumerate(path):
         schema = _resolved(schema, schemas)
@@ -58,7 +64,7 @@ def _correction(schema: Object, path: Path, schemas: dict[str, msgspec.Raw]) -> 
     return None
 
 
-def _resolved(schema: Object, schemas: dict[str, msgspec.Raw]) -> Object:
+def _resolved(schema: Object, schemas: Schemas) -> Object:
     """Follows references, and goes through lists as paths do."""
     while True:
         if "$ref" in schema:

@@ -127,18 +127,16 @@ class Codec:
 
     def is_urgent(self, stored: Entries, entries: Entries) -> bool:
         """Whether a write that replaces `stored` with `entries` holds an urgent change."""
-        urgent = self.shape.urgent
-        if urgent is None:
+        if self.shape.urgent is None:
             return True
-        changed = [key for key, data in entries.items() if stored.get(key) != data]
-        changed += stored.keys() - entries.keys()
+        changed = dict(stored.items() ^ entries.items())
         try:
-            return not changed or any(
-                urgent(self._given(stored.get(key)), self._given(entries.get(key)))
-                for key in changed
-            )
+            for key in changed:
+                if self.shape.urgent(self._given(stored.get(key)), self._given(entries.get(key))):
+                    return True
         except BaseException:  # Others can store any value. Not waiting is always safe.
             return True
+        return not changed
 
     # What subclasses override.
 

@@ -40,16 +40,17 @@ def _moves_traffic(before: Object | None, after: Object | None) -> bool:
     return _may_get_traffic(before) or _may_get_traffic(after)
 
 
-def _is_draining(data: bytes) -> bool:
-    return b'"ready":false' in data and b'"terminating":true' in data
+def _is_ready(value: Object) -> bool:
+    return bool((value.get("conditions") or {}).get("ready", True))
+
+
+def _is_draining(value: Object) -> bool:
+    return not _is_ready(value) and bool(value["conditions"].get("terminating"))
 
 
 def _may_get_traffic(value: Object | None) -> bool:
     """kube-proxy falls back on terminating endpoints that still serve, so those count too."""
-    if value is None:
-        return False
-    conditions = value.get("conditions") or {}
-    return bool(conditions.get("ready", True) or conditions.get("serving"))
+    return value is not None and (_is_ready(value) or bool(value["conditions"].get("serving")))
 
 
 def endpoint(
@@ -107,8 +108,9 @@ class EndpointCodec(Codec):
 
     def is_urgent(self, stored: Entries, entries: Entries) -> bool:
         """Removing a terminating endpoint can wait: kube-proxy uses none while one is ready."""
-        drained = {key for key in stored.keys() - entries.keys() if _is_draining(stored[key])}
-        if not drained or not any(b'"ready":true' in data for data in entries.values()):
+        removed = stored.keys() - entries.keys()
+        drained = {key for key in removed if _is_draining(self.value(stored[key]))}
+        if not drained or not any(_is_ready(self.value(data)) for data in entries.values()):
             return super().is_urgent(stored, entries)
         others = {key: data for key, data in stored.items() if key not in drained}
         return others != entries and super().is_urgent(others, entries)

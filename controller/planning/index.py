@@ -68,7 +68,7 @@ class SliceIndex:
 
     def has_unassigned_beyond(self, group: Group, entries: Entries) -> bool:
         state = self.groups.get(group)
-        return state is not None and any(key not in entries for key in state.unassigned.entries)
+        return state is not None and not state.unassigned.entries.keys() <= entries.keys()
 
     def kept_keys(self, slice_: Slice) -> list[str]:
         """The keys that it is not assigned, but must keep until they are stored elsewhere."""
@@ -97,6 +97,7 @@ class SliceIndex:
         if old is not None:
             self._detach(state, key)
         self._attach(state, key, data, cohort)
+        self.jobs.mark_changed(state if key in state.unassigned.entries else state.holders[key])
         return old
 
     def undesire(self, group: Group, key: str) -> bool:
@@ -106,6 +107,8 @@ class SliceIndex:
             return False
         state.count -= 1
         state.size -= weight(self._detach(state, key))
+        if holder := state.holders.get(key):
+            self.jobs.mark_changed(holder)
         self._drop_if_unused(state)
         return True
 
@@ -153,6 +156,11 @@ class SliceIndex:
         self._touch(state, slice_)
         self.jobs.queue_stalled()
 
+    def record_covered(self, slice_: Slice) -> None:
+        """Our write of a slice has been stored. What still differs has changed meanwhile."""
+        is_changed = slice_.assigned != slice_.stored and not self.kept_keys(slice_)
+        self.jobs.renew(slice_, is_changed=is_changed)
+
     def record_gone(self, name: str) -> None:
         if slice_ := self.slices.pop(name, None):
             state = self.groups[slice_.group]
@@ -166,6 +174,8 @@ class SliceIndex:
 
     def claim(self, slice_: Slice) -> None:
         """Assigns to a slice the unassigned items whose keys it stores already."""
+        if len(slice_.assigned) == len(slice_.stored):
+            return
         state = self.groups[slice_.group]
         for key in [key for key in slice_.stored if key not in slice_.assigned]:
             data = state.unassigned.entries.get(key)

@@ -12,15 +12,18 @@ class Jobs:
     A pending job is in one of three states. It is *queued*, to be looked at in its turn. It is
     *postponed* until a time, so that more changes can join its write. Or it is *stalled*, because
     the write that it needs is not allowed. Any further change to a job queues it again.
+
+    A job is *changed* if the desired items have a part in it. Any other is a repair.
     """
 
-    __slots__ = ("_pending", "_postponed", "_queued", "_stalled")
+    __slots__ = ("_changed", "_pending", "_postponed", "_queued", "_stalled")
 
     def __init__(self) -> None:
         self._pending: OrderedDict[Job, float | None] = OrderedDict()  # Since when, oldest first.
         self._queued: OrderedDict[Job, None] = OrderedDict()
         self._postponed: dict[Job, tuple[float, bool]] = {}  # Until when, and whether urgent.
         self._stalled: dict[Job, None] = {}
+        self._changed: dict[Job, None] = {}
 
     def __contains__(self, job: Job) -> bool:
         return job in self._pending
@@ -63,21 +66,32 @@ class Jobs:
             self._postponed.pop(job, None)
             self._stalled.pop(job, None)
 
+    def is_changed(self, job: Job) -> bool:
+        return job in self._changed
+
+    def mark_changed(self, job: Job) -> None:
+        if job in self._pending:
+            self._changed[job] = None
+
     def finish(self, job: Job) -> None:
         if job in self._pending:
             del self._pending[job]
             self._queued.pop(job, None)
             self._postponed.pop(job, None)
             self._stalled.pop(job, None)
+            self._changed.pop(job, None)
             if not self._pending:
                 self._pending.clear()  # This frees the tables.
                 self._queued.clear()
+                self._changed.clear()
 
-    def renew(self, job: Job) -> None:
+    def renew(self, job: Job, *, is_changed: bool) -> None:
         """A write has covered the job's changes so far, so its age starts again."""
         if job in self._pending:
             self.finish(job)
             self.add(job)
+            if is_changed:
+                self.mark_changed(job)
 
     def rotate(self) -> None:
         """Lets the other jobs go first, so that a busy slice starves no other."""
@@ -98,6 +112,8 @@ class Jobs:
 
     def resume_one(self, now: float, *, is_urgent: bool) -> bool:
         """Makes the longest overdue job of that urgency the current one, if there is any."""
+        if not self._postponed:
+            return False
         due = [
             (until, job)
             for job, (until, was_urgent) in self._postponed.items()

@@ -1,5 +1,7 @@
 """Where unassigned items go."""
 
+from collections.abc import Container
+
 import attrs
 
 from slicekit.controller.planning.index import SliceIndex
@@ -38,6 +40,16 @@ class Placement:
         if self.policy.allows("create", "", state.group):
             return Write("create", "", state.group, self._top_up({}, 0, state, cohort))
         return self._use_any_room(state)
+
+    def fill_another(self, state: GroupState, taken: Container[str]) -> Write | None:
+        """A create beside those that are storing the `taken` keys, if it would be a full slice.
+
+        The rest waits for those, since it may fit into a slice that is written anyway.
+        """
+        cohort = state.unassigned.first_cohort if self._separates_cohorts(state) else None
+        entries = self._top_up({}, 0, state, cohort, taken)
+        is_full = len(entries) == self.index.limits.items
+        return Write("create", "", state.group, entries) if is_full else None
 
     def fill(self, slice_: Slice, *, mix_cohorts: bool = False) -> Write | None:
         """A slice with its own items right, and as many unassigned ones as it has room for.
@@ -117,10 +129,15 @@ class Placement:
         return None
 
     def _top_up(
-        self, entries: Entries, size: int, state: GroupState, cohort: str | None
+        self,
+        entries: Entries,
+        size: int,
+        state: GroupState,
+        cohort: str | None,
+        taken: Container[str] = (),
     ) -> Entries:
         for key, data in state.unassigned.items(cohort):
-            if key not in entries:
+            if key not in entries and key not in taken:
                 size += weight(data)
                 if not self.index.limits.allow(len(entries) + 1, size):
                     break

@@ -1,7 +1,8 @@
 """Choosing the next write.
 
 Writes are planned one at a time, each against what the server is known to store. So changes that
-arrive meanwhile join the next write, and a crash between two writes is only a restart.
+arrive meanwhile join the next write, and a crash between two writes is only a restart. Only
+creates of full slices, which do not depend on each other, may be in flight together.
 
 One rule keeps a desired item from ever being absent: a slice gives up no key that is unassigned or
 withheld. To move an item, for whatever reason, is to make it unassigned and let that rule work.
@@ -9,6 +10,7 @@ withheld. To move an item, for whatever reason, is to make it unassigned and let
 
 import heapq
 import math
+from collections.abc import Sequence
 
 from slicekit.controller.planning.index import SliceIndex
 from slicekit.controller.planning.items import Group
@@ -42,7 +44,8 @@ class Planner:
         while job := index.jobs.current:
             self._merge_if_sparse(job if isinstance(job, GroupState) else index.groups[job.group])
             write = self._placement.place(job) if isinstance(job, GroupState) else self._mend(job)
-            if write and self.policy.allows(write.verb, write.name, write.group):
+            is_wanted = self.policy.may_repair or index.jobs.is_changed(job)
+            if write and is_wanted and self.policy.allows(write.verb, write.name, write.group):
                 if job is index.jobs.current:
                     return write
             elif write or self._awaits_placement(job):
@@ -50,24 +53,33 @@ class Planner:
             else:
                 index.finish(job)
         # A postponed write may yet fill an empty slice, or make a placeholder needless.
-        if index.jobs.postponed_until < math.inf:
+        if index.jobs.postponed_until < math.inf or not self.policy.may_repair:
             return None
-        writes = self.placeholder_writes()
-        return next((w for w in writes if self.policy.allows(w.verb, w.name, w.group)), None)
+        for write in self.placeholder_writes():
+            if self.policy.allows(write.verb, write.name, write.group):
+                return write
+        return None
+
+    def create_beside(self, in_flight: Sequence[Write]) -> Write | None:
+        """If the next write is a create, one whose items are in none of these creates."""
+        write = self.next_write()
+        if not write or write.verb != "create" or not write.entries:
+            return None
+        taken = {key for each in in_flight for key in each.entries}
+        return self._placement.fill_another(self.index.groups[write.group], taken)
 
     def placeholder_writes(self) -> list[Write]:
         """The writes, allowed or not, that would leave exactly the empty slices that are wanted."""
         index, anchor = self.index, self.policy.anchor
-        empty = [slice_ for slice_ in index.vacant if not index.kept_keys(slice_)]
         lacks_anchor = anchor is not None and anchor not in index.slices
-        return [
-            *filter(None, map(self._retire, empty)),
-            *(
-                Write("create", "", group, {})
-                for group in self.policy.placeholders
-                if lacks_anchor or not index.open_slices(group.family)
-            ),
-        ]
+        writes = []
+        for slice_ in index.vacant:
+            if not index.kept_keys(slice_) and (write := self._retire(slice_)):
+                writes.append(write)
+        for group in self.policy.placeholders:
+            if lacks_anchor or not index.open_slices(group.family):
+                writes.append(Write("create", "", group, {}))
+        return writes
 
     def _mend(self, slice_: Slice) -> Write | None:
         """The next write on the way to making a slice right."""

@@ -2,6 +2,7 @@
 
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
+from itertools import islice
 
 import attrs
 
@@ -68,13 +69,10 @@ class Backlog:
         return self._counts[cohort] if cohort else len(self.entries) - len(self._cohorts)
 
     def items(self, cohort: str | None) -> Iterator[tuple[str, bytes]]:
-        left = self.count(cohort)
-        for key, data in self.entries.items():
-            if not left:
-                return
-            if cohort is None or self.cohort_of(key) == cohort:
-                left -= 1
-                yield key, data
+        count, found = self.count(cohort), iter(self.entries.items())
+        if count == len(self.entries):
+            return found
+        return islice((each for each in found if self.cohort_of(each[0]) == cohort), count)
 
     def add(self, key: str, data: bytes, cohort: str) -> None:
         self.entries[key] = data

@@ -43,6 +43,8 @@ class Policy(NamedTuple):
     blocked: frozenset[Target] = frozenset()
     may_empty: bool = False
     """An open slice whose delete is blocked is emptied meanwhile."""
+    may_repair: bool = True
+    """If not, only the jobs that are changed get their writes."""
 
     def allows(self, verb: Verb, name: str, group: Group) -> bool:
         if verb == "create" and not self.may_create:

@@ -18,7 +18,6 @@ from slicekit.controller.runtime.candidacy import Timing
 from slicekit.controller.runtime.election import Election
 from slicekit.controller.runtime.manager import Manager
 from slicekit.controller.runtime.remotes import connect_remotes
-from slicekit.controller.runtime.server import serving
 from slicekit.controller.runtime.tuning import collect_garbage
 
 log = logging.getLogger("slicekit")
@@ -51,6 +50,8 @@ class Process:
             remotes = await stack.enter_async_context(connect_remotes(self.remotes))
             manager = Manager(client, controllers, settings, remotes=remotes)
             if self.listen:
+                from slicekit.controller.runtime.server import serving  # It is slow to load.
+
                 await stack.enter_async_context(serving(manager, *self.listen))
             election = None
             if self.timing:

@@ -1,7 +1,7 @@
 """One stored child, and how it is read from what the server sends."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 import msgspec
@@ -12,13 +12,8 @@ from slicekit.controller.kinds import Object, split_path
 from slicekit.controller.kube.fields import Encoded
 from slicekit.controller.planning.items import Entries, Group
 from slicekit.controller.planning.writes import Write
-from slicekit.controller.writing.marks import (
-    FIELD_MANAGER,
-    ITEM_NAMED_ANNOTATION,
-    Marks,
-    Stamp,
-    Standing,
-)
+from slicekit.controller.writing.marks import ITEM_NAMED_ANNOTATION, Marks, Stamp, Standing
+from slicekit.controller.writing.tracking import Managers, Tracking, last_writer, unmanaged_labels
 
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 _split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -42,6 +37,7 @@ class Child:
     """What this version was written with, if this process wrote it."""
     admitted_labels: tuple[str, ...] = ()
     """The labels that no client has set, and that admission must therefore have added."""
+    tracking: Tracking
     last_writer: str = ""
     """The field manager that wrote it last, unless that was this process."""
 
@@ -61,11 +57,14 @@ class Child:
         """False if its payload holds duplicates, or what is no item."""
         return self.is_verified or self.length == len(self.entries)
 
-    def is_same_as(self, encoded: bytes) -> bool:
-        """Whether another version has the same content and labels, apart from admission's."""
+    def is_same_as(self, encoded: bytes, doubtful_labels: Iterable[str]) -> bool:
+        """Whether another version has the same content and labels, apart from admission's.
+
+        A doubtful label counts as admission's if that version has it too, with whatever value.
+        """
         fields = _split_fields(encoded)
         labels = orjson.loads(memoryview(fields["metadata"])).get("labels", {})
-        admitted = dict.fromkeys(self.admitted_labels)
+        admitted = dict.fromkeys([*self.admitted_labels, *(labels.keys() & doubtful_labels)])
         has_same_labels = labels | admitted == self.metadata["labels"] | admitted
         return _hash(fields) == self.content_hash and has_same_labels
 
@@ -86,9 +85,10 @@ def observed_child(
     if owner_key is None or "deletionTimestamp" in metadata:
         return None
     fields = _split_fields(encoded)
-    managers = orjson.loads(memoryview(fields["metadata"])).get("managedFields") or []
-    others = [entry for entry in managers if entry.get("manager") != FIELD_MANAGER]
-    last: Object = max(reversed(others), key=lambda entry: entry.get("time", ""), default={})
+    if managers := _managers(fields):
+        admitted = unmanaged_labels(metadata["labels"], managers)
+    else:
+        admitted = before.admitted_labels if before else ()
     if before and marks.codec.uses_metadata and not _only_adds(before.metadata, metadata):
         before = None
     if before and before.content_hash == _hash(fields):
@@ -105,8 +105,9 @@ def observed_child(
         length=length,
         content_hash=_hash(fields),
         is_verified=before is not None and before.is_verified,
-        admitted_labels=_unmanaged_labels(metadata, managers),
-        last_writer=last.get("manager", ""),
+        admitted_labels=admitted,
+        tracking=Tracking.of(managers),
+        last_writer=last_writer(managers),
     )
 
 
@@ -137,6 +138,7 @@ def written_child(
         admitted_labels=tuple(
             metadata.get("labels", {}).keys() - sent["metadata"]["labels"].keys()
         ),
+        tracking=Tracking.of(_managers(fields)),
     )
 
 
@@ -153,7 +155,7 @@ def covers(stored: object, sent: object) -> bool:
 
 
 def _hash(fields: Mapping[str, msgspec.Raw]) -> int:
-    return hash(tuple((k, bytes(v)) for k, v in sorted(fields.items()) if k not in _NOT_CONTENT))
+    return hash(frozenset([(k, bytes(v)) for k, v in fields.items() if k not in _NOT_CONTENT]))
 
 
 def _is_reordering(sent: bytes, stored: msgspec.Raw | None) -> bool:
@@ -177,11 +179,5 @@ def _published_name(marks: Marks, metadata: Object) -> str:
     return str(metadata["labels"].get(marks.codec.name_label, ""))
 
 
-def _unmanaged_labels(metadata: Object, managers: list[Object]) -> tuple[str, ...]:
-    """The server records who set each field before it calls mutating admission."""
-    managed = {
-        key.removeprefix("f:")
-        for entry in managers
-        for key in entry.get("fieldsV1", {}).get("f:metadata", {}).get("f:labels", ())
-    }
-    return tuple(metadata["labels"].keys() - managed) if managers else ()
+def _managers(fields: Mapping[str, msgspec.Raw]) -> Managers:
+    return orjson.loads(memoryview(fields["metadata"])).get("managedFields") or []

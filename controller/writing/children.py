@@ -132,7 +132,7 @@ class ChildCache:
         else:
             self._observe(key, self._read_reply(key, reply), reply)
 
-    def record_equivalent(self, key: str, write: Write) -> None:
+    def record_equivalent(self, key: str, write: Write, admitted_labels: tuple[str, ...]) -> None:
         """The server would turn this write into the very child that it stores."""
         child = self._children[key]
         verified = attrs.evolve(
@@ -141,6 +141,7 @@ class ChildCache:
             group=write.group,
             entries=write.entries,
             is_verified=True,
+            admitted_labels=admitted_labels,
         )
         self._set(key, verified, is_ours=True)
 

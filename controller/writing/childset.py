@@ -15,6 +15,7 @@ from slicekit.controller.planning.writes import Policy, Target, Write
 from slicekit.controller.writing.child import Child, covers
 from slicekit.controller.writing.children import ChildCache
 from slicekit.controller.writing.marks import Stamp, Standing, controller_reference
+from slicekit.controller.writing.tracking import Tracking
 
 
 @attrs.frozen
@@ -112,6 +113,7 @@ class ChildSet:
         blocked: frozenset[Target] = frozenset(),
         *,
         may_create: bool = True,
+        may_repair: bool = True,
         user_of: Callable[[str], str | None] | None = None,
     ) -> None:
         """Call it before planning, since other owners may have taken or freed a name."""
@@ -122,11 +124,8 @@ class ChildSet:
                 anchor = first
         may_create = may_create and blueprint.may_create and stamp is not None
         may_empty = stamp is not None and stamp.marks.codec.is_harmless_when_empty
-        self.planner.set_policy(
-            Policy(
-                blueprint.placeholders, blueprint.keeps_last, anchor, may_create, blocked, may_empty
-            )
-        )
+        wanted = blueprint.placeholders, blueprint.keeps_last, anchor
+        self.planner.set_policy(Policy(*wanted, may_create, blocked, may_empty, may_repair))
 
     def names(
         self, user_of: Callable[[str], str | None] | None = None
@@ -140,11 +139,13 @@ class ChildSet:
             key = stamp.child_key(number)
             if self._is_free(key, user_of):
                 break
+            # A create in flight may fail, and is then repeated under the same name.
+            if number == self._number and not self.cache.is_in_flight(key):
+                self._number += 1
             if is_fixed and key not in self.index.slices:
                 others.append(key)
             if stamp.marks.codec.is_whole_object:
                 return None, others
-        self._number = number
         return key, others
 
     def name_taken(self, key: str) -> str:
@@ -163,10 +164,9 @@ class ChildSet:
         child, codec = self.cache.get(write.name), self.cache.marks.codec
         if write.verb != "update" or not child or child.is_verified:
             return False
-        if (
-            self.index.slices[write.name].is_outdated
-            or not write.entries.keys() <= child.entries.keys()
-        ):
+        if self.index.slices[write.name].is_outdated and not self._may_be_right(child):
+            return False
+        if not write.entries.keys() <= child.entries.keys():
             return False
         if codec.is_whole_object:
             applied = child.metadata["annotations"].get(APPLIED_ANNOTATION)
@@ -180,6 +180,19 @@ class ChildSet:
         return bool(
             is_whole and child and self.may_be_stored_already(write) and self._covers(child, write)
         )
+
+    def is_stored_as(self, name: str, dry_run: bytes) -> bool:
+        """Whether the reply to a dry run shows that its write would change nothing."""
+        child = self.cache.get(name)
+        return child is not None and child.is_same_as(
+            dry_run, self._possibly_admitted_labels(child)
+        )
+
+    def record_equivalent(self, write: Write) -> None:
+        """The server would turn this write into the very child that it stores."""
+        child = self.cache.get(write.name)
+        assert child
+        self.cache.record_equivalent(write.name, write, self._possibly_admitted_labels(child))
 
     def in_stored_order(self, write: Write) -> Write:
         """An earlier leader's order of items is kept, or the server would see a difference."""
@@ -221,6 +234,20 @@ class ChildSet:
         if standing in (Standing.ORPHAN, Standing.SUPERSEDED) and not may_adopt:
             return standing if controller_reference(child.metadata) else None
         return standing
+
+    def _possibly_admitted_labels(self, child: Child) -> tuple[str, ...]:
+        """Without the server's record of who set them, any label but ours may be admission's."""
+        stamp = self.blueprint.stamp
+        if child.tracking is not Tracking.OFF or not stamp:
+            return child.admitted_labels
+        ours = stamp.labels.keys() | stamp.marks.codec.header_labels
+        return tuple(child.metadata["labels"].keys() - ours)
+
+    def _may_be_right(self, child: Child) -> bool:
+        """Whether nothing is wrong with a child but labels that admission may have added."""
+        stamp, labels = self.blueprint.stamp, self._possibly_admitted_labels(child)
+        standing = stamp and stamp.standing(child.metadata, labels)
+        return standing is Standing.RIGHT and child.is_tidy
 
     def _is_free(self, key: str, user_of: Callable[[str], str | None] | None) -> bool:
         return key not in self._taken and (user_of or self.cache.user_of)(key) is None

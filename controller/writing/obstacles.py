@@ -41,7 +41,6 @@ class Obstacles:
         self._verdicts: dict[Target, tuple[str, float]] = {}
         self._rivalry = Rivalry()
         self._contest: Hold | None = None
-        self._contested_revision = 0
 
     def holds(self) -> Iterator[Hold]:
         yield from filter(None, (self._pause, self._contest, *self._blocks.values()))
@@ -49,10 +48,12 @@ class Obstacles:
     def is_paused(self, now: float) -> bool:
         return self._pause is not None and now < self._pause.until
 
-    def is_repair_paused(self, now: float, revision: int) -> bool:
-        """A fight slows only repairs. Once the desired items have changed, the write goes ahead."""
-        is_paused = self._contest is not None and now < self._contest.until
-        return is_paused and revision == self._contested_revision
+    def is_repair_paused(self, now: float) -> bool:
+        """A fight slows only repairs."""
+        return self._contest is not None and now < self._contest.until
+
+    def has_recent_repairs(self, now: float) -> bool:
+        return self._rivalry.has_recent_repairs(now)
 
     def blocked(self, now: float) -> Iterator[Target]:
         return (target for target, hold in self._blocks.items() if now < hold.until)
@@ -91,16 +92,18 @@ class Obstacles:
         if error.status in (404, 409) and self._backoff.failures <= _CONFLICTS_WITHOUT_PAUSE:
             return True
         if error.status == 429:
-            self._pause = Hold("Throttled", str(error), Scope.OWNER, now + delay)
+            self._extend_pause(Hold("Throttled", str(error), Scope.OWNER, now + delay))
             return False
         # A slice that keeps failing, as behind a webhook that hangs on it, must not stop the rest.
         if target and self._backoff.failures >= _FAILURES_BEFORE_BLOCKING:
             self._blocks[target] = Hold("WriteFailed", str(error), Scope.WRITE, now + delay, True)
             delay = min(delay, _LONGEST_PAUSE)
-        self._pause = Hold("WriteFailed", str(error), Scope.OWNER, now + delay, True)
+        self._extend_pause(Hold("WriteFailed", str(error), Scope.OWNER, now + delay, True))
         return False
 
-    def record_success(self, target: Target | None) -> None:
+    def record_success(self, target: Target, now: float) -> None:
+        if self.is_paused(now):  # This write began before the one that failed.
+            return
         self._pause = None
         if target in self._blocks:  # The cause may be gone for the other blocked writes too.
             self.lift_blocks()
@@ -116,11 +119,10 @@ class Obstacles:
         self._verdicts.clear()
         self._block_backoff.reset()
 
-    def record_interference(self, hold: Hold, revision: int, now: float) -> None:
+    def record_interference(self, hold: Hold, now: float) -> None:
         """Someone else's change needs a repair. `hold` says what to report if that goes on."""
         if pause := self._rivalry.pause_before_repair(now):
             self._contest = Hold(hold.reason, hold.message, hold.scope, now + pause, hold.is_fault)
-            self._contested_revision = revision
 
     def drop_obsolete(self, now: float, *, has_write: bool) -> None:
         """Forgets the failures of writes that are no longer needed."""
@@ -134,3 +136,8 @@ class Obstacles:
             self._block_backoff.reset()
         if self._rivalry.is_over(now):
             self._contest = None
+
+    def _extend_pause(self, pause: Hold) -> None:
+        """Creates that overlap can fail one after another."""
+        if not self._pause or pause.until > self._pause.until:
+            self._pause = pause

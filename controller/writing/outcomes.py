@@ -58,9 +58,9 @@ class Outcomes:
         elif step.action is Action.COMPARE:
             self._finish_comparison(step.key, step.write, outcome)
         elif step.action is Action.TRIAL:
-            self._finish_trial(outcome, now)
+            self._finish_trial(step, outcome, now)
         elif isinstance(outcome, ApiError):
-            self._refused(step.write, self._quote(outcome), now)
+            self._refused(step.write, self._quote(step, outcome), now)
 
     def expire_taken_names(self, now: float) -> None:
         if now >= self.names_expire_at:
@@ -98,17 +98,19 @@ class Outcomes:
         else:
             assert stamp and request.body
             child = cache.record_written(key, stamp, write, request.body, reply)
-            for dropped in write.entries.keys() - child.entries.keys():
-                self._get_refusals().record_dropped(write, dropped, now)
+            if len(child.entries) < len(write.entries):
+                for dropped in write.entries.keys() - child.entries.keys():
+                    self._get_refusals().record_dropped(write, dropped, now)
             if slice_ := index.slices.get(key):
-                index.jobs.renew(slice_)
+                index.record_covered(slice_)
             # Whatever is unassigned now has then come since the write was planned.
             if step.empties_backlog and write.group in index.groups:
-                index.jobs.renew(index.groups[write.group])
+                index.jobs.renew(index.groups[write.group], is_changed=True)
         if self.obstacles:
-            self.obstacles.record_success(write.target)
+            self.obstacles.record_success(write.target, now)
         if self.refusals:
-            self.refusals.record_success()
+            written = cache.get(key)
+            self.refusals.record_success(write.group, written.entries if written else {})
         if self._context.on_written:
             stored = {} if write.verb == "delete" else orjson.loads(reply)
             self._context.on_written(Written(write.verb, cache.kind.name, *split_key(key), stored))
@@ -128,14 +130,13 @@ class Outcomes:
             self.get_obstacles().record_failure(outcome, None, now)
 
     def _finish_comparison(self, key: str, write: Write, outcome: Outcome) -> None:
-        child = self._children.cache.get(key)
-        if child and not isinstance(outcome, ApiError) and child.is_same_as(outcome):
-            self._children.cache.record_equivalent(key, write)
+        if not isinstance(outcome, ApiError) and self._children.is_stored_as(key, outcome):
+            self._children.record_equivalent(write)
         else:
             self.compared = key
 
-    def _finish_trial(self, outcome: Outcome, now: float) -> None:
-        objection = self._quote(outcome) if isinstance(outcome, ApiError) else None
+    def _finish_trial(self, step: Step, outcome: Outcome, now: float) -> None:
+        objection = self._quote(step, outcome) if isinstance(outcome, ApiError) else None
         # The search may have been given up while its trial was in flight.
         for target, message in self.refusals.record_trial(objection, now) if self.refusals else ():
             self.get_obstacles().record_verdict(target, message, now)
@@ -178,15 +179,19 @@ class Outcomes:
         target = step.write.target if step.action is Action.WRITE else None
         if cache.marks.codec.is_secret and error.status and not error.lacks_right:
             # The server answers 500 to a value of the wrong type, and quotes it.
-            action, words = f"write Secret {step.key}", {"message": self._quote(error)}
+            action, words = f"write Secret {step.key}", {"message": self._quote(step, error)}
             error = ApiError(action, error.status, words, retry_after=error.retry_after)
         is_race = obstacles.record_failure(error, target, now)
         self._context.count_error("conflict" if is_race else "write")
 
-    def _quote(self, refusal: ApiError) -> str:
-        """A policy's message can repeat the very values that it refuses."""
+    def _quote(self, step: Step, refusal: ApiError) -> str:
+        stamp = self._children.blueprint.stamp
+        # A policy's message can repeat the very values that it refuses.
         if self._children.cache.marks.codec.is_secret:
             return f"status {refusal.status} {refusal.reason}; the message may quote the Secret"
+        # Refusals are told apart by their words, and a new child's name varies between tries.
+        if step.write and step.write.verb == "create" and stamp and not stamp.has_fixed_names:
+            return refusal.message.replace(split_key(step.key)[1], f"{stamp.name}-*")
         return refusal.message
 
     def get_obstacles(self) -> Obstacles:

@@ -19,7 +19,7 @@ from slicekit.controller.writing.sender import Sender
 from slicekit.controller.writing.steps import Action, Step, WriteContext
 
 MOST_IN_FLIGHT = 8
-"""For one owner. Each of its sets has one at most."""
+"""For one owner."""
 
 
 class Publisher:
@@ -81,6 +81,11 @@ class Publisher:
         return len(self._senders) > 1
 
     @property
+    def may_start_another(self) -> bool:
+        """Whether a request may follow the one that has just started, before its reply."""
+        return self.has_several_sets or any(s.has_room_for_create for s in self._senders.values())
+
+    @property
     def is_converged(self) -> bool:
         """Whether the children store all that is desired, as of the last `prepare`."""
         if self._in_flight or self._awake or self._due:
@@ -127,12 +132,15 @@ class Publisher:
         for key in self._senders:
             self._wake(key)
 
+    def date_changes(self, now: float) -> None:
+        """A change's age counts from now, however long its set has to wait for a turn."""
+        for key in self._changed:
+            self._senders[key].date_changes(now)
+        self._changed.clear()
+
     def prepare(self, now: float, *, is_leading: bool) -> bool | None:
         """Whether the next request is urgent, or None if there is none to make now."""
-        # A set may have a long wait for its turn, and its changes are as old as the first set's.
-        for key in self._changed:
-            self._senders[key].children.index.jobs.date_new_jobs(now)
-        self._changed.clear()
+        self.date_changes(now)
         for key in self._asleep.pop_due(now):
             self._wake(key)
         self._next = None
@@ -226,9 +234,7 @@ class Publisher:
     def _step(self, key: SetKey, now: float, is_leading: bool) -> Step | None:
         sender, parents = self._senders[key], self._parents
         may_create = not parents or parents.allow_creation(key, self._is_name_taken)
-        step = sender.next_step(
-            now, self.sets.revision, is_leading=is_leading, may_create=may_create
-        )
+        step = sender.next_step(now, is_leading=is_leading, may_create=may_create)
         is_delete = step and step.write and step.write.verb == "delete"
         return None if is_delete and parents and not parents.allow_deletion(key) else step
 

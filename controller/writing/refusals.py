@@ -60,6 +60,10 @@ class Refusals:
         return (search.write.target for search in self._searches if search.blocks_target)
 
     @property
+    def is_searching(self) -> bool:
+        return self._current() is not None
+
+    @property
     def wake_at(self) -> float:
         is_paused = self._searches and not self._trials_left
         return min(self._retry_at, self._resume_at if is_paused else math.inf)
@@ -97,7 +101,11 @@ class Refusals:
         self._trials_left = max(self._trials_left, _TRIALS_FOR_A_NEW_WRITE)
         return True
 
-    def record_success(self) -> None:
+    def record_success(self, group: Group, stored: Entries) -> None:
+        """A write has succeeded, and its slice now stores these items."""
+        for key, data in stored.items() if self._refused else ():
+            if self._refused.get((group, key), [None])[0] == data:
+                del self._refused[group, key]
         self._contradictions, self._distrusted_until = None, 0
 
     def record_dropped(self, write: Write, key: str, now: float) -> None:

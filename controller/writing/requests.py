@@ -11,6 +11,7 @@ from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.writes import Write
 from slicekit.controller.writing.child import Child
 from slicekit.controller.writing.marks import Marks, Stamp
+from slicekit.controller.writing.tracking import CLEARED, Managers, Tracking, first_entry
 
 APPLY = "application/apply-patch+yaml"
 # Server-side apply creates a missing object whatever version it is given, and refuses to touch an
@@ -92,8 +93,12 @@ def write_request(
     *,
     trigger_time: str | None = None,
     is_dry_run: bool = False,
+    is_contested: bool = False,
 ) -> Request:
-    """Creates the child, or replaces the very version that `child` is."""
+    """Creates the child, or replaces the very version that `child` is.
+
+    If it `is_contested`, the server is to record who writes it, so that the rival can be named.
+    """
     codec = stamp.marks.codec
     namespace, name = split_key(key)
     params = {"dryRun": "All"} if is_dry_run else {}
@@ -113,6 +118,18 @@ def write_request(
         metadata["annotations"].pop(codec.trigger_annotation, None)
         if trigger_time:
             metadata["annotations"][codec.trigger_annotation] = trigger_time
+    if child:
+        metadata["managedFields"] = _managed_fields(stamp, child, is_contested)
     path = codec.shape.kind.path(namespace, name if child else "")
     body = codec.body(metadata, write.group, write.entries)
     return Request("PUT" if child else "POST", path, body, params=params, is_secret=codec.is_secret)
+
+
+def _managed_fields(stamp: Stamp, child: Child, is_contested: bool) -> Managers | None:
+    """None leaves them as they are."""
+    # With the record, the next leader tells admission's labels from others' without a request.
+    if is_contested or child.admitted_labels:
+        return first_entry(stamp) if child.tracking is Tracking.OFF else None
+    # Until a child is verified, admission may turn our update into no change at all, which no
+    # watcher hears of. Clearing the record would be a change.
+    return CLEARED if child.tracking is Tracking.ON and child.is_verified else None

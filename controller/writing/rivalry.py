@@ -17,6 +17,10 @@ class Rivalry:
     def is_over(self, now: float) -> bool:
         return now >= self.over_at
 
+    def has_recent_repairs(self, now: float) -> bool:
+        """Whether there is a fight, or there have been repairs that could add up to one."""
+        return not self.is_over(now) or any(each > now - _WINDOW for each in self._repairs)
+
     def pause_before_repair(self, now: float) -> float:
         """Counts a repair. Once there is a fight, each waits longer than the last."""
         if self.is_over(now):

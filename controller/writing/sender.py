@@ -1,4 +1,4 @@
-"""Choosing and starting one set's requests, one at a time."""
+"""Choosing and starting one set's requests. Apart from creates, they go one at a time."""
 
 import math
 from collections.abc import Iterator
@@ -22,43 +22,63 @@ from slicekit.controller.writing.requests import (
 from slicekit.controller.writing.steps import Action, Step, WriteContext
 
 _SIBLING_WAIT = 0.1
+_MOST_CREATES = 4
 
 
 class Sender:
-    """It is *in flight* from `start` until the outcome, and otherwise gives its next step."""
+    """A step is *in flight* from `start` until its outcome. Meanwhile only a create may follow."""
 
     __slots__ = (
         "_awaits_sibling",
         "_batching",
         "_context",
+        "_in_flight",
         "_interference",
         "_is_inheriting",
         "_outcomes",
         "_step_since",
         "children",
-        "is_in_flight",
         "wake_at",
     )
 
     def __init__(self, context: WriteContext, children: ChildSet) -> None:
         self.children = children
-        self.is_in_flight = False
         self.wake_at = math.inf
         """When `next_step` may have a step although nothing has changed."""
         self._context = context
         self._batching = Batching()
         self._outcomes = Outcomes(context, children)
+        self._in_flight: tuple[Step, ...] = ()
         self._interference: Hold | None = None
         self._is_inheriting = True  # Until the children have been right once under our lead.
         self._step_since = math.inf
         self._awaits_sibling = False
 
     @property
-    def is_converged(self) -> bool:
-        children = self.children
-        return not (
-            self.is_in_flight or children.index.jobs or children.planner.placeholder_writes()
+    def is_in_flight(self) -> bool:
+        return bool(self._in_flight)
+
+    @property
+    def has_room_for_create(self) -> bool:
+        """Whether one more create may start beside those in flight.
+
+        Creates overlap only as far as earlier ones have succeeded, and only in a set that has had
+        no failure under our lead. So a set that can create nothing makes one request, not four.
+        """
+        children, stamp = self.children, self.children.blueprint.stamp
+        return (
+            0 < len(self._in_flight) < min(_MOST_CREATES, len(children.index.slices))
+            and all(step.is_create for step in self._in_flight)
+            and not (self._outcomes.obstacles or self._outcomes.refusals or self.is_postponing)
+            and bool(stamp and not stamp.has_fixed_names)
         )
+
+    @property
+    def is_converged(self) -> bool:
+        children, refusals = self.children, self._outcomes.refusals
+        if refusals and refusals.is_searching:  # It withholds items that may be good.
+            return False
+        return not (self._in_flight or children.index.jobs or children.planner.placeholder_writes())
 
     @property
     def is_postponing(self) -> bool:
@@ -97,20 +117,20 @@ class Sender:
             message = f"{writer or 'another client'} keeps adding labels, which are removed slowly"
             self._interference = Hold("ForeignLabels", message, Scope.WRITE)
 
+    def date_changes(self, now: float) -> None:
+        self.children.index.jobs.date_new_jobs(now)
+
     def retry(self) -> None:
         self._outcomes.retry()
 
     def close(self) -> None:
         self._outcomes.close()
 
-    def next_step(
-        self, now: float, revision: int, *, is_leading: bool, may_create: bool
-    ) -> Step | None:
-        """`revision` goes up whenever the owner's desired items change."""
+    def next_step(self, now: float, *, is_leading: bool, may_create: bool) -> Step | None:
         outcomes, self.wake_at = self._outcomes, math.inf
-        self.children.index.jobs.date_new_jobs(now)
-        if self.is_in_flight:
-            return None
+        self.date_changes(now)
+        if self._in_flight:
+            return self._further_create(may_create) if self.has_room_for_create else None
         if not is_leading:  # Whatever changes now is the leader's doing.
             self._is_inheriting, self._batching = True, Batching()
             self._interference = None
@@ -118,7 +138,7 @@ class Sender:
         outcomes.expire_taken_names(now)
         step = None
         if not (outcomes.obstacles and outcomes.obstacles.is_paused(now)):
-            step = self._choose(now, revision, may_create)
+            step = self._choose(now, may_create)
         # Another set may have a request for the same child. That is rare and brief, so it polls.
         self._awaits_sibling = step is not None and self.children.cache.is_in_flight(step.key)
         if self._awaits_sibling:
@@ -126,15 +146,15 @@ class Sender:
         if not step and is_leading and not self.is_postponing:
             self._is_inheriting = False
         self._step_since = min(self._step_since, now) if step or not self.is_converged else math.inf
-        times = (
-            self.wake_at,
+        for time in (
             outcomes.names_expire_at,
             self.children.index.jobs.postponed_until,
             outcomes.obstacles.wake_at(now) if outcomes.obstacles else math.inf,
             outcomes.refusals.wake_at if outcomes.refusals else math.inf,
-        )
-        # What is due already waits for something else, which has its own time or event.
-        self.wake_at = min((time for time in times if time > now), default=math.inf)
+        ):
+            # What is due already waits for something else, which has its own time or event.
+            if now < time < self.wake_at:
+                self.wake_at = time
         return step
 
     def may_start(self, step: Step) -> bool:
@@ -146,60 +166,75 @@ class Sender:
     def start(self, step: Step, now: float, trigger_time: str | None) -> Exchange:
         cache, stamp = self.children.cache, self.children.blueprint.stamp
         child, write, jobs = cache.get(step.key), step.write, self.children.index.jobs
-        since = now
+        obstacles, since = self._outcomes.obstacles, now
         if write is None:
             request = read_request(cache.marks, step.key)
         elif child and write.verb == "delete":
             request = delete_request(cache.marks, step.key, child)
         else:
             assert stamp
-            is_dry_run = step.action is not Action.WRITE
             request = write_request(
-                stamp, step.key, child, write, trigger_time=trigger_time, is_dry_run=is_dry_run
+                stamp,
+                step.key,
+                child,
+                write,
+                trigger_time=trigger_time,
+                is_dry_run=step.action is not Action.WRITE,
+                is_contested=obstacles is not None and obstacles.has_recent_repairs(now),
             )
         if step.action is Action.WRITE:
             since = (jobs.current and jobs.since(jobs.current)) or now
             jobs.rotate()
             self._batching.record_write(step.key, now)
             self._context.outbox.record_child_write(now)
-        self.is_in_flight = True
+        self._in_flight += (step,)
         cache.begin_request(self.children, step.key)
         return Exchange(request, partial(self._finish, step, request, stamp, since))
 
-    def _choose(self, now: float, revision: int, may_create: bool) -> Step | None:
+    def _choose(self, now: float, may_create: bool) -> Step | None:
         children, outcomes = self.children, self._outcomes
         if key := children.cache.uncertain_child(children):
             return Step(Action.READ, key)
         trial = outcomes.refusals.next_trial(now) if outcomes.refusals else None
         step = self._write_step(now, may_create)
         if step and self._interference:
-            outcomes.get_obstacles().record_interference(self._interference, revision, now)
-        if step or not self.is_postponing:
+            outcomes.get_obstacles().record_interference(self._interference, now)
+            self._interference = None
+            step = self._write_step(now, may_create)  # Repairs may have to wait now.
+        elif not self.is_postponing:
             self._interference = None
         if outcomes.obstacles:
             outcomes.obstacles.drop_obsolete(now, has_write=bool(step or trial))
-            if outcomes.obstacles.is_repair_paused(now, revision):
-                step = None
         return step or (self._trial_step(trial) if trial else None)
 
     def _write_step(self, now: float, may_create: bool) -> Step | None:
         children, context, outcomes = self.children, self._context, self._outcomes
         may_wait = context.is_batching and context.outbox.is_busy(now)
+        may_repair = not (outcomes.obstacles and outcomes.obstacles.is_repair_paused(now))
         while True:
             blocked = [*outcomes.obstacles.blocked(now)] if outcomes.obstacles else []
             blocked += outcomes.refusals.blocked if outcomes.refusals else ()
-            children.update_policy(frozenset(blocked), may_create=may_create)
+            children.update_policy(frozenset(blocked), may_create=may_create, may_repair=may_repair)
             due = self._batching.due_write(children, now, may_wait=may_wait)
             children.index.jobs.date_new_jobs(now)
             if due is None:
                 return None
             write, is_urgent = due
             if children.is_stored_already(write):
-                children.cache.record_equivalent(write.name, write)
+                children.record_equivalent(write)
             elif key := write.name or self._name_new_child(write, now):
                 action = Action.COMPARE if self._should_compare(write) else Action.WRITE
                 takes_all = not children.index.has_unassigned_beyond(write.group, write.entries)
                 return Step(action, key, children.in_stored_order(write), is_urgent, takes_all)
+
+    def _further_create(self, may_create: bool) -> Step | None:
+        children = self.children
+        if children.cache.uncertain_child(children):
+            return None
+        children.update_policy(may_create=may_create)
+        write = children.planner.create_beside([s.write for s in self._in_flight if s.write])
+        key = write and children.names()[0]
+        return Step(Action.WRITE, key, write, self._in_flight[0].is_urgent) if key else None
 
     def _name_new_child(self, write: Write, now: float) -> str | None:
         key, others = self.children.names()
@@ -234,7 +269,7 @@ class Sender:
         outcome: Outcome,
         now: float,
     ) -> None:
-        self.is_in_flight = False
+        self._in_flight = tuple(each for each in self._in_flight if each is not step)
         try:
             self._outcomes.record(step, request, stamp, outcome, now)
             if step.write and step.action is Action.WRITE and not isinstance(outcome, ApiError):

@@ -45,3 +45,7 @@ class Step:
     is_urgent: bool = True
     empties_backlog: bool = False
     """Whether the write takes every item of its group that no slice stores yet."""
+
+    @property
+    def is_create(self) -> bool:
+        return self.action is Action.WRITE and bool(self.write and self.write.verb == "create")

@@ -142,7 +142,7 @@ async def test_a_plugin_that_prints_without_end_is_stopped(holder):
     before = pipes()
     with pytest.raises(SlicekitError, match="more than 1 MiB"):
         await holder.start(running("yes"))
-    assert pipes() <= before
+    eventually(lambda: pipes() <= before, 10)  # A thread closes the pipe of its standard error.
 
 
 @pytest.mark.parametrize(

@@ -160,6 +160,8 @@ def test_objects_read_by_name_are_watched_alone_up_to_a_bound():
     assert f"more than {MAX_NAMES} secrets" in view.lag("a", str(MAX_NAMES)).message
     view.release("a", "0")
     shared.cache.expire(time.monotonic())
+    assert Scope("a", "0") in shared.watches
+    shared.cache.expire(time.monotonic() + LINGER_SECONDS)
     assert Scope("a", str(MAX_NAMES)) in shared.watches
 
 

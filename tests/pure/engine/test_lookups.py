@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 import pytest
-from simulation.library import BOOK, Books, members, put_book, remove_book
+from simulation.library import BOOK, Books, as_file, members, put_book, remove_book
 from simulation.process import Pending
 from simulation.world import IDENTITY, NAMESPACE, Shelf, World
 
@@ -19,6 +19,10 @@ from slicekit.controller import (
     Snapshot,
     Streamed,
 )
+from slicekit.controller.cache.claims import MAX_NAMES, Scope
+from slicekit.controller.cache.shared import SharedCache
+from slicekit.controller.cache.shared_view import SharedView
+from slicekit.controller.cache.watch import Cluster
 
 NAMED_SECRET = SECRET.by_name()
 
@@ -124,3 +128,115 @@ def test_a_deleted_owner_is_forgotten_while_a_kind_of_its_reads_is_unreadable():
     world.store.delete("shelves", f"{NAMESPACE}/shelf")
     world.run()
     assert not watch.claims
+
+
+def lag_of_one_name_too_many():
+    """From the real cache. Its cluster is never started, so it makes no request."""
+    cache = SharedCache(Cluster("", None, ()), NAMED_SECRET)
+    for number in range(MAX_NAMES + 1):
+        cache.acquire(Scope(NAMESPACE, f"secret-{number}"))
+    return cache.lag(Scope(NAMESPACE, f"secret-{MAX_NAMES}"), 0)
+
+
+def refuse_name(world, refused):
+    watch, lag = world.leader.watch_of(SECRET), lag_of_one_name_too_many()
+    usual = watch.lag
+    watch.lag = lambda namespace="", name="": lag if name == refused else usual()
+
+
+def test_a_poll_that_reads_one_name_too_many_says_so():
+    source = {"secret": "first", "text": "1"}
+
+    async def fetch(shelf):
+        shelf.get(SECRET, source["secret"])
+        return [Item(source["text"], key="a")]
+
+    options = {
+        "children": ConfigMaps(),
+        "source": Polled(fetch, interval=1),
+        "reads": [NAMED_SECRET],
+    }
+    world = World(Controller(IDENTITY, owner=Shelf, **options))
+    world.add_shelf()
+    world.run()
+    refuse_name(world, "extra")
+    source.update(secret="extra", text="2")
+    world.run(60)
+    assert world.files() == {"a": "1"}
+    assert "declare the kind with `matching`" in world.ready()["message"]
+
+
+def test_an_owner_recovers_when_the_member_with_one_name_too_many_goes():
+    def items(shelf, book):
+        shelf.get(SECRET, book["metadata"]["name"])
+        return as_file(shelf, book)
+
+    world = World(members(items, reads=[NAMED_SECRET]))
+    world.add_shelf()
+    put_book(world, "a", text="1")
+    world.run()
+    refuse_name(world, "extra")
+    put_book(world, "extra", text="1")
+    world.run()
+    remove_book(world, "extra")
+    put_book(world, "a", text="2")
+    world.run(60)
+    assert (world.files(), world.reason()) == ({"a": "2"}, "Published")
+
+
+def test_one_name_too_many_holds_back_only_its_own_call():
+    def items(shelf, book):
+        shelf.get(NAMED_SECRET, book["metadata"]["name"])
+        return as_file(shelf, book)
+
+    world = World(members(items, reads=[NAMED_SECRET]))
+    cache, usual = SharedCache(Cluster("", None, ()), NAMED_SECRET), world.leader.view
+
+    def view(kind, on_change, on_lag, *, cluster=""):
+        if kind != NAMED_SECRET:
+            return usual(kind, on_change, on_lag)
+        return SharedView(cache, kind, on_change, on_lag, lambda: None)
+
+    def run(seconds):
+        for _ in range(seconds):
+            world.run(1)
+            cache.expire(0)  # What `Watches._tick` does.
+            for watch in list(cache._watches.values()):  # Their lists end.
+                watch.generation, watch.lag = 0, None
+            cache.lag_changed()
+
+    world.leader.view = view
+    world.add_shelf()
+    for number in range(MAX_NAMES):
+        put_book(world, f"b{number}", text="1")
+    run(3)
+    put_book(world, "extra", text="1")
+    run(3)
+    put_book(world, "b0", text="2")
+    run(3)
+    assert world.files()["b0"] == "2"
+    put_book(world, "b1", text="2")
+    run(60)
+    assert world.files()["b1"] == "2", world.ready()
+
+
+def test_a_warning_is_reported_only_once_the_items_that_wait_for_a_lookup_are_published():
+    def items(shelf, book):
+        if book["metadata"]["name"] == "bad":
+            shelf.warn("BadBook", "it is left out")
+            return []
+        shelf.get(SECRET, "login")
+        return as_file(shelf, book)
+
+    world = World(members(items, reads=[NAMED_SECRET]))
+    world.add_shelf()
+    put_book(world, "bad")
+    put_book(world, "good", text="1")
+    world.leader.engines[0].context.caches.lookups(NAMED_SECRET, "")
+    watch = world.leader.watch_of(SECRET)
+    watch.is_silent = True
+    world.run(1)
+    assert world.reason() is None
+    watch.is_silent = False
+    world.run(1)
+    assert (world.files(), world.reason()) == ({"good": "1"}, "BadBook")

@@ -1,9 +1,15 @@
 """What a Members source keeps while its functions fail, and what it is told."""
 
+import pytest
 from simulation.library import BOOK, as_file, members, put_book, remove_book
-from simulation.world import IDENTITY, Shelf, World
+from simulation.world import IDENTITY, NAMESPACE, Shelf, World
 
-from slicekit.controller import ConfigMaps, Controller, Members, Selector, Template
+from slicekit.controller import ConfigMaps, Controller, Members, Selection, Selector, Template
+from slicekit.controller.cache.shared import SharedCache
+from slicekit.controller.cache.shared_view import SharedView
+from slicekit.controller.cache.views import Lag
+from slicekit.controller.cache.watch import Cluster
+from slicekit.controller.feeds.membership import Membership, Subscriber
 
 
 def test_an_item_that_a_member_has_claimed_goes_with_that_member():
@@ -45,3 +51,115 @@ def test_removed_hears_of_a_member_that_went_while_the_template_failed():
     world.add_shelf()
     world.run()
     assert (removed, list(world.files())) == (["shop/a"], ["b"])
+
+
+def test_members_are_mapped_while_their_list_arrives_and_published_when_it_ends():
+    mapped = []
+
+    def items(shelf, book):
+        mapped.append(book["metadata"]["name"])
+        return as_file(shelf, book)
+
+    world = World(members(items))
+    world.add_shelf()
+    world.run()
+    for number in range(500):
+        put_book(world, str(number), text="old")
+    world.run()
+    world.restart()
+    world.leader.engines[0].context.caches.membership("")
+    watch = world.leader.watch_of(BOOK)
+    watch.is_silent = True
+    world.run()
+    mapped.clear()
+
+    watch.deliver_part(450)
+    assert world.run() == []
+    assert len(mapped) > 200
+    changed, gone = mapped[:2]
+    put_book(world, changed, text="new")
+    remove_book(world, gone)
+    watch.is_silent = False
+    world.run()
+    assert sorted(mapped) == sorted([changed, *map(str, range(500))])
+    assert world.files() == {str(n): "old" for n in range(500) if str(n) != gone} | {changed: "new"}
+
+
+def selecting(select):
+    source = Members(BOOK, select=select, items=as_file)
+    return Controller(IDENTITY, owner=Shelf, children=ConfigMaps(), source=source)
+
+
+def test_a_failing_member_keeps_its_items_after_a_stale_spell():
+    selection = Selection(Selector(), stale_after=10, when_stale=lambda item: item)
+    world = World(selecting(lambda _: selection))
+    world.add_shelf()
+    put_book(world, "a", text="1")
+    put_book(world, "b", text="2")
+    world.run()
+    put_book(world, "b")  # `items` raises KeyError from now on.
+    world.run()
+    assert world.files() == {"a": "1", "b": "2"}
+    world.leader.watch_of(BOOK).set_failing(world.now)
+    world.run(20)
+    world.leader.watch_of(BOOK).set_failing(None)
+    world.run()
+    assert world.files() == {"a": "1", "b": "2"}
+
+
+@pytest.mark.parametrize("colours", [("red", "blue"), ("blue", "red")])
+def test_a_failing_member_keeps_its_items_when_combine_comes_or_goes(colours):
+    def select(shelf):
+        is_combined = shelf.spec.colour == "blue"
+        return Selection(Selector(), combine=(lambda _, items: items) if is_combined else None)
+
+    world = World(selecting(select))
+    world.add_shelf(colour=colours[0])
+    put_book(world, "a", text="1")
+    put_book(world, "b", text="2")
+    world.run()
+    put_book(world, "b")
+    world.run()
+    assert world.files() == {"a": "1", "b": "2"}
+    world.add_shelf(colour=colours[1])
+    world.run()
+    assert world.files() == {"a": "1", "b": "2"}
+
+
+def test_what_was_kept_goes_when_a_resync_finds_the_member_mended():
+    broken = set()
+
+    def items(shelf, book):
+        if book["metadata"]["name"] in broken:
+            raise OSError("a passing fault")
+        return as_file(shelf, book)
+
+    world = World(members(items))
+    world.add_shelf()
+    put_book(world, "a", text="1")
+    put_book(world, "gone", text="2")
+    world.run()
+    world.restart()
+    remove_book(world, "gone")
+    broken.add("a")
+    world.run()
+    broken.clear()
+    world.run(3600)
+    assert (world.files(), world.reason()) == ({"a": "1"}, "Published")
+
+
+def test_the_members_lag_follows_another_controllers_claim():
+    class Caches:
+        def view(self, kind, on_change, on_lag, cluster=""):
+            return SharedView(cache, kind, on_change, on_lag, lambda: None)
+
+    cache = SharedCache(Cluster("", None, ()), BOOK)
+    membership = Membership(members(as_file).source, Caches(), "", lambda: None)
+    selection = Selection(Selector(), namespace=NAMESPACE)
+    membership.subscribe(Subscriber(), selection)
+    (watch,) = cache._watches.values()
+    watch.lag = Lag("the first list fails", False, failing_since=1)
+    watch.lag_changed()
+    assert membership.lag(selection) == watch.lag
+    Caches().view(BOOK, None, lambda: None).acquire("")
+    assert membership.lag(selection) == membership.view.lag(NAMESPACE)

@@ -2,7 +2,7 @@
 
 import pytest
 from simulation.library import BOOK, Books, as_file, for_children, members, put_book, remove_book
-from simulation.store import failure
+from simulation.store import Address, failure
 from simulation.world import IDENTITY, Shelf, World
 
 from slicekit.controller import Controller, Kind, Objects, Polled
@@ -175,3 +175,91 @@ def test_an_owner_of_many_objects_is_not_ready_until_all_are_written():
         world.step()
         world.now += 0.01
     assert (report.ready.status, report.items) == ("True", 50)
+
+
+@pytest.mark.parametrize("by", ["label", "spec after a restart"])
+def test_the_status_of_an_owner_that_moves_to_another_process_is_not_fought_over(by):
+    def controller(name):
+        return Books(a="1").controller(
+            identity=f"{name}.example.com",
+            when=lambda shelf: shelf.labels.get("class", shelf.spec.colour) == name,
+        )
+
+    red, blue = World(controller("red")), World(controller("blue"))
+    blue.store = red.store
+    blue.restart()
+
+    def run_both(seconds):
+        for _ in range(seconds * 4):
+            red.run(0.25)
+            blue.run(0.25)
+
+    red.add_shelf(colour="red")
+    run_both(3)
+    if by == "label":
+        red.add_shelf(colour="red", metadata={"labels": {"class": "blue"}})
+    else:
+        red.restart()
+        red.add_shelf(colour="blue")
+    run_both(10)
+    before = red.status_writes + blue.status_writes
+    run_both(60)
+    assert red.status_writes + blue.status_writes - before == 0
+    assert blue.reason() == "Published"
+
+
+def refuse_text(world, text):
+    def admit(plural, obj):
+        if plural == "configmaps" and text in obj["data"].values():
+            raise failure(422, "not allowed")
+        return obj
+
+    world.store.admit = admit
+
+
+def test_an_owner_is_not_ready_while_its_search_is_throttled():
+    books = Books(a="1", b="1")
+    world = World(books.controller())
+    world.add_shelf()
+    world.run()
+    refuse_text(world, "bad")
+    throttled = failure(429, retryAfterSeconds=30)
+    world.intercept = lambda request: throttled if "dryRun" in request.params else None
+    books.files = {"a": "bad", "b": "2"}
+    world.run(20)
+    assert (world.files(), world.reason()) == ({"a": "1", "b": "1"}, "Throttled")
+
+
+def test_an_item_that_is_stored_is_not_reported_as_refused():
+    books = Books(a="1", b="1")
+    world = World(books.controller())
+    world.add_shelf()
+    world.run()
+    refuse_text(world, "bad")
+    books.files = {"a": "bad", "b": "1"}
+    world.run()
+    assert world.reason() == "ItemSkipped"
+    refuse_text(world, None)  # The policy is mended, and the user offers the item again.
+    books.files = {"b": "1"}
+    world.run()
+    books.files = {"a": "bad", "b": "1"}
+    world.run(60)
+    assert (world.files(), world.reason()) == (books.files, "Published")
+
+
+@pytest.mark.parametrize("is_slow", [False, True])
+def test_the_status_is_cleared_although_a_status_write_was_in_flight(is_slow):
+    books = Books(a="1")
+    world = World(books.controller(when=lambda shelf: shelf.spec.colour == "red"))
+    world.add_shelf()
+    world.intercept = lambda request: "hang" if Address.of(request).is_status else None
+    world.run()
+    (flight,) = world.flights
+    world.intercept = lambda _: None
+    world.execute(flight)
+    world.flights.remove(flight)  # It is stored, and its reply is on the way.
+    world.add_shelf(colour="blue")
+    world.run(0.3 if is_slow else 0)
+    world.flights.append(flight)
+    world.run(3600)
+    assert (world.files(), world.ready()) == ({}, {})

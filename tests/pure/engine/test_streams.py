@@ -1,5 +1,6 @@
 """What a change feed may remove, and when."""
 
+import asyncio
 import gc
 import tracemalloc
 from collections import deque
@@ -22,6 +23,7 @@ from slicekit.controller import (
     Streamed,
     endpoint,
 )
+from slicekit.controller.kinds import CONFIG_MAP
 
 END = object()
 ALLOW_DROP = {"annotations": {"slicekit.dev/allow-drop": "true"}}
@@ -275,3 +277,49 @@ def test_a_flood_that_outruns_the_writes_takes_bounded_memory(max_drop):
     catalog.world.intercept = lambda request: None
     assert catalog.give() == ["update"] * 2
     assert catalog.names == [str(number) for number in range(3500, 3510)]
+
+
+def test_a_change_that_waits_for_a_slow_list_of_children_is_not_ready(catalog):
+    watch = catalog.world.leader.watch_of(CONFIG_MAP)
+    watch.expire()
+    watch.deliver()  # The list has been taken, and is on its way.
+    watch.is_silent = True
+    assert catalog.give(Put("d", files("d")), seconds=30) == []
+    assert catalog.world.ready()["status"] == "False"
+
+
+def streaming(feed):
+    world = World(Controller(IDENTITY, owner=Shelf, children=ConfigMaps(), source=Streamed(feed)))
+    world.add_shelf()
+    return world
+
+
+async def test_until_published_returns_for_a_put_before_the_first_snapshot():
+    async def feed(shelf):
+        yield Put("a", files("a"))
+        task = asyncio.ensure_future(shelf.until_published())
+        while not task.done():  # The simulation's jobs cannot await a future themselves.
+            await Pending()
+        yield snapshot("ab")
+        while True:
+            await Pending()
+
+    world = streaming(feed)
+    for _ in range(5):
+        world.run()
+        await asyncio.sleep(0)
+    assert (sorted(world.files()), world.reason()) == (["a", "b"], "Published")
+
+
+def test_only_a_feeds_latest_warnings_are_kept():
+    async def feed(shelf):
+        yield Snapshot({})
+        for number in range(1000):
+            shelf.warn("BadRecord", f"offset {number}")
+        while True:
+            await Pending()
+
+    world = streaming(feed)
+    world.run()
+    warnings = world.leader.engines[0].owners["shop/shelf"].reconciler.warnings()
+    assert [each.message for each in warnings] == [f"offset {n}" for n in range(900, 1000)]

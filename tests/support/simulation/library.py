@@ -29,6 +29,10 @@ class Books:
         return Controller(identity, owner=Shelf, children=children, source=source, **options)
 
 
+def many_books(count, text="text"):
+    return Books(**{f"book-{number}": text for number in range(count)})
+
+
 def members(items, children=None, **options):
     """A controller whose shelves select all Books."""
     source = Members(BOOK, select=lambda _: Selector(), items=items)

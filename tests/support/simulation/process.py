@@ -63,6 +63,11 @@ class Watch:
         if self.lag() != before:
             self._on_lag()
 
+    def deliver_part(self, count):
+        """The first pages of a list, which then has to start again."""
+        for key, obj in list(self._store.objects[self.kind.plural].items())[:count]:
+            self._put(key, self._decode(encoded := orjson.dumps(obj)), encoded)
+
     def expire(self):
         self._position = self._listed = None
 

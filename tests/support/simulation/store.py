@@ -98,5 +98,6 @@ class Store:
             )
         if is_apply and old:
             body["metadata"]["namespace"] = old["metadata"]["namespace"]
+        body["metadata"].pop("managedFields", None)  # Fields are never tracked here.
         obj = self.admit(plural, body)
         return obj if "dryRun" in request.params else self.put(plural, obj)
