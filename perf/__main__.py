@@ -10,7 +10,7 @@ import uvloop
 from perf import compare as comparing
 from perf import manual
 from perf.race.contenders import GO, KOPF, SLICEKIT
-from perf.race.workloads import Rollout, Steady
+from perf.race.workloads import Rollout, Sharing, Steady
 from perf.results import ROOT, Results, describe_machine, measure_growth
 from perf.summary import summary
 from slicekit.controller.errors import SlicekitError, first_leaf
@@ -20,7 +20,7 @@ FOLDER = ROOT / "perf/results"
 
 @attrs.frozen
 class Programme:
-    workloads: tuple[Rollout | Steady, ...] = ()
+    workloads: tuple[Rollout | Steady | Sharing, ...] = ()
     growth: str | None = None
     """Chooses among the growth benchmarks, as pytest's `-k`. None is none, and empty is all."""
 
@@ -30,10 +30,12 @@ _ROLLOUTS = {
     "rollout-1x1000": Rollout(services=1, pods=1000),
     "rollout-100x10": Rollout(services=100, pods=1000),
 }
-_WORKLOADS = _ROLLOUTS | {
+_WORKLOADS: dict[str, Rollout | Steady | Sharing] = {
+    **_ROLLOUTS,
     "1x5000": Steady(services=1, pods=5000, contenders=_ALL, ramp=True),
     "1000x10": Steady(services=1000, pods=10_000, contenders=_ALL, ramp=True),
     "100x10": Steady(services=100, pods=1000, contenders=_ALL),
+    "watches": Sharing(pods=8000),
 }
 _SHORT_ROLLOUT = Rollout(services=1, pods=300)
 PROGRAMMES = {
@@ -83,8 +85,11 @@ def run(name: str, runs: int, shape: str | None) -> None:
         results.growth = [measure_growth(*options) for _ in range(runs)]
         save()
     for workload in programme.workloads:
-        tables = results.rollouts if isinstance(workload, Rollout) else results.race
-        tables[workload.title] = uvloop.run(workload.race(runs))
+        if isinstance(workload, Sharing):
+            results.watches = uvloop.run(workload.race(runs))
+        else:
+            tables = results.rollouts if isinstance(workload, Rollout) else results.race
+            tables[workload.title] = uvloop.run(workload.race(runs))
         save()
     click.echo(summary(results))
     if faults := list(results.faults()):

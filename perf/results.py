@@ -18,7 +18,7 @@ from perf.race.workloads import Runs
 from slicekit.controller.errors import SlicekitError
 
 ROOT = Path(__file__).parent.parent
-# Our slices carry one more label and one more annotation, and managedFields lists both.
+# Our slices carry one more label and one more annotation.
 _MOST_BYTES = 1.1
 # Ratios to Go's. They lie between what is measured and what slicekit sends without batching.
 _MOST_IN_A_ROLLOUT = {
@@ -34,6 +34,7 @@ class Results:
     race: dict[str, Runs] = attrs.Factory(dict)
     """By the title of the workload."""
     rollouts: dict[str, Runs] = attrs.Factory(dict)
+    watches: list[dict[str, float]] = attrs.Factory(list)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -47,6 +48,7 @@ class Results:
             if part.machine != whole.machine:
                 raise SlicekitError(f"results of two machines: {whole.machine}, and {part.machine}")
             whole.growth += part.growth
+            whole.watches += part.watches
             for ours, theirs in (whole.race, part.race), (whole.rollouts, part.rollouts):
                 for title, runs in theirs.items():
                     for name, figures in runs.items():

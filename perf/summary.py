@@ -84,6 +84,21 @@ GROWTH_RATIOS = (
     ("Linting 10 MB / 1 MB", "lint[10MB]", "lint[1MB]", "11"),
     ("Linting 20,000 objects with near misses / 2,000", "misses[20000]", "misses[2000]", "12"),
 )
+WATCH_RATIOS = (
+    (
+        "Memory of `pod-backends` with 8,000 Pods elsewhere / with none, MB",
+        "beside_mb",
+        "alone_mb",
+        "1.05",
+    ),
+    (
+        "Its CPU while those change for 20 s / while nothing does, s",
+        "beside_cpu",
+        "alone_cpu",
+        None,
+    ),
+    ("Memory of `services` with `pod-backends` / alone, MB", "both_mb", "one_mb", "1.15"),
+)
 REPLAY_FIGURES = {
     "memory_mb": "Peak memory",
     "start": "CPU to list and publish everything",
@@ -98,6 +113,8 @@ def summary(results: Results) -> str:
     for title, runs in (results.rollouts | results.race).items():
         rows = _race_rows(runs, RACE_TARGETS.get(title, {}))
         parts += _section(title, len(runs["slicekit"]), rows)
+    if results.watches:
+        parts += _section("Watches", len(results.watches), _watch_rows(results.watches))
     if growth := results.growth:
         parts += _section("Growth", len(growth), _ratio_rows(growth))
         if "replay[150000]" in growth[0]:
@@ -127,6 +144,14 @@ def _race_rows(runs: Runs, targets: dict[str, str]) -> Iterator[list[str]]:
         if values["slicekit"]:
             ratios = [a / b for a, b in zip(values["slicekit"], values.get("go", ()), strict=False)]
             yield [title, *cells, spread(ratios), _verdict(ratios, targets.get(figure))]
+
+
+def _watch_rows(runs: list[dict[str, float]]) -> Iterator[list[str]]:
+    yield ["", "Figure", "Against", "Ratio", "Target"]
+    for title, figure, yardstick, target in WATCH_RATIOS:
+        cells = [spread([run[name] for run in runs]) for name in (figure, yardstick)]
+        ratios = [run[figure] / run[yardstick] for run in runs]
+        yield [title, *cells, spread(ratios), _verdict(ratios, target)]
 
 
 def _ratio_rows(growth: list[dict[str, float]]) -> Iterator[list[str]]:

@@ -69,6 +69,14 @@ def test_results_that_were_taken_in_parts_are_joined():
     assert text.index("Rolling update") < text.index(TITLE)
 
 
+def test_watches_are_judged_by_the_ratio_within_each_run():
+    usual = {"alone_mb": 50, "alone_cpu": 0.1, "beside_cpu": 0.1, "one_mb": 100}
+    runs = [usual | {"beside_mb": 51, "both_mb": both} for both in (110, 120, 130)]
+    text = summary(Results.joined([Results("a machine", watches=[run]) for run in runs]))
+    assert "| 51 | 50 | 1.02 | at most 1.05: met |" in text
+    assert "| 120 (110 to 130) | 100 | 1.2 (1.1 to 1.3) | at most 1.15: **missed** |" in text
+
+
 def test_results_of_two_machines_are_not_joined():
     with pytest.raises(SlicekitError, match="a machine, and another"):
         Results.joined([results(), Results("another")])

@@ -36,16 +36,21 @@ class Cluster:
     services: int
     pods: range
     nodes: int
+    namespace: str = NAMESPACE
     # Without a bound, a server that lags gets ever more TLS handshakes, and lags more.
     _connections: asyncio.Semaphore = attrs.field(init=False, factory=lambda: asyncio.Semaphore(32))
 
     async def prepare(self) -> None:
         """Makes everything but the Pods."""
-        await self.send("POST", Kind("v1", "Namespace").path(), {"metadata": {"name": NAMESPACE}})
         for number in range(self.nodes):
             await self.send("POST", NODE.path(), objects.node(number))
+        await self.prepare_namespace()
+
+    async def prepare_namespace(self) -> None:
+        namespace = {"metadata": {"name": self.namespace}}
+        await self.send("POST", Kind("v1", "Namespace").path(), namespace)
         for number in range(self.services):
-            await self.send("POST", SERVICE.path(NAMESPACE), objects.service(self.app(number)))
+            await self.send("POST", SERVICE.path(self.namespace), objects.service(self.app(number)))
 
     async def start_pods(self) -> None:
         await for_each(self.pods, self._start_pod, width=16)
@@ -58,7 +63,7 @@ class Cluster:
 
     async def _start_pod(self, number: int) -> None:
         pod = objects.pod(self.app(number), number, f"node-{number % self.nodes}")
-        await self.send("POST", POD.path(NAMESPACE), pod)
+        await self.send("POST", POD.path(self.namespace), pod)
         await self.send(
             "PATCH", f"{self._path(number)}/status", objects.running(number, ready=True)
         )
@@ -67,10 +72,10 @@ class Cluster:
         await self.send("PATCH", f"{self._path(number)}/status", objects.readiness(ready))
 
     async def delete_slices(self) -> None:
-        await self.send("DELETE", ENDPOINT_SLICE.path(NAMESPACE), None)
+        await self.send("DELETE", ENDPOINT_SLICE.path(self.namespace), None)
 
     def _path(self, number: int) -> str:
-        return POD.path(NAMESPACE, self.name(number))
+        return POD.path(self.namespace, self.name(number))
 
     async def send(self, method: str, path: str, body: object) -> None:
         options = {"content_type": MERGE_PATCH} if method == "PATCH" else {}

@@ -51,9 +51,19 @@ def _go(kubeconfig: Path, is_limited: bool) -> list[str]:
     ]
 
 
-def _slicekit(_: Path, is_limited: bool) -> list[str]:
-    command = [sys.executable, "-c", _AS_IN_A_POD, "run", "--enable=services", "--no-leader-elect"]
-    return command if is_limited else [*command, "--qps=0"]
+def slicekit_with(controllers: str) -> Contender:
+    def command(_: Path, is_limited: bool) -> list[str]:
+        options = [f"--enable={controllers}", "--no-leader-elect"]
+        return [
+            sys.executable,
+            "-c",
+            _AS_IN_A_POD,
+            "run",
+            *options,
+            *([] if is_limited else ["--qps=0"]),
+        ]
+
+    return Contender("slicekit", "default.slicekit.dev", command, is_in_pod=True)
 
 
 def _kopf(*_: object) -> list[str]:
@@ -62,7 +72,7 @@ def _kopf(*_: object) -> list[str]:
 
 
 GO = Contender("go", "endpointslice-controller.k8s.io", _go)
-SLICEKIT = Contender("slicekit", "default.slicekit.dev", _slicekit, is_in_pod=True)
+SLICEKIT = slicekit_with("services")
 KOPF = Contender("kopf", "kopf.example.com", _kopf)
 
 
@@ -103,7 +113,7 @@ async def entered(
     contender: Contender, cluster: Cluster, plane: ControlPlane, *, is_limited: bool = False
 ) -> AsyncIterator[Entrant]:
     """Starts a contender, and enters as soon as it has published every Pod."""
-    observer = Observer(cluster.client, contender.manager)
+    observer = Observer(cluster.client, contender.manager, cluster.namespace)
     command = contender.command(plane.kubeconfig, is_limited)
     with closing(Nursery()) as nursery:
         variables = {"KUBECONFIG": str(plane.kubeconfig)}

@@ -15,13 +15,14 @@ _MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
 
 
 class Observer:
-    def __init__(self, client: Client, manager: str) -> None:
+    def __init__(self, client: Client, manager: str, namespace: str) -> None:
         self.endpoints = 0
         self.events: list[tuple[float, bytes]] = []
         """When each arrived, and its JSON: what every watcher of the slices has to read."""
         self.last_write_at = time.monotonic()
         self.delays: list[float] = []
         self._client = client
+        self._namespace = namespace
         self._selector = f"{_MANAGED_BY}={manager}"
         self._slices: dict[str, bytes] = {}
         self._ready: dict[str, dict[str, bool]] = {}  # By slice, then by Pod.
@@ -58,7 +59,7 @@ class Observer:
         return hashlib.sha256(b"\n".join(sorted(found))).hexdigest()[:16]
 
     def watching(self) -> AbstractAsyncContextManager[object]:
-        return watching(self._client, ENDPOINT_SLICE, self._see, self._selector)
+        return watching(self._client, ENDPOINT_SLICE, self._see, self._selector, self._namespace)
 
     def _see(self, event: Object, line: bytes, now: float) -> None:
         piece = event["object"]

@@ -17,10 +17,10 @@ Listener = Callable[[Object, bytes, float], None]
 
 @asynccontextmanager
 async def watching(
-    client: Client, kind: Kind, listener: Listener, selector: str = ""
+    client: Client, kind: Kind, listener: Listener, selector: str = "", namespace: str = NAMESPACE
 ) -> AsyncIterator[asyncio.TaskGroup]:
     """Reports the changes from now on. Gives the task group, for work that follows from them."""
-    path = kind.path(NAMESPACE)
+    path = kind.path(namespace)
     listed = await client.get(f"{path}?limit=1")
 
     async def watch(version: str) -> None:

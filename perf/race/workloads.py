@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import attrs
 
-from perf.race import heats, rollout
+from perf.race import heats, rollout, sharing
 from perf.race.cluster import Cluster
 from perf.race.contenders import GO, SLICEKIT, Contender
 from perf.race.heats import Figures
@@ -71,6 +71,35 @@ class Rollout:
                 results[name].append(figures)
                 _say(self.title, f"{name}: {_brief(figures)}")
         return dict(results)
+
+
+@attrs.frozen(kw_only=True)
+class Sharing:
+    """slicekit against itself: one small PodBackend, and many Pods in another namespace."""
+
+    pods: int
+    title: str = "Watches"
+
+    async def race(self, runs: int) -> list[dict[str, float]]:
+        found: list[dict[str, float]] = [{} for _ in range(runs)]
+        async with _cluster(self.pods // 10, self.pods, nodes=100) as (large, plane):
+            _say(self.title, "starting")
+            await sharing.install_crds(large)
+            small = Cluster(large.client, 1, range(10), large.nodes, "small")
+            await small.prepare_namespace()
+            await small.start_pods()
+            await sharing.add_backend(small)
+            for run in found:
+                run["alone_mb"], run["alone_cpu"] = await sharing.beside(small, None, plane)
+            await large.start_pods()
+            for run in found:
+                run["beside_mb"], run["beside_cpu"] = await sharing.beside(small, large, plane)
+            await sharing.add_backend(large)
+            for run in found:
+                run["one_mb"] = await sharing.memory_of("services", large, plane)
+                run["both_mb"] = await sharing.memory_of("services,pod-backends", large, plane)
+                _say(self.title, _brief({**run}))
+        return found
 
 
 @asynccontextmanager
