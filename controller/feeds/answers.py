@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Generator, Iterator, Sequence
 from itertools import compress
-from operator import attrgetter, not_
+from operator import attrgetter
 
 import attrs
 import orjson
@@ -52,11 +52,17 @@ class Answer:
             return (yield from self._encode(items, hashes))
         if sum(hashes) == self._total:
             return Difference(skipped=self._skipped)
-        removed_hashes = self._items.keys() - set(hashes)
+        # Lookups in large tables are most of the cost, so one pass finds both sides' differences.
+        differing = set(hashes)
+        differing.symmetric_difference_update(self._items)
+        new_hashes = differing.difference(self._items)
+        removed_hashes = differing - new_hashes
         yield
-        is_new = map(not_, map(self._items.__contains__, hashes))
+        is_new = map(new_hashes.__contains__, hashes)
         positions = list(compress(range(len(items)), is_new))
         new = yield from self._encode([items[n] for n in positions], [hashes[n] for n in positions])
+        if self._total is None:  # A resync has discarded the last answer between two steps.
+            return (yield from self._encode(items, hashes))
         vacated = {self._items[each][0] for each in removed_hashes}
         desired = self._context.desired
         is_shared = any(slot not in vacated and desired.get(slot) for slot in new.added)
