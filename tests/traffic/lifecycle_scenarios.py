@@ -46,7 +46,8 @@ def site_with(here, machines, **options):
 
 def test_the_control_loses_requests_on_every_route(here, replica, clients_of):
     """Machines stop before anyone is told. If this loses nothing, the others prove nothing."""
-    site = site_with(here, OLD)
+    # A probe could find the stopped machines before some route has sent them a request.
+    site = site_with(here, OLD, probe=None)
     with replica(site), clients_of(site.targets) as clients:
         clients.expect(OLD)
         here.machines.alive.difference_update(OLD[1:])

@@ -108,9 +108,9 @@ class Namespace:
 class Site:
     """Tells each publisher of each change in its own way: Pods, Endpoints, a spec or an API."""
 
-    def __init__(self, namespace, publishers=PUBLISHERS, drain_seconds=0):
+    def __init__(self, namespace, publishers=PUBLISHERS, drain_seconds=0, probe=PROBE):
         self.namespace, self.publishers = namespace, publishers
-        self._drain_seconds = drain_seconds
+        self._drain_seconds, self._probe = drain_seconds, probe
         self._is_up = {}
         self.targets = [
             expose(namespace.api, name, namespace.name, selector=WEB if name == "services" else {})
@@ -137,7 +137,9 @@ class Site:
             self._write_endpoints()
         if "external-backends" in self.publishers:
             spec = {"addresses": list(self._is_up), "drainSeconds": self._drain_seconds}
-            self.namespace.backend("ExternalBackend", "external-backends", probe=PROBE, **spec)
+            if self._probe:
+                spec["probe"] = self._probe
+            self.namespace.backend("ExternalBackend", "external-backends", **spec)
 
     def stop(self, machines):
         self.namespace.machines.alive.difference_update(machines)
