@@ -55,7 +55,7 @@ class Lookups:
 
 @attrs.define
 class _Use:
-    """What has come of one claim. Both can hold, as when a cache has to list again."""
+    """Whether a claim's cache has answered a call, and whether a call waits for it now."""
 
     has_answered: bool = False
     is_awaited: bool = False

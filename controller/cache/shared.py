@@ -55,7 +55,8 @@ class SharedCache:
         self._watches: dict[Scope, _StoreWatch] = {}
         self._planned: set[Scope] = set()
         self._overlap = Overlap()
-        self._claimed_at = 0.0  # Of the latest new claim, and so of the latest that found no place.
+        # When the latest new claim came. A claim over MAX_NAMES counts as failing since then.
+        self._claimed_at = 0.0
 
     @property
     def is_unused(self) -> bool:

@@ -11,7 +11,7 @@ _TRUSTED = ("slicekit.", "aiohttp.")  # aiohttp starts a task for the body of ea
 
 
 def create_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:
-    """A task factory. In a task of a controller's, those two become ordinary errors."""
+    """A task factory. In a controller's tasks, SystemExit and KeyboardInterrupt become errors."""
     frame = getattr(work, "cr_frame", None)
     if frame is None or frame.f_globals.get("__name__", "").startswith(_TRUSTED):
         return asyncio.Task(work, loop=loop, **options)

@@ -17,7 +17,6 @@ from slicekit.controller.kinds import Object
 from slicekit.controller.problems import Hold, Problem, Scope
 
 _MEMBERS_PER_STEP = 100
-_WORTH_A_TURN = 100  # While a list arrives, fewer members than this wait for more.
 _MAPPING = Hold("Mapping", "changed members are being turned into items", Scope.OWNER)
 _NOT_REWRITTEN = Hold("SourceFailed", "`when_stale` has failed", Scope.OWNER)
 
@@ -26,7 +25,7 @@ class _State(enum.Enum):
     UNLISTED = enum.auto()
     """All its members are to be found and mapped, once their cache is usable."""
     FILLING = enum.auto()
-    """Many members are arriving with a list. It maps them while the server sends the rest."""
+    """A long list is arriving. It maps a full step of members whenever that many have come."""
     FOLLOWING = enum.auto()
     """It maps the members that have changed."""
     STALE = enum.auto()
@@ -63,7 +62,7 @@ class MemberFeed(Feed, Subscriber):
         self._selection = selection
         self._reread_owner = reread_owner
         self._state = _State.UNLISTED
-        self._arrivals = 0  # Before the first round. It decides once whether to begin FILLING.
+        self._arrivals = 0  # How many member events have come while none was being mapped.
         self._changed: dict[str, Object | None] = {}  # With each member as it was before.
         self._items = MemberItems(context, membership.source, self, owner, selection)
         generator = membership.source.trigger
@@ -132,11 +131,11 @@ class MemberFeed(Feed, Subscriber):
             self._wake()
         elif self._state is _State.FILLING:
             self._changed[key] = None
-            if len(self._changed) >= _WORTH_A_TURN:
+            if len(self._changed) >= _MEMBERS_PER_STEP:
                 self._wake()
         else:  # All members will be mapped once their cache is usable.
             self._arrivals += 1
-            if self._arrivals == _WORTH_A_TURN and self._may_fill():
+            if self._arrivals == _MEMBERS_PER_STEP and self._may_fill():
                 self._state = _State.FILLING
 
     def advance(self, now: float) -> float:
@@ -155,7 +154,7 @@ class MemberFeed(Feed, Subscriber):
                 return now
         elif self._state is _State.FILLING:
             self._map_changed()
-            if len(self._changed) >= _WORTH_A_TURN:
+            if len(self._changed) >= _MEMBERS_PER_STEP:
                 return now
         return min(wake_at, self._trigger.advance(self._owner, now) if self._trigger else math.inf)
 
@@ -173,7 +172,7 @@ class MemberFeed(Feed, Subscriber):
                 batch, keys[-_MEMBERS_PER_STEP:] = keys[-_MEMBERS_PER_STEP:], []
                 had_unknown = self._items.has_unknown
                 wrong = [key for key in batch if self._items.map_again(key, self._member(key))]
-                # What was kept for unknown members' sake goes only at the end of a round.
+                # Items that were kept for a failing member are removed only when a round ends.
                 if wrong or had_unknown != self._items.has_unknown:
                     self.member_changed(COMBINED)
                 yield f"the items of {wrong[0]} were out of date" if wrong else None
@@ -200,7 +199,7 @@ class MemberFeed(Feed, Subscriber):
         return self._membership.selected(key, self._selection)
 
     def _may_fill(self) -> bool:
-        """Only from nothing, so that whatever has been mapped at the end is up to date."""
+        """No member may be mapped yet, since the end of the list skips those that are."""
         return self._state is _State.UNLISTED and not self._items.members()
 
     def _map_some(self) -> None:

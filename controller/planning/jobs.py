@@ -13,7 +13,7 @@ class Jobs:
     *postponed* until a time, so that more changes can join its write. Or it is *stalled*, because
     the write that it needs is not allowed. Any further change to a job queues it again.
 
-    A job is *changed* if the desired items have a part in it. Any other is a repair.
+    A job is *changed* if a change to the desired items is among its causes. Any other is a repair.
     """
 
     __slots__ = ("_changed", "_pending", "_postponed", "_queued", "_stalled")

@@ -44,7 +44,7 @@ class Policy(NamedTuple):
     may_empty: bool = False
     """An open slice whose delete is blocked is emptied meanwhile."""
     may_repair: bool = True
-    """If not, only the jobs that are changed get their writes."""
+    """If not, only changes to the desired items are written."""
 
     def allows(self, verb: Verb, name: str, group: Group) -> bool:
         if verb == "create" and not self.may_create:

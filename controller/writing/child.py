@@ -57,14 +57,14 @@ class Child:
         """False if its payload holds duplicates, or what is no item."""
         return self.is_verified or self.length == len(self.entries)
 
-    def is_same_as(self, encoded: bytes, doubtful_labels: Iterable[str]) -> bool:
+    def is_same_as(self, encoded: bytes, possibly_admitted: Iterable[str]) -> bool:
         """Whether another version has the same content and labels, apart from admission's.
 
-        A doubtful label counts as admission's if that version has it too, with whatever value.
+        A label in `possibly_admitted` is admission's if that version has it too, with any value.
         """
         fields = _split_fields(encoded)
         labels = orjson.loads(memoryview(fields["metadata"])).get("labels", {})
-        admitted = dict.fromkeys([*self.admitted_labels, *(labels.keys() & doubtful_labels)])
+        admitted = dict.fromkeys([*self.admitted_labels, *(labels.keys() & possibly_admitted)])
         has_same_labels = labels | admitted == self.metadata["labels"] | admitted
         return _hash(fields) == self.content_hash and has_same_labels
 

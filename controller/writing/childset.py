@@ -124,8 +124,16 @@ class ChildSet:
                 anchor = first
         may_create = may_create and blueprint.may_create and stamp is not None
         may_empty = stamp is not None and stamp.marks.codec.is_harmless_when_empty
-        wanted = blueprint.placeholders, blueprint.keeps_last, anchor
-        self.planner.set_policy(Policy(*wanted, may_create, blocked, may_empty, may_repair))
+        policy = Policy(
+            blueprint.placeholders,
+            blueprint.keeps_last,
+            anchor,
+            may_create,
+            blocked,
+            may_empty,
+            may_repair,
+        )
+        self.planner.set_policy(policy)
 
     def names(
         self, user_of: Callable[[str], str | None] | None = None

@@ -104,7 +104,7 @@ class Refusals:
     def record_success(self, group: Group, stored: Entries) -> None:
         """A write has succeeded, and its slice now stores these items."""
         for key, data in stored.items() if self._refused else ():
-            if self._refused.get((group, key), [None])[0] == data:
+            if self._is_refused(group, key, data):
                 del self._refused[group, key]
         self._contradictions, self._distrusted_until = None, 0
 
@@ -157,6 +157,10 @@ class Refusals:
         self.retry_refused()
         self._contradictions = None
 
+    def _is_refused(self, group: Group, key: str, data: bytes) -> bool:
+        refusal = self._refused.get((group, key))
+        return refusal is not None and refusal[0] == data
+
     def _current(self) -> _Search | None:
         """One that blocks a slice goes first. Then the newest, as it has the best prospects."""
         blocking = [search for search in self._searches if search.blocks_target]
@@ -174,7 +178,7 @@ class Refusals:
             key
             for key, data in (write.entries.items() if state else ())
             if state and state.withheld.get(key) == data
-            if self._refused.get((write.group, key), [None])[0] != data
+            if not self._is_refused(write.group, key, data)
         ]
 
     def _search(self, search: _Search, unchanged: Entries, changed: list[str]) -> _Trials:

@@ -16,6 +16,7 @@ from slicekit.controller.errors import SlicekitError
 from slicekit.controller.localcluster.processes import Nursery
 from slicekit.controller.localcluster.programs import server_folder
 from slicekit.controller.testing import ControlPlane
+from slicekit.labels.identity import DEFAULT_IDENTITY
 
 _BIN = Path(sys.executable).parent
 _PATIENCE = 300
@@ -54,16 +55,11 @@ def _go(kubeconfig: Path, is_limited: bool) -> list[str]:
 def slicekit_with(controllers: str) -> Contender:
     def command(_: Path, is_limited: bool) -> list[str]:
         options = [f"--enable={controllers}", "--no-leader-elect"]
-        return [
-            sys.executable,
-            "-c",
-            _AS_IN_A_POD,
-            "run",
-            *options,
-            *([] if is_limited else ["--qps=0"]),
-        ]
+        if not is_limited:
+            options.append("--qps=0")
+        return [sys.executable, "-c", _AS_IN_A_POD, "run", *options]
 
-    return Contender("slicekit", "default.slicekit.dev", command, is_in_pod=True)
+    return Contender("slicekit", DEFAULT_IDENTITY, command, is_in_pod=True)
 
 
 def _kopf(*_: object) -> list[str]:

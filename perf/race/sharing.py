@@ -12,6 +12,7 @@ from slicekit.controller.install.crds import crds
 from slicekit.controller.kinds import CRD, SERVICE
 from slicekit.controller.kube.discovery import is_served
 from slicekit.controller.testing import ControlPlane
+from slicekit.labels.identity import DEFAULT_IDENTITY
 
 _POD_BACKEND = Kind("slicekit.dev/v1alpha1", "PodBackend")
 _CHANGES, _RATE = 400, 20
@@ -19,7 +20,7 @@ _SETTLE_SECONDS = 4  # Long enough for the work that a process puts off at its s
 
 
 async def install_crds(cluster: Cluster) -> None:
-    choice = Choice(sources=(), enable=("pod-backends",), identity="default.slicekit.dev")
+    choice = Choice(sources=(), enable=("pod-backends",), identity=DEFAULT_IDENTITY)
     for crd in crds(choice.controllers()):
         await cluster.send("POST", CRD.path(), crd)
     while not await is_served(cluster.client, _POD_BACKEND):

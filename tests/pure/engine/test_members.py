@@ -90,7 +90,7 @@ def selecting(select):
     return Controller(IDENTITY, owner=Shelf, children=ConfigMaps(), source=source)
 
 
-def test_a_failing_member_keeps_its_items_after_a_stale_spell():
+def test_a_failing_member_keeps_its_items_after_its_cache_was_stale():
     selection = Selection(Selector(), stale_after=10, when_stale=lambda item: item)
     world = World(selecting(lambda _: selection))
     world.add_shelf()

@@ -1,7 +1,16 @@
 """An owner's status is true, whatever happens to the owner, the status or the writes."""
 
 import pytest
-from simulation.library import BOOK, Books, as_file, for_children, members, put_book, remove_book
+from simulation.library import (
+    BOOK,
+    Books,
+    as_file,
+    for_children,
+    members,
+    put_book,
+    refusing,
+    remove_book,
+)
 from simulation.store import Address, failure
 from simulation.world import IDENTITY, Shelf, World
 
@@ -208,21 +217,17 @@ def test_the_status_of_an_owner_that_moves_to_another_process_is_not_fought_over
     assert blue.reason() == "Published"
 
 
-def refuse_text(world, text):
-    def admit(plural, obj):
-        if plural == "configmaps" and text in obj["data"].values():
-            raise failure(422, "not allowed")
-        return obj
-
-    world.store.admit = admit
-
-
-def test_an_owner_is_not_ready_while_its_search_is_throttled():
+def published_and_refusing(text):
     books = Books(a="1", b="1")
     world = World(books.controller())
     world.add_shelf()
     world.run()
-    refuse_text(world, "bad")
+    world.store.admit = refusing(text)
+    return world, books
+
+
+def test_an_owner_is_not_ready_while_its_search_is_throttled():
+    world, books = published_and_refusing("bad")
     throttled = failure(429, retryAfterSeconds=30)
     world.intercept = lambda request: throttled if "dryRun" in request.params else None
     books.files = {"a": "bad", "b": "2"}
@@ -231,15 +236,11 @@ def test_an_owner_is_not_ready_while_its_search_is_throttled():
 
 
 def test_an_item_that_is_stored_is_not_reported_as_refused():
-    books = Books(a="1", b="1")
-    world = World(books.controller())
-    world.add_shelf()
-    world.run()
-    refuse_text(world, "bad")
+    world, books = published_and_refusing("bad")
     books.files = {"a": "bad", "b": "1"}
     world.run()
     assert world.reason() == "ItemSkipped"
-    refuse_text(world, None)  # The policy is mended, and the user offers the item again.
+    world.store.admit = refusing()  # The policy is mended, and the user offers the item again.
     books.files = {"b": "1"}
     world.run()
     books.files = {"a": "bad", "b": "1"}

@@ -1,7 +1,7 @@
 """What is written, and what is not, when requests fail or children change under us."""
 
 import pytest
-from simulation.library import Books, edit, for_children
+from simulation.library import Books, edit, for_children, refusing
 from simulation.store import Address, failure
 from simulation.world import IDENTITY, NAMESPACE, Shelf, World
 
@@ -90,15 +90,6 @@ def test_two_owners_of_one_ordinal_name_stop_writing():
     world.add_shelf("two")
     assert world.run(600) == ["create", "create"]
     assert (sorted(world.children()), world.events()) == (["shared-0", "shared-1"], ["NameTaken"])
-
-
-def refusing(*texts):
-    def admit(plural, obj):
-        if set(texts) & set(obj.get("data", {}).values()):
-            raise failure(422, "no")
-        return obj
-
-    return admit
 
 
 def test_a_refused_item_is_offered_again_after_five_minutes_and_not_before():

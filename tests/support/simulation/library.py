@@ -1,7 +1,7 @@
 """Ready-made controllers for examples in the simulation."""
 
 from simulation.process import Pending
-from simulation.store import Address
+from simulation.store import Address, failure
 from simulation.world import IDENTITY, NAMESPACE, Shelf
 from slicekit.controller import ConfigMaps, Controller, Item, Kind, Members, Polled, Selector
 
@@ -55,6 +55,17 @@ def remove_book(world, name):
 def edit(world, plural, obj, **metadata):
     """Changes an object's metadata, as some other client would."""
     return world.store.put(plural, {**obj, "metadata": obj["metadata"] | metadata})
+
+
+def refusing(*texts):
+    """For `Store.admit`: it refuses a child that holds one of these texts."""
+
+    def admit(plural, obj):
+        if set(texts) & set(obj.get("data", {}).values()):
+            raise failure(422, "no")
+        return obj
+
+    return admit
 
 
 def for_children(outcome, *methods):
