@@ -9,6 +9,7 @@ import http.client
 import json
 import os
 import random
+import re
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -75,6 +76,8 @@ class Consumers:
         plugin = f"kubernetes cluster.local {{\nkubeconfig {cluster.kubeconfig} local\n}}"
         corefile.write_text(f".:{_DNS_PORT} {{\nbind 127.0.0.1\n{plugin}\n}}\n")
         self._spawn(DNS, program("coredns"), "-conf", corefile)
+        for name in NODES:
+            self._put_in_zone(name)
 
     def check(self):
         """A kube-proxy that cannot write its rules stays up, and goes on with the old ones."""
@@ -102,7 +105,7 @@ class Consumers:
     def _start_node(self, number, name):
         """Returns the path of its network namespace."""
         gateway, address = f"10.0.{number}.1", f"10.0.{number}.2"
-        manifest = node(name, zone=NODES[name])
+        manifest = node(name)
         manifest["status"]["addresses"] = [{"type": "InternalIP", "address": address}]
         self._cluster.api.create(manifest)
         pid = self._spawn(f"{name}-network", "unshare", "--net", "sleep", "infinity").pid
@@ -123,6 +126,7 @@ class Consumers:
             f"--hostname-override={name}",
             "--proxy-mode=nftables",
             f"--iptables-min-sync-period={_SYNC_PERIOD}",
+            "--vmodule=proxier=4",  # It then logs its zone.
             # With these, it sets no sysctl and needs no right outside its namespaces.
             "--oom-score-adj=0",
             "--conntrack-max-per-core=0",
@@ -131,6 +135,17 @@ class Consumers:
             "--iptables-localhost-nodeports=false",
         )
         return network
+
+    def _put_in_zone(self, name):
+        """Labels the Node only once its kube-proxy listens, and waits until that knows the zone.
+
+        kube-proxy 1.34 can read the label before its proxier listens. The proxier then ignores
+        zone hints until the label changes.
+        """
+        log, zone = self._nursery.log(name), NODES[name]
+        eventually(lambda: "Starting node config controller" in log.read_text())
+        self._cluster.api.patch(node(name), {"metadata": node(name, zone=zone)["metadata"]})
+        eventually(lambda: re.search(f"Updated proxier node topology .*{zone}", log.read_text()))
 
     def _kubeconfig_through(self, gateway):
         config = json.loads(self._cluster.kubeconfig.read_text())
