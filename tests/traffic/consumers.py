@@ -20,6 +20,7 @@ import dns.query
 from isolated import PATH, PORT, ip
 from waiting import eventually
 
+from slicekit.controller.builtin.pods import ZONE_LABEL
 from slicekit.controller.testing import node
 from tests.traffic.programs import program
 
@@ -137,14 +138,15 @@ class Consumers:
         return network
 
     def _put_in_zone(self, name):
-        """Labels the Node only once its kube-proxy listens, and waits until that knows the zone.
+        """Gives the Node its zone label, and waits until its kube-proxy uses that zone.
 
-        kube-proxy 1.34 can read the label before its proxier listens. The proxier then ignores
-        zone hints until the label changes.
+        At its start, kube-proxy 1.34 can see the label before it has registered the handler for
+        it, and then ignores zone hints. So the label is added after the registration.
         """
         log, zone = self._nursery.log(name), NODES[name]
+        # kube-proxy logs this just after it has registered the handler.
         eventually(lambda: "Starting node config controller" in log.read_text())
-        self._cluster.api.patch(node(name), {"metadata": node(name, zone=zone)["metadata"]})
+        self._cluster.api.patch(node(name), {"metadata": {"labels": {ZONE_LABEL: zone}}})
         eventually(lambda: re.search(f"Updated proxier node topology .*{zone}", log.read_text()))
 
     def _kubeconfig_through(self, gateway):
