@@ -13,9 +13,9 @@ from slicekit.controller.cache.lookups import Lookups
 from slicekit.controller.cache.views import Caches, ChangeListener, Lag, Subscription, View
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.engine.settings import Settings
-from slicekit.controller.feeds.membership import Membership
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.planning.codecs import Encoder
+from slicekit.controller.sources.membership import Membership
 from slicekit.controller.writing.children import ChildCache
 from slicekit.controller.writing.marks import Marks
 from slicekit.labels import Identity

@@ -12,10 +12,10 @@ from slicekit.controller.engine.events import Events
 from slicekit.controller.engine.metrics import ControllerMetrics
 from slicekit.controller.engine.reports import Report
 from slicekit.controller.engine.settings import Settings
-from slicekit.controller.feeds.failures import Failures
-from slicekit.controller.feeds.feed import Runner
 from slicekit.controller.kinds import Kind
 from slicekit.controller.planning.codecs import Encoder
+from slicekit.controller.sources.failures import Failures
+from slicekit.controller.sources.feed import Runner
 from slicekit.controller.writing.steps import WriteContext
 
 

@@ -18,10 +18,10 @@ from slicekit.controller.engine.metrics import ControllerMetrics
 from slicekit.controller.engine.ownerloop import OwnerLoop
 from slicekit.controller.engine.resync import Resync
 from slicekit.controller.engine.settings import Settings
-from slicekit.controller.feeds.failures import Failures
-from slicekit.controller.feeds.feed import Runner
 from slicekit.controller.kinds import Object
 from slicekit.controller.planning.codecs import Encoder
+from slicekit.controller.sources.failures import Failures
+from slicekit.controller.sources.feed import Runner
 from slicekit.controller.timers import Timers
 from slicekit.controller.writing.requests import Outbox, Written
 from slicekit.controller.writing.steps import WriteContext

@@ -7,12 +7,12 @@ from functools import partial
 from slicekit.controller.api.sources import Members, Polled
 from slicekit.controller.engine.context import Context
 from slicekit.controller.engine.intent import Intent
-from slicekit.controller.feeds.feed import Change, Feed, FeedContext
-from slicekit.controller.feeds.members import MemberFeed
-from slicekit.controller.feeds.polling import PollFeed
-from slicekit.controller.feeds.streaming import StreamFeed
 from slicekit.controller.kinds import split_key
 from slicekit.controller.kube.fields import decoder
+from slicekit.controller.sources.feed import Change, Feed, FeedContext
+from slicekit.controller.sources.members import MemberFeed
+from slicekit.controller.sources.polling import PollFeed
+from slicekit.controller.sources.streaming import StreamFeed
 from slicekit.controller.writing.ownercheck import OwnerCheck
 from slicekit.controller.writing.publisher import Publisher
 

@@ -12,11 +12,11 @@ from slicekit.controller.engine.intent import Intent, Phase, read_intent
 from slicekit.controller.engine.publication import Publication, needs_lead
 from slicekit.controller.engine.reports import BEHIND
 from slicekit.controller.engine.services import Services
-from slicekit.controller.feeds.feed import Change
-from slicekit.controller.feeds.members import MemberFeed
-from slicekit.controller.feeds.streaming import StreamFeed
 from slicekit.controller.kinds import Object, split_key
 from slicekit.controller.problems import Hold, Problem, Scope
+from slicekit.controller.sources.feed import Change
+from slicekit.controller.sources.members import MemberFeed
+from slicekit.controller.sources.streaming import StreamFeed
 from slicekit.controller.writing.requests import Exchange, Outcome
 
 PAUSED_ANNOTATION = "slicekit.dev/paused"

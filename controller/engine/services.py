@@ -14,11 +14,11 @@ from slicekit.controller.cache.views import Lag, View
 from slicekit.controller.crd.resources import status_json
 from slicekit.controller.engine.context import Context
 from slicekit.controller.engine.reports import Condition
-from slicekit.controller.feeds.generators import TaskCall
-from slicekit.controller.feeds.threads import on_event_loop
 from slicekit.controller.kinds import Kind, Object, object_key, split_key
 from slicekit.controller.planning.items import Item
 from slicekit.controller.problems import Problem
+from slicekit.controller.sources.generators import TaskCall
+from slicekit.controller.sources.threads import on_event_loop
 from slicekit.labels import Selector
 
 _CONDITION_TYPE = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_./]{0,252}")

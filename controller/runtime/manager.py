@@ -15,11 +15,11 @@ from slicekit.controller.engine import metrics
 from slicekit.controller.engine.engine import Engine
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.errors import SlicekitError, first_leaf
-from slicekit.controller.feeds.resources import SharedResources
-from slicekit.controller.feeds.tasks import TaskRunner
 from slicekit.controller.kube.client import Client
 from slicekit.controller.runtime.lifecycle import Lifecycle
 from slicekit.controller.runtime.restarts import CountedWatches
+from slicekit.controller.sources.resources import SharedResources
+from slicekit.controller.sources.tasks import TaskRunner
 from slicekit.controller.writing.requests import Written
 from slicekit.controller.writing.writer import Writer
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from slicekit.controller import Item
-from slicekit.controller.feeds.answers import Answer
+from slicekit.controller.sources.answers import Answer
 
 
 class Poller:

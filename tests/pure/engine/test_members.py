@@ -9,7 +9,7 @@ from slicekit.controller.cache.shared import SharedCache
 from slicekit.controller.cache.shared_view import SharedView
 from slicekit.controller.cache.views import Lag
 from slicekit.controller.cache.watch import Cluster
-from slicekit.controller.feeds.membership import Membership, Subscriber
+from slicekit.controller.sources.membership import Membership, Subscriber
 
 
 def test_an_item_that_a_member_has_claimed_goes_with_that_member():

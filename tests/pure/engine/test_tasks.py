@@ -10,10 +10,10 @@ import pytest
 
 from slicekit.controller import Item, NotReady, Owner, Polled
 from slicekit.controller.cache.dependencies import Call
-from slicekit.controller.feeds import tasks
-from slicekit.controller.feeds.failures import Failures
-from slicekit.controller.feeds.tasks import TaskRunner
-from slicekit.controller.feeds.threads import THREADS_PER_OWNER
+from slicekit.controller.sources import tasks
+from slicekit.controller.sources.failures import Failures
+from slicekit.controller.sources.tasks import TaskRunner
+from slicekit.controller.sources.threads import THREADS_PER_OWNER
 
 ITEM = Item("1", key="a")
 

@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Iterator
 
 from slicekit.controller.api.sources import DropLimit
-from slicekit.controller.feeds.feed import BATCH, Desired, Steps
 from slicekit.controller.planning.items import ItemId, Slot, item_id
 from slicekit.controller.problems import Problem
+from slicekit.controller.sources.feed import BATCH, Desired, Steps
 
 ALLOW_DROP_ANNOTATION = "slicekit.dev/allow-drop"
 ADVICE = f"if that is right, annotate the owner with {ALLOW_DROP_ANNOTATION}=true"

@@ -6,9 +6,9 @@ from typing import Any
 
 from slicekit.controller.api.owner import Owner
 from slicekit.controller.cache.dependencies import Call, Topic
-from slicekit.controller.feeds.feed import Cancel, Change, FeedContext, Steps
 from slicekit.controller.kube.backoff import Backoff
 from slicekit.controller.problems import Problem
+from slicekit.controller.sources.feed import Cancel, Change, FeedContext, Steps
 
 # Only a run that lasts this long resets the backoff. Otherwise a feed that fails right after each
 # snapshot would read its whole source every second.

@@ -9,13 +9,13 @@ from typing import Any
 from slicekit.controller.api.owner import NotReady, Owner
 from slicekit.controller.api.sources import DropLimit, Polled
 from slicekit.controller.errors import first_leaf
-from slicekit.controller.feeds.answers import Answer, Difference
-from slicekit.controller.feeds.feed import BATCH, Cancel, Change, Feed, FeedContext, Steps
-from slicekit.controller.feeds.generators import TaskCall, Trigger
-from slicekit.controller.feeds.guard import ADVICE, ALLOW_DROP_ANNOTATION, DropGuard
 from slicekit.controller.kube.backoff import Backoff
 from slicekit.controller.planning.items import Item, item_id
 from slicekit.controller.problems import Hold, Problem, Scope
+from slicekit.controller.sources.answers import Answer, Difference
+from slicekit.controller.sources.feed import BATCH, Cancel, Change, Feed, FeedContext, Steps
+from slicekit.controller.sources.generators import TaskCall, Trigger
+from slicekit.controller.sources.guard import ADVICE, ALLOW_DROP_ANNOTATION, DropGuard
 
 # After the owner has changed, writes wait this long for the poll. A quick answer then shares a
 # write with the new template, and a slow one does not keep a damaged child from being repaired.

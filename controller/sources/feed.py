@@ -15,9 +15,9 @@ from slicekit.controller.api.owner import NotReady, Owner
 from slicekit.controller.api.sources import MAX_ITEMS, Polled
 from slicekit.controller.cache.dependencies import Call
 from slicekit.controller.cache.views import Lag
-from slicekit.controller.feeds.failures import Failures
 from slicekit.controller.planning.items import BadItem, Item, Slot
 from slicekit.controller.problems import Hold, Problem
+from slicekit.controller.sources.failures import Failures
 
 BATCH = 500
 """How many items a step of long work takes, before other work gets a turn."""

@@ -11,7 +11,9 @@ from slicekit.controller.api.owner import NotReady, Owner
 from slicekit.controller.api.sources import DropLimit, Put, Remove, Snapshot, Streamed
 from slicekit.controller.cache.dependencies import Call
 from slicekit.controller.errors import first_leaf
-from slicekit.controller.feeds.feed import (
+from slicekit.controller.planning.items import Item
+from slicekit.controller.problems import Hold, Problem, Scope
+from slicekit.controller.sources.feed import (
     BATCH,
     Change,
     Encoded,
@@ -20,11 +22,9 @@ from slicekit.controller.feeds.feed import (
     Steps,
     check_count,
 )
-from slicekit.controller.feeds.generators import Supervisor
-from slicekit.controller.feeds.guard import ALLOW_DROP_ANNOTATION, DropGuard, keep_published
-from slicekit.controller.feeds.records import Records
-from slicekit.controller.planning.items import Item
-from slicekit.controller.problems import Hold, Problem, Scope
+from slicekit.controller.sources.generators import Supervisor
+from slicekit.controller.sources.guard import ALLOW_DROP_ANNOTATION, DropGuard, keep_published
+from slicekit.controller.sources.records import Records
 
 _NO_SNAPSHOT = Hold(
     "WaitingForSnapshot", "the feed has given no snapshot yet, so nothing is removed", Scope.OWNER

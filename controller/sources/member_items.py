@@ -7,12 +7,12 @@ from typing import Any
 from slicekit.controller.api.owner import NotReady, Owner
 from slicekit.controller.api.sources import MAX_ITEMS, Members, Selection
 from slicekit.controller.cache.dependencies import Call, current_call
-from slicekit.controller.feeds.feed import Encoded, FeedContext, check_count
-from slicekit.controller.feeds.membership import Subscriber
-from slicekit.controller.feeds.records import Records
 from slicekit.controller.kinds import Object
 from slicekit.controller.planning.items import Item
 from slicekit.controller.problems import Problem
+from slicekit.controller.sources.feed import Encoded, FeedContext, check_count
+from slicekit.controller.sources.membership import Subscriber
+from slicekit.controller.sources.records import Records
 
 COMBINED = ""
 """Stands for the call of `combine` or `when_stale`, where a member's key is expected."""

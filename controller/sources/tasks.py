@@ -15,11 +15,11 @@ from slicekit.controller.api.owner import Owner
 from slicekit.controller.api.sources import MAX_ITEMS, Polled
 from slicekit.controller.cache.dependencies import Call, current_call
 from slicekit.controller.fairqueue import FairQueue
-from slicekit.controller.feeds.exits import create_task
-from slicekit.controller.feeds.feed import Cancel, Steps, check_count
-from slicekit.controller.feeds.threads import OwnerThreads, current_owner
-from slicekit.controller.feeds.turns import Share, Turns
 from slicekit.controller.planning.items import Item
+from slicekit.controller.sources.exits import create_task
+from slicekit.controller.sources.feed import Cancel, Steps, check_count
+from slicekit.controller.sources.threads import OwnerThreads, current_owner
+from slicekit.controller.sources.turns import Share, Turns
 
 # A `fetch` that hangs for ever keeps its thread. A second lets the owner recover all the same.
 _THREADS_PER_FETCH = 2

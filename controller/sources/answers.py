@@ -7,9 +7,9 @@ from operator import attrgetter
 import attrs
 import orjson
 
-from slicekit.controller.feeds.feed import BATCH, Encoded, FeedContext
 from slicekit.controller.planning.items import BadItem, Item, Slot
 from slicekit.controller.problems import Problem
+from slicekit.controller.sources.feed import BATCH, Encoded, FeedContext
 
 _parts = attrgetter("value", "key", "group", "name")
 _shape = attrgetter("shape")

@@ -9,12 +9,12 @@ from typing import Any
 from slicekit.controller.api.owner import Owner
 from slicekit.controller.api.sources import Selection
 from slicekit.controller.cache.views import Lag
-from slicekit.controller.feeds.feed import Change, Feed, FeedContext
-from slicekit.controller.feeds.generators import Trigger
-from slicekit.controller.feeds.member_items import COMBINED, MemberItems
-from slicekit.controller.feeds.membership import Membership, Subscriber
 from slicekit.controller.kinds import Object
 from slicekit.controller.problems import Hold, Problem, Scope
+from slicekit.controller.sources.feed import Change, Feed, FeedContext
+from slicekit.controller.sources.generators import Trigger
+from slicekit.controller.sources.member_items import COMBINED, MemberItems
+from slicekit.controller.sources.membership import Membership, Subscriber
 
 _MEMBERS_PER_STEP = 100
 _MAPPING = Hold("Mapping", "changed members are being turned into items", Scope.OWNER)

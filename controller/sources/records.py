@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Protocol
 
-from slicekit.controller.feeds.feed import Encoded, check_count
 from slicekit.controller.planning.items import ItemId, Slot, item_id
+from slicekit.controller.sources.feed import Encoded, check_count
 
 
 class Target(Protocol):
