@@ -6,7 +6,8 @@ from ipaddress import IPv4Address
 
 import pytest
 from simulation.library import BOOK, for_children, put_book
-from simulation.process import Pending
+from simulation.loop import forever
+from simulation.network import HANG
 from simulation.world import IDENTITY, Shelf, World
 
 from slicekit.controller import (
@@ -42,8 +43,7 @@ def polled(item):
 def streamed(item):
     async def feed(_):
         yield Snapshot({"all": map(item, range(ITEMS))})
-        while True:
-            await Pending()
+        await forever()
 
     return Streamed(feed)
 
@@ -57,7 +57,7 @@ def cost(source):
     world = World(Controller(IDENTITY, owner=Shelf, children=EndpointSlices(), source=source))
     for number in range(ITEMS):
         put_book(world, f"book-{number}", n=number)
-    world.intercept = for_children("hang")  # The store's work on good items must not count.
+    world.intercept = for_children(HANG)  # The store's work on good items must not count.
     world.run()
     world.add_shelf()
     tracemalloc.start()

@@ -2,8 +2,9 @@
 
 import pytest
 from simulation.library import for_children, many_books
+from simulation.network import HANG
 from simulation.store import failure
-from simulation.world import World
+from simulation.world import MOMENT, World
 
 from slicekit.controller.kinds import CONFIG_MAP
 from slicekit.controller.kube.errors import ApiError
@@ -12,12 +13,11 @@ from slicekit.controller.kube.errors import ApiError
 def run_in_rounds(world):
     """Answers requests only when no more can start. Yields how many were in flight."""
     while True:
-        world.intercept = for_children("hang")
-        world.run(0)
+        world.intercept = for_children(HANG)
+        world.run(MOMENT)
         if not world.flights:
             return
         yield len(world.flights)
-        world.intercept = lambda _: None
         for flight in world.flights.copy():
             world.execute(flight)
             world.reply(flight)
@@ -41,9 +41,7 @@ def test_full_slices_are_created_together_once_the_first_have_succeeded():
 
 def test_a_create_that_succeeds_does_not_end_the_pause_that_another_has_caused():
     world = with_four_in_flight(many_books(40))
-    throttled = world.flights[0]
-    throttled.outcome = ApiError("write", 429, {}, retry_after=10)
-    world.reply(throttled)
+    world.reply(world.flights[0], ApiError("write", 429, {}, retry_after=10))
     world.intercept = lambda _: None
     assert world.run(9) == ["create"] * 3
     assert world.run(9) == ["create"] * 13
@@ -53,11 +51,11 @@ def test_a_create_that_succeeds_does_not_end_the_pause_that_another_has_caused()
 def test_a_lost_reply_among_several_creates_duplicates_no_item(position):
     books = many_books(40)
     world = with_four_in_flight(books)
-    world.leader.watch_of(CONFIG_MAP).is_silent = True
+    world.leader.link(CONFIG_MAP).silence()
     world.intercept = lambda _: None
     lost = world.flights[position]
     world.execute(lost)
-    lost.outcome = failure(0)
+    world.reply(lost, failure(0))
     world.run()
     assert {sent.verb for sent in world.requests} == {"create", "get"}
     assert (len(world.children()), world.files()) == (20, books.files)
@@ -86,21 +84,19 @@ def test_a_full_quota_is_not_blamed_on_items():
 def test_no_create_starts_once_the_owner_is_being_deleted():
     world = with_four_in_flight(many_books(100))
     world.add_shelf(metadata={"deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": ["x/y"]})
-    world.run(0)
+    world.run(MOMENT)
     before = len(world.children())
     while world.flights:  # Replies come one at a time, as they do from a server.
-        world.intercept = lambda _: None
         world.execute(flight := world.flights[0])
         world.reply(flight)
-        world.intercept = for_children("hang")
-        world.run(0)
+        world.run(MOMENT)
     assert len(world.children()) - before == 4
 
 
 def test_a_second_failure_does_not_shorten_retry_after():
     world = with_four_in_flight(many_books(40))
-    world.flights[0].outcome = ApiError("write", 429, {}, retry_after=30)
-    world.flights[1].outcome = failure(500)
+    world.reply(world.flights[0], ApiError("write", 429, {}, retry_after=30))
+    world.reply(world.flights[0], failure(500))
     world.intercept = lambda _: None
     assert world.run(20) == ["create"] * 2
 
@@ -108,8 +104,8 @@ def test_a_second_failure_does_not_shorten_retry_after():
 def test_a_create_that_lands_late_is_repeated_under_its_name():
     world = with_four_in_flight(many_books(40))
     late = world.flights[0]
-    late.outcome = failure(504)  # The server has given up waiting, and may still store it.
+    world.reply(late, failure(504))  # The server has given up waiting, and may still store it.
     world.intercept = lambda _: None
     world.run(10)
-    world.store.execute(late.exchange.request)
+    world.store.execute(late.request)
     assert sum(len(child["data"]) for child in world.children().values()) == 40

@@ -22,14 +22,18 @@ def fight(books, interfere, *shape):
     world = World(books.controller(*shape))
     world.add_shelf()
     world.run()
-    step = world.step
 
-    def interfere_and_step():
-        for child in world.children().values():
+    def react(change):
+        if change.new:
+            world.loop.call_later(0.01, interfere_with, change.new["metadata"]["name"])
+
+    def interfere_with(name):
+        if child := world.children().get(name):
             interfere(world, child)
-        return step()
 
-    world.step = interfere_and_step
+    world.store.listeners["configmaps"].append(react)
+    for name in world.children():
+        interfere_with(name)
     world.run(300)
     assert world.reason() == {add_label: "ForeignLabels", add_file: "Contested"}[interfere]
     return world

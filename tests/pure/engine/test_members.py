@@ -5,11 +5,6 @@ from simulation.library import BOOK, as_file, members, put_book, remove_book
 from simulation.world import IDENTITY, NAMESPACE, Shelf, World
 
 from slicekit.controller import ConfigMaps, Controller, Members, Selection, Selector, Template
-from slicekit.controller.cache.shared import SharedCache
-from slicekit.controller.cache.shared_view import SharedView
-from slicekit.controller.cache.views import Lag
-from slicekit.controller.cache.watch import Cluster
-from slicekit.controller.sources.membership import Membership, Subscriber
 
 
 def test_an_item_that_a_member_has_claimed_goes_with_that_member():
@@ -63,26 +58,21 @@ def test_members_are_mapped_while_their_list_arrives_and_published_when_it_ends(
     world = World(members(items))
     world.add_shelf()
     world.run()
-    for number in range(500):
-        put_book(world, str(number), text="old")
-    world.run()
-    world.restart()
-    world.leader.engines[0].context.caches.membership("")
-    watch = world.leader.watch_of(BOOK)
-    watch.is_silent = True
+    names = [str(number) for number in range(700)]  # More than a page.
+    for name in names:
+        put_book(world, name, text="old")
     world.run()
     mapped.clear()
-
-    watch.deliver_part(450)
+    world.restart().link(BOOK).hold_lists(after_pages=1)
     assert world.run() == []
     assert len(mapped) > 200
     changed, gone = mapped[:2]
     put_book(world, changed, text="new")
     remove_book(world, gone)
-    watch.is_silent = False
+    world.leader.link(BOOK).restore()
     world.run()
-    assert sorted(mapped) == sorted([changed, *map(str, range(500))])
-    assert world.files() == {str(n): "old" for n in range(500) if str(n) != gone} | {changed: "new"}
+    assert sorted(mapped) == sorted([changed, *names])
+    assert world.files() == {name: "old" for name in names if name != gone} | {changed: "new"}
 
 
 def selecting(select):
@@ -100,10 +90,10 @@ def test_a_failing_member_keeps_its_items_after_its_cache_was_stale():
     put_book(world, "b")  # `items` raises KeyError from now on.
     world.run()
     assert world.files() == {"a": "1", "b": "2"}
-    world.leader.watch_of(BOOK).set_failing(world.now)
+    world.leader.link(BOOK).fail()
     world.run(20)
-    world.leader.watch_of(BOOK).set_failing(None)
-    world.run()
+    world.leader.link(BOOK).restore()
+    world.run(10)
     assert world.files() == {"a": "1", "b": "2"}
 
 
@@ -134,7 +124,7 @@ def test_what_was_kept_goes_when_a_resync_finds_the_member_mended():
             raise OSError("a passing fault")
         return as_file(shelf, book)
 
-    world = World(members(items))
+    world = World(members(items), resync_seconds=20)
     world.add_shelf()
     put_book(world, "a", text="1")
     put_book(world, "gone", text="2")
@@ -144,22 +134,18 @@ def test_what_was_kept_goes_when_a_resync_finds_the_member_mended():
     broken.add("a")
     world.run()
     broken.clear()
-    world.run(3600)
+    world.run(60)
     assert (world.files(), world.reason()) == ({"a": "1"}, "Published")
 
 
-def test_the_members_lag_follows_another_controllers_claim():
-    class Caches:
-        def view(self, kind, on_change, on_lag, cluster=""):
-            return SharedView(cache, kind, on_change, on_lag, lambda: None)
-
-    cache = SharedCache(Cluster("", None, ()), BOOK)
-    membership = Membership(members(as_file).source, Caches(), "", lambda: None)
-    selection = Selection(Selector(), namespace=NAMESPACE)
-    membership.subscribe(Subscriber(), selection)
-    (watch,) = cache._watches.values()
-    watch.lag = Lag("the first list fails", False, failing_since=1)
-    watch.lag_changed()
-    assert membership.lag(selection) == watch.lag
-    Caches().view(BOOK, None, lambda: None).acquire("")
-    assert membership.lag(selection) == membership.view.lag(NAMESPACE)
+def test_members_that_cannot_be_listed_in_one_namespace_come_through_a_wider_watch():
+    world = World(selecting(lambda shelf: Selection(Selector(), namespace=shelf.spec.colour)))
+    put_book(world, "a", text="1")
+    world.leader.link(BOOK).fail()
+    world.add_shelf(colour=NAMESPACE)
+    world.run()
+    assert world.reason() == "CacheBehind"
+    world.leader.link(BOOK).restore()
+    world.add_shelf("everywhere", colour="")
+    world.run(10)
+    assert (world.reason(), world.reason("everywhere")) == ("Published", "Published")

@@ -1,8 +1,10 @@
 """When polls and triggers start, end and start again."""
 
+import asyncio
+
 import pytest
 from simulation.library import Books
-from simulation.process import Pending
+from simulation.loop import forever, until_resumed
 from simulation.world import IDENTITY, NAMESPACE, Shelf, World
 
 from slicekit.controller import SECRET, ConfigMaps, Controller, DropLimit, Item, Polled, Template
@@ -15,8 +17,7 @@ def slow_polls(seconds):
 
     async def fetch(shelf):
         starts.append(world.now)
-        while world.now < starts[-1] + seconds:
-            await Pending()
+        await asyncio.sleep(seconds)
         return [Item(shelf.spec.colour, key="colour")]
 
     source = Polled(fetch, interval=None)
@@ -54,8 +55,7 @@ def test_a_trigger_starts_again_when_what_it_read_changes_and_only_then():
 
     async def listen(shelf):
         connections.append(shelf.get(SECRET, "login")["data"]["password"])
-        while True:
-            await Pending()
+        await forever()
         yield
 
     def set_password(name, password):
@@ -119,10 +119,9 @@ def test_a_trigger_that_reads_an_annotation_after_it_has_changed_starts_again():
 
     async def listen(shelf):
         while not is_asked:
-            await Pending()
+            await until_resumed()
         seen.append(shelf.annotations.get("url"))
-        while True:
-            await Pending()
+        await forever()
         yield
 
     world = World(Books().controller(trigger=listen))
@@ -159,7 +158,7 @@ def test_a_drop_limit_keeps_the_missing_items_and_lets_changes_pass():
     world.add_shelf()
     world.run()
     books.files = {"a": "new"}
-    world.run(3600)
+    world.run(400)
     assert world.files() == dict.fromkeys("bcdefgh", "old") | {"a": "new"}
     assert world.reason() == "TooManyDropped"
     books.files = dict.fromkeys("abcdef", "new")
@@ -174,7 +173,7 @@ def test_a_trigger_that_yields_and_ends_is_not_backed_off():
         starts.append(world.now)
         yield
 
-    world = World(Books(a="1").controller(trigger=long_poll, interval=3600))
+    world = World(Books(a="1").controller(trigger=long_poll, interval=1000))
     world.add_shelf()
     world.run(300)
     assert 200 < len(starts) < 700

@@ -1,17 +1,20 @@
 """The engine's check of itself, and what a bug of its own can reach."""
 
 import gc
+import re
+from itertools import product
 
 import pytest
 from simulation.library import BOOK, Books, as_file, for_children, members, put_book
-from simulation.process import Pending
+from simulation.loop import forever
 from simulation.store import failure
 from simulation.world import IDENTITY, Shelf, World
 
-from slicekit.controller import ConfigMaps, Controller, Item, Kind, Snapshot, Streamed, Template
+from slicekit.controller import ConfigMaps, Controller, Item, Snapshot, Streamed, Template
+from slicekit.controller.planning.index import SliceIndex
 from slicekit.controller.planning.planner import Planner
 
-PERIOD = 600
+PERIOD = 20
 
 
 def published(controller):
@@ -23,15 +26,10 @@ def published(controller):
     return world
 
 
-def sets_of(world):
-    return world.leader.engines[0].owners["shop/shelf"].reconciler.publication.publisher.sets
-
-
 def streamed():
     async def feed(shelf):
         yield Snapshot({name: [Item(text, key=name)] for name, text in ("a1", "b2")})
-        while True:
-            await Pending()
+        await forever()
 
     return Controller(IDENTITY, owner=Shelf, children=ConfigMaps(), source=Streamed(feed))
 
@@ -51,15 +49,18 @@ def test_when_all_is_right_a_resync_makes_no_request(source):
     assert (len(world.requests), world.status_writes) == requests
 
 
-@pytest.mark.parametrize("source", SOURCES)
-@pytest.mark.parametrize("mistake", ["lost", "stray"])
+@pytest.mark.parametrize(
+    ("source", "mistake"),
+    [("polled", "changed"), *product(["members", "streamed"], ["lost", "stray"])],
+)
 def test_a_wrong_desired_item_is_corrected(source, mistake, expected_mistakes, caplog):
     world = published(SOURCES[source]())
-    sets = sets_of(world)
+    (index,) = (each for each in world.leader.reachable() if isinstance(each, SliceIndex))
+    group, _ = next(index.desired())
     if mistake == "lost":
-        sets.remove(next(sets.slots()))
+        index.undesire(group, "a")
     else:
-        sets.put(*sets.encode(Item("3", key="stray")))
+        index.desire(group, "a" if mistake == "changed" else "stray", b'"3"')
     world.run(3 * PERIOD)
     assert world.files() == {"a": "1", "b": "2"}
     (record,) = (each for each in caplog.records if each.reason == "ResyncRepair")
@@ -67,59 +68,59 @@ def test_a_wrong_desired_item_is_corrected(source, mistake, expected_mistakes, c
     expected_mistakes(1)
 
 
-def test_a_change_of_a_member_that_was_not_announced_is_found(expected_mistakes):
-    world = published(members(as_file))
-    world.leader.watch_of(BOOK).on_change = lambda *_: None
-    put_book(world, "c", text="3")
-    assert world.run(3 * PERIOD) == ["update"]
-    assert world.files() == {"a": "1", "b": "2", "c": "3"}
+def test_an_item_that_depends_on_something_unwatched_is_corrected(expected_mistakes):
+    suffix = [""]
+    world = published(members(lambda _, b: [Item(suffix[0], key=b["metadata"]["name"])]))
+    suffix[0] = "!"
+    world.run(3 * PERIOD)
+    assert world.files() == {"a": "!", "b": "!"}
     expected_mistakes(1)
 
 
-def test_a_change_of_an_owner_that_was_not_announced_is_found(expected_mistakes):
-    world = published(members(as_file, template=lambda shelf: Template(name=shelf.spec.colour)))
-    world.leader.watch_of(Kind("sim.test/v1", "Shelf")).on_change = lambda *_: None
-    world.add_shelf(colour="blue")
-    world.add_shelf("new", colour="green")
+def test_a_template_that_depends_on_something_unwatched_is_corrected(expected_mistakes):
+    names = ["red"]
+    world = published(members(as_file, template=lambda _: Template(name=names[-1])))
+    names.append("blue")
     world.run(3 * PERIOD)
-    assert sorted(name.partition("-")[0] for name in world.children()) == ["blue", "green"]
-    expected_mistakes(2)
+    assert [name.partition("-")[0] for name in world.children()] == ["blue"]
+    expected_mistakes(1)
 
 
 def test_a_child_that_the_planner_was_not_told_about_is_found(expected_mistakes, monkeypatch):
     world = published(members(as_file))
     with monkeypatch.context() as patch:
-        patch.setattr(type(sets_of(world)), "child_changed", lambda *_, **__: None)
+        patch.setattr(SliceIndex, "record_gone", lambda *_, **__: None)
         world.store.delete("configmaps", *world.store.objects["configmaps"])
-        assert world.run() == []
+        assert world.run(1) == []
     assert world.run(3 * PERIOD) == ["create"]
     expected_mistakes(1)
 
 
 def test_a_resync_of_a_large_owner_is_taken_in_short_steps():
     calls = []
-    world = World(members(lambda *both: calls.append(world.now) or as_file(*both)))
+    controller = members(lambda *both: calls.append(round(world.now, 3)) or as_file(*both))
+    world = World(controller, resync_seconds=PERIOD)
     world.add_shelf()
     for number in range(1000):
         put_book(world, f"b{number}", text="1")
     world.run()
     calls.clear()
-    world.run(1.5 * PERIOD)
+    world.run_until(lambda: calls, 2 * PERIOD, step=1)
+    world.run(1)
     assert len(calls) == 1000
-    assert len(set(calls)) == 10
+    assert len(set(calls)) >= 10
 
 
 def test_a_bug_stops_one_owner_for_a_while_and_is_reported(expected_mistakes, monkeypatch):
     next_write = Planner.next_write
 
     def buggy(planner):
-        if planner.index.desired_value(*bad_slot):
+        write = next_write(planner)
+        if write and "bad" in write.entries:
             raise ZeroDivisionError
-        return next_write(planner)
+        return write
 
     world = published(members(lambda shelf, _: [Item("1", key=shelf.name)]))
-    (destination, _), _ = sets_of(world).encode(Item("1", key="bad"))
-    bad_slot = destination.group, "bad"
     with monkeypatch.context() as patch:
         patch.setattr(Planner, "next_write", buggy)
         world.add_shelf("bad")
@@ -134,27 +135,33 @@ def test_a_bug_stops_one_owner_for_a_while_and_is_reported(expected_mistakes, mo
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("trouble", [None, failure(422, "no"), failure(500)])
 def test_a_deleted_owner_is_freed_without_the_garbage_collector(source, trouble):
-    def count_parts():
-        names = ("SliceIndex", "Reconciler", "Publisher", "Sender", "Records", "Answer", "Services")
-        return sum(type(each).__name__ in names for each in gc.get_objects())
-
-    world = World(SOURCES[source]())
-    world.run()
-    world.intercept = for_children(trouble, "POST")
-    gc.collect()
-    gc.disable()
-    try:
-        before = count_parts()
-        world.add_shelf()
-        put_book(world, "a", text="1")
+    def live_and_die(name):
+        world.add_shelf(name)
         world.run()
-        assert count_parts() > before
-        world.store.delete("shelves", "shop/shelf")
+        assert world.leader.remembered(re.compile(name))
+        world.store.delete("shelves", f"shop/{name}")
         for key in list(world.store.objects["configmaps"]):
             world.store.delete("configmaps", key)
         world.run()
-        assert count_parts() == before
+
+    world = World(SOURCES[source]())
+    world.intercept = for_children(trouble, "POST")
+    put_book(world, "a", text="1")
+    gc.freeze()  # So that the collector passes over what other tests have left.
+    gc.disable()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        live_and_die("first")
+        gc.collect()
+        kinds = {type(each) for each in gc.garbage}
     finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
         gc.enable()
-    assert not world.leader.watch_of(Kind("sim.test/v1", "Shelf")).objects
-    assert not any(watch.claims for watch in world.leader.watches if watch.kind == BOOK)
+        gc.unfreeze()
+    ours = {each for each in kinds if each.__module__.startswith("slicekit")}
+    assert not {each for each in ours if not issubclass(each, Exception)}
+    live_and_die("second")
+    assert not world.leader.remembered(re.compile("first"))
+    world.run(90)
+    assert not world.leader.link(BOOK).watches

@@ -11,13 +11,13 @@ from simulation.library import (
     refusing,
     remove_book,
 )
-from simulation.store import Address, failure
-from simulation.world import IDENTITY, Shelf, World
+from simulation.network import HANG
+from simulation.store import failure
+from simulation.world import IDENTITY, SHELF, Shelf, World
 
 from slicekit.controller import Controller, Kind, Objects, Polled
-from slicekit.controller.engine.reports import READY_DELAY
 
-SHELF = Kind("sim.test/v1", "Shelf")
+READY_DELAY = 5
 THEIRS = {"type": "Audited", "status": "True"}
 
 
@@ -35,7 +35,7 @@ def set_status(world, status):
 def test_a_condition_that_we_have_not_seen_yet_is_kept():
     books = Books(a="1")
     world = published(books.controller())
-    world.leader.watch_of(SHELF).is_silent = True
+    world.leader.link(SHELF).silence()
     set_status(world, {**world.status(), "conditions": [world.ready(), THEIRS]})
     books.files = OSError("down")
     world.run()
@@ -99,12 +99,12 @@ def test_a_status_that_another_process_keeps_making_worse_is_not_fought_over():
 def test_an_owner_whose_write_hangs_stops_being_ready():
     books = Books(a="1")
     world = published(books.controller())
-    world.intercept, books.files = for_children("hang"), {"a": "2"}
+    world.intercept, books.files = for_children(HANG), {"a": "2"}
     world.run(READY_DELAY - 1)
     assert world.reason() == "Published"
     world.run(3)
     assert world.reason() == "Behind"
-    assert world.leader.engines[0].owners["shop/shelf"].reporter.oldest_change() < world.now - 5
+    assert world.metric("oldest_change_seconds") > READY_DELAY
     world.intercept = for_children(None)
     world.run()
     assert world.reason() == "Published"
@@ -121,11 +121,11 @@ def test_constant_change_does_not_keep_an_owner_from_being_ready():
 
 def test_an_owner_is_not_ready_while_its_members_cannot_be_read():
     world = published(members(as_file))
-    world.leader.watch_of(BOOK).set_failing(world.now)
+    world.leader.link(BOOK).fail()
     world.run()
     assert world.reason() == "CacheBehind"
-    world.leader.watch_of(BOOK).set_failing(None)
-    world.run()
+    world.leader.link(BOOK).restore()
+    world.run(10)
     assert world.reason() == "Published"
 
 
@@ -162,7 +162,7 @@ def test_a_standby_does_not_bring_back_what_it_kept_for_a_failing_member():
     put_book(world, "broken", text="2")
     world.run()
     put_book(world, "broken")
-    world.processes.append(world.new_process())
+    world.start()
     world.run()
     remove_book(world, "gone")
     world.run()
@@ -178,12 +178,8 @@ def test_an_owner_of_many_objects_is_not_ready_until_all_are_written():
 
     world = World(Controller(IDENTITY, owner=Shelf, children=files, source=Polled(fetch)))
     world.add_shelf()
-    owners = world.leader.engines[0].owners
-    # The report is read directly, as here a status write would wait behind all the children.
-    while not (owners and (report := owners["shop/shelf"].reporter.report(world.now))):
-        world.step()
-        world.now += 0.01
-    assert (report.ready.status, report.items) == ("True", 50)
+    world.run_until(lambda: world.reason() == "Published", 5, step=0.02)
+    assert (len(world.children()), world.status()["items"]) == (50, 50)
 
 
 @pytest.mark.parametrize("by", ["label", "spec after a restart"])
@@ -194,27 +190,19 @@ def test_the_status_of_an_owner_that_moves_to_another_process_is_not_fought_over
             when=lambda shelf: shelf.labels.get("class", shelf.spec.colour) == name,
         )
 
-    red, blue = World(controller("red")), World(controller("blue"))
-    blue.store = red.store
-    blue.restart()
-
-    def run_both(seconds):
-        for _ in range(seconds * 4):
-            red.run(0.25)
-            blue.run(0.25)
-
-    red.add_shelf(colour="red")
-    run_both(3)
+    world = World(controller("red"))
+    world.start(controller("blue")).lead()
+    world.add_shelf(colour="red")
+    world.run()
     if by == "label":
-        red.add_shelf(colour="red", metadata={"labels": {"class": "blue"}})
+        world.add_shelf(colour="red", metadata={"labels": {"class": "blue"}})
     else:
-        red.restart()
-        red.add_shelf(colour="blue")
-    run_both(10)
-    before = red.status_writes + blue.status_writes
-    run_both(60)
-    assert red.status_writes + blue.status_writes - before == 0
-    assert blue.reason() == "Published"
+        world.restart()
+        world.add_shelf(colour="blue")
+    world.run(10)
+    before = world.status_writes
+    world.run(60)
+    assert (world.status_writes, world.reason()) == (before, "Published")
 
 
 def published_and_refusing(text):
@@ -253,14 +241,13 @@ def test_the_status_is_cleared_although_a_status_write_was_in_flight(is_slow):
     books = Books(a="1")
     world = World(books.controller(when=lambda shelf: shelf.spec.colour == "red"))
     world.add_shelf()
-    world.intercept = lambda request: "hang" if Address.of(request).is_status else None
+    world.intercept = lambda request: HANG if request.is_status else None
     world.run()
     (flight,) = world.flights
-    world.intercept = lambda _: None
     world.execute(flight)
-    world.flights.remove(flight)  # It is stored, and its reply is on the way.
-    world.add_shelf(colour="blue")
-    world.run(0.3 if is_slow else 0)
-    world.flights.append(flight)
-    world.run(3600)
+    world.intercept, world.latency = lambda _: None, 0.3 if is_slow else 0.005
+    world.add_shelf(colour="blue")  # The status is stored, and its reply is on the way.
+    world.run(0)
+    world.latency = 0.001
+    world.run(60)
     assert (world.files(), world.ready()) == ({}, {})

@@ -1,13 +1,12 @@
 """What a change feed may remove, and when."""
 
-import asyncio
-import gc
-import tracemalloc
+import sys
 from collections import deque
 
 import pytest
-from simulation.process import Pending
-from simulation.world import IDENTITY, NAMESPACE, Shelf, World
+from simulation.loop import forever, until_resumed
+from simulation.network import HANG
+from simulation.world import IDENTITY, MOMENT, NAMESPACE, Shelf, World
 
 from slicekit.controller import (
     SECRET,
@@ -34,6 +33,7 @@ class Catalog:
 
     def __init__(self, max_drop=None, children=None):
         self.starts = []
+        self.running = 0
         self._changes = deque()
         source = Streamed(self._feed, max_drop=max_drop)
         options = {"children": children or ConfigMaps(), "source": source, "reads": [SECRET]}
@@ -52,15 +52,19 @@ class Catalog:
     async def _feed(self, shelf):
         shelf.get(SECRET, "login")
         self.starts.append(self.world.now)
-        while True:
-            while not self._changes:
-                await Pending()
-            change = self._changes.popleft()
-            if change is END:
-                return
-            if isinstance(change, Exception):
-                raise change
-            yield change
+        self.running += 1
+        try:
+            while True:
+                while not self._changes:
+                    await until_resumed()
+                change = self._changes.popleft()
+                if change is END:
+                    return
+                if isinstance(change, Exception):
+                    raise change
+                yield change
+        finally:
+            self.running -= 1
 
 
 def files(*names, text="text"):
@@ -78,13 +82,14 @@ def unreadable():
 
 def restart(world):
     world.restart()
+    world.run(MOMENT)
 
 
 def change_leader(world):
-    world.processes.append(world.new_process())
+    world.start()
     world.run()
     world.change_leader()
-    world.run(0)
+    world.run(MOMENT)
 
 
 each_new_process = pytest.mark.parametrize("replace_process", [restart, change_leader])
@@ -117,9 +122,9 @@ def test_an_item_lasts_while_any_record_gives_it(catalog):
 @each_new_process
 def test_nothing_is_removed_before_the_first_snapshot(catalog, replace_process):
     replace_process(catalog.world)
-    assert catalog.give(seconds=600) == []
+    assert catalog.give(seconds=100) == []
     assert catalog.world.reason() == "WaitingForSnapshot"
-    catalog.give(Remove("a"), Put("b", []), Put("d", files("d")), seconds=600)
+    catalog.give(Remove("a"), Put("b", []), Put("d", files("d")), seconds=100)
     assert (catalog.names, catalog.world.reason()) == (list("abcd"), "WaitingForSnapshot")
     catalog.give(snapshot("d"))
     assert (catalog.names, catalog.world.reason()) == (["d"], "Published")
@@ -136,9 +141,9 @@ def test_nothing_is_removed_before_the_first_snapshot(catalog, replace_process):
     ],
 )
 def test_a_feed_that_fails_or_ends_removes_nothing(catalog, ending, reason, replace_process):
-    assert (catalog.give(ending, seconds=600), catalog.world.reason()) == ([], reason)
+    assert (catalog.give(ending, seconds=100), catalog.world.reason()) == ([], reason)
     replace_process(catalog.world)
-    assert (catalog.give(ending, seconds=600), catalog.world.reason()) == ([], reason)
+    assert (catalog.give(ending, seconds=100), catalog.world.reason()) == ([], reason)
     assert (catalog.give(snapshot("abc")), catalog.world.reason()) == ([], "Published")
 
 
@@ -155,13 +160,13 @@ def test_a_feed_that_fails_after_each_snapshot_backs_off(catalog):
 def test_a_new_spec_or_secret_starts_the_feed_again_at_once(catalog):
     world = catalog.world
     world.add_shelf(metadata={"labels": {"unread": "yes"}})
-    world.run(0)
+    world.run(MOMENT)
     assert len(catalog.starts) == 1
     world.add_shelf(colour="blue")
-    assert (world.run(0), len(catalog.starts)) == ([], 2)
-    catalog.give(OSError("wrong password"), seconds=0)
+    assert (world.run(MOMENT), len(catalog.starts)) == ([], 2)
+    catalog.give(OSError("wrong password"), seconds=MOMENT)
     world.store.put("secrets", {"metadata": {"name": "login", "namespace": NAMESPACE}})
-    assert (world.run(0), len(catalog.starts)) == ([], 3)
+    assert (world.run(MOMENT), len(catalog.starts)) == ([], 3)
 
 
 def test_a_feed_that_hangs_after_a_new_secret_is_not_ready(catalog):
@@ -173,7 +178,7 @@ def test_a_feed_that_hangs_after_a_new_secret_is_not_ready(catalog):
 def test_only_the_leader_runs_the_feed(catalog):
     change_leader(catalog.world)
     assert len(catalog.starts) == 2
-    assert [len(process.jobs) for process in catalog.world.processes] == [1, 0]
+    assert catalog.running == 1
 
 
 def test_an_unreadable_record_keeps_its_last_items_and_stops_no_other(catalog):
@@ -189,7 +194,7 @@ def test_an_unreadable_record_keeps_its_last_items_and_stops_no_other(catalog):
 @each_new_process
 def test_a_record_that_was_never_read_keeps_what_may_be_its_own(catalog, replace_process):
     replace_process(catalog.world)
-    catalog.give(snapshot("cd", a=unreadable()), Remove("c"), seconds=3600)
+    catalog.give(snapshot("cd", a=unreadable()), Remove("c"), seconds=400)
     assert (catalog.names, catalog.world.reason()) == (list("abd"), "SourceFailed")
     catalog.give(snapshot("d", a=unreadable()))
     assert catalog.names == list("abd")
@@ -207,7 +212,7 @@ def guarded():
 def test_thirty_of_forty_cannot_go_one_by_one(guarded):
     for number in range(30):
         guarded.give(Remove(number), seconds=5)
-    guarded.give(seconds=3600)
+    guarded.give(seconds=400)
     assert (len(guarded.names), guarded.world.reason()) == (30, "TooManyDropped")
     guarded.give(Put(39, files(39, text="new")))
     assert guarded.world.files()["39"] == "new"
@@ -248,7 +253,7 @@ def test_the_only_instance_may_change_its_address():
 def test_an_empty_snapshot_is_held_until_the_items_are_back(guarded, replace_process):
     assert guarded.give(snapshot([])) == []
     replace_process(guarded.world)
-    assert guarded.give(snapshot([]), seconds=3600) == []
+    assert guarded.give(snapshot([]), seconds=400) == []
     assert guarded.world.reason() == "TooManyDropped"
     guarded.give(snapshot(range(35)))
     assert (len(guarded.names), guarded.world.reason()) == (35, "Published")
@@ -258,21 +263,16 @@ def test_an_empty_snapshot_is_held_until_the_items_are_back(guarded, replace_pro
 def test_a_flood_that_outruns_the_writes_takes_bounded_memory(max_drop):
     catalog = Catalog(max_drop)
     catalog.give(snapshot(range(10)))
-    catalog.world.intercept = lambda request: "hang"
+    catalog.world.intercept = lambda request: HANG
 
     def memory_after_replacing(numbers):
         for start in numbers[::500]:
             batch = range(start, start + 500)
             changes = (each for n in batch for each in (Put(n + 10, files(n + 10)), Remove(n)))
             catalog.give(*changes, seconds=1)
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0]
+        return sum(map(sys.getsizeof, catalog.world.leader.reachable()))
 
-    tracemalloc.start()
-    try:
-        early, late = map(memory_after_replacing, (range(500), range(500, 3500)))
-    finally:
-        tracemalloc.stop()
+    early, late = map(memory_after_replacing, (range(500), range(500, 3500)))
     assert late - early < 20_000  # Keeping 8 bytes for each record would take more.
     catalog.world.intercept = lambda request: None
     assert catalog.give() == ["update"] * 2
@@ -280,10 +280,10 @@ def test_a_flood_that_outruns_the_writes_takes_bounded_memory(max_drop):
 
 
 def test_a_change_that_waits_for_a_slow_list_of_children_is_not_ready(catalog):
-    watch = catalog.world.leader.watch_of(CONFIG_MAP)
-    watch.expire()
-    watch.deliver()  # The list has been taken, and is on its way.
-    watch.is_silent = True
+    link = catalog.world.leader.link(CONFIG_MAP)
+    link.hold_lists()
+    link.expire()
+    catalog.world.run(1)
     assert catalog.give(Put("d", files("d")), seconds=30) == []
     assert catalog.world.ready()["status"] == "False"
 
@@ -294,20 +294,15 @@ def streaming(feed):
     return world
 
 
-async def test_until_published_returns_for_a_put_before_the_first_snapshot():
+def test_until_published_returns_for_a_put_before_the_first_snapshot():
     async def feed(shelf):
         yield Put("a", files("a"))
-        task = asyncio.ensure_future(shelf.until_published())
-        while not task.done():  # The simulation's jobs cannot await a future themselves.
-            await Pending()
+        await shelf.until_published()
         yield snapshot("ab")
-        while True:
-            await Pending()
+        await forever()
 
     world = streaming(feed)
-    for _ in range(5):
-        world.run()
-        await asyncio.sleep(0)
+    world.run()
     assert (sorted(world.files()), world.reason()) == (["a", "b"], "Published")
 
 
@@ -316,10 +311,8 @@ def test_only_a_feeds_latest_warnings_are_kept():
         yield Snapshot({})
         for number in range(1000):
             shelf.warn("BadRecord", f"offset {number}")
-        while True:
-            await Pending()
+        await forever()
 
     world = streaming(feed)
     world.run()
-    warnings = world.leader.engines[0].owners["shop/shelf"].reconciler.warnings()
-    assert [each.message for each in warnings] == [f"offset {n}" for n in range(900, 1000)]
+    assert world.ready()["message"] == "offset 900 (and 99 more)"

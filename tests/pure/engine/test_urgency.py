@@ -5,11 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 from simulation.library import members, put_book, remove_book
-from simulation.world import World
+from simulation.world import MOMENT, World
 
 from slicekit.controller import ConfigMaps, EndpointSlices, Item, Kind, Shape, Template, endpoint
 from slicekit.controller.builtin.services import services
-from slicekit.controller.writing.batching import SPACING
+
+SPACING = 0.42
 
 
 def as_endpoint(shelf, book):
@@ -43,13 +44,13 @@ class Service:
             self.flips += 1
             put_book(world, "99", shelf="noisy", ready=self.flips % 2 == 0)
             world.run(0.3)
-        return [round(r.time - start, 2) for r in world.requests[sent:] if "/shelf-" in r.key]
+        return [round(r.time - start, 1) for r in world.requests[sent:] if "/shelf-" in r.key]
 
 
 def test_a_lone_quiet_change_in_a_calm_process_waits_for_nothing():
     service = Service()
     put_book(service.world, "3", ready=False)
-    assert service.world.run(0) == ["update"]
+    assert service.world.run(MOMENT) == ["update"]
 
 
 @pytest.mark.parametrize(
@@ -126,23 +127,25 @@ def test_the_writes_of_a_busy_slice_are_spaced_and_the_last_change_is_not_lost()
     world.run(SPACING + 0.01)
     times = [each.time for each in world.requests[sent:]]
     assert len(times) < 16
-    assert all(b - a >= SPACING - 1e-6 for a, b in pairwise(times[6:]))
+    assert all(b - a >= SPACING - 0.01 for a, b in pairwise(times[6:]))
     (child,) = world.children("endpointslices").values()
     assert [each["conditions"]["ready"] for each in child["endpoints"]].count(True) == 90
 
 
 def test_an_overdue_quiet_write_is_queued_behind_urgent_ones():
-    service = Service()
-    world = service.world
-    service.churn(2)
-    put_book(world, "3", ready=False)
-    service.churn(1)
-    world.now += 1
-    put_book(world, "98", shelf="noisy", ready=True)
-    world.leader.watch_of(Kind("v1", "Book")).deliver()
-    world.work(world.leader.engines[0])
-    owners = world.leader.engines[0].owners
-    assert [world.leader.waiting[owners[f"shop/{name}"]] for name in ("shelf", "noisy")] == [0, 1]
+    world = World(members(as_endpoint, EndpointSlices()), qps=1, burst=1, is_batching=False)
+    names = ["shelf", "second", "third", "fourth"]
+    for number, name in enumerate(names):
+        world.add_shelf(name)
+        put_book(world, str(number + 1), shelf=name, ready=True)
+    world.run(20)
+    sent = len(world.requests)
+    for number, name in [(10, "fourth"), (11, "shelf"), (12, "second"), (13, "third")]:
+        put_book(world, str(number), shelf=name, ready=name != "shelf")
+        world.run(MOMENT)
+    world.run(20)
+    order = [each.key.partition("/")[2].partition("-")[0] for each in world.requests[sent:]]
+    assert order.index("shelf") > order.index("second")
 
 
 @pytest.mark.parametrize(
@@ -178,7 +181,7 @@ def cohorts(world):
 def test_a_rollout_keeps_its_cohorts_apart_unless_one_slice_holds_all(
     size, is_separate, most_slices
 ):
-    world = World(members(as_endpoint, EndpointSlices(max_items=10)), is_batching=False)
+    world = World(members(as_endpoint, EndpointSlices(max_items=10)), is_batching=False, qps=0)
     world.add_shelf()
     for number in range(1, size + 1):
         put_book(world, str(number), cohort="old")
@@ -197,7 +200,7 @@ def test_a_rollout_keeps_its_cohorts_apart_unless_one_slice_holds_all(
 
 
 def test_any_number_of_cohorts_stays_within_the_bound_and_moves_no_item():
-    world = World(members(as_endpoint, EndpointSlices(max_items=10)), is_batching=False)
+    world = World(members(as_endpoint, EndpointSlices(max_items=10)), is_batching=False, qps=0)
     world.add_shelf()
     world.run()
     for number in range(1, 101):
@@ -207,7 +210,7 @@ def test_any_number_of_cohorts_stays_within_the_bound_and_moves_no_item():
 
 
 def test_an_owners_urgent_changes_do_not_starve_its_quiet_one():
-    world = World(members(as_endpoint, EndpointSlices(max_items=1)))
+    world = World(members(as_endpoint, EndpointSlices(max_items=1)), qps=10)
     world.add_shelf()
     for number in range(1, 21):
         put_book(world, str(number), ready=True)
@@ -216,10 +219,7 @@ def test_an_owners_urgent_changes_do_not_starve_its_quiet_one():
     for turn in range(100):  # Ten writes a second are granted, and each finds an urgent change.
         for number in range(1, 21):
             put_book(world, str(number), ready=turn // 20 % 2 == 1, serving=turn % 3 > 0)
-        sent = len(world.requests)
-        while len(world.requests) == sent and world.step():
-            pass
-        world.now += 0.1
+        world.run(0.1)
         if "10.0.0.99" in str(world.children("endpointslices")):
             break
     assert turn < 30

@@ -2,8 +2,9 @@
 
 import pytest
 from simulation.library import Books, edit, for_children, refusing
-from simulation.store import Address, failure
-from simulation.world import IDENTITY, NAMESPACE, Shelf, World
+from simulation.network import HANG
+from simulation.store import failure
+from simulation.world import IDENTITY, MOMENT, NAMESPACE, Shelf, World
 
 from slicekit.controller import (
     SERVICE,
@@ -18,9 +19,9 @@ from slicekit.controller import (
     Template,
     endpoint,
 )
-from slicekit.controller.writing.refusals import RETRY_SECONDS
 
 CONFIG_MAP = Kind("v1", "ConfigMap")
+RETRY_SECONDS = 300
 TERMINATING = failure(403, causes=[{"reason": "NamespaceTerminating"}])
 
 
@@ -34,7 +35,7 @@ def published(books, *arguments, **options):
 def test_a_delete_does_not_take_an_edit_that_we_have_not_seen():
     books = Books(a="1")
     world = published(books)
-    world.leader.watch_of(CONFIG_MAP).is_silent = True
+    world.leader.link(CONFIG_MAP).silence()
     (child,) = world.children().values()
     theirs = edit(world, "configmaps", child, labels={"slicekit.dev/managed-by": "someone.else"})
     books.files = {}
@@ -45,28 +46,30 @@ def test_a_delete_does_not_take_an_edit_that_we_have_not_seen():
 def test_nothing_is_written_while_the_children_are_listed_again():
     books = Books(a="1")
     world = published(books)
-    watch = world.leader.watch_of(CONFIG_MAP)
-    watch.expire()
-    watch.deliver()  # The list has been taken, and is on its way.
-    watch.is_silent, books.files = True, {"a": "2"}
+    link = world.leader.link(CONFIG_MAP)
+    link.hold_lists()
+    link.expire()
+    world.run(1)
+    books.files = {"a": "2"}
     assert world.run() == []
-    watch.is_silent = False
+    link.restore()
     assert (world.run(), world.files()) == (["update"], {"a": "2"})
 
 
 def test_a_child_that_is_created_and_deleted_around_a_list_is_not_believed_in():
     world = World(Books(a="1").controller())
-    world.intercept = for_children("hang")
+    world.intercept = for_children(HANG)
     world.add_shelf()
     world.run(1)
     (flight,) = world.flights
-    world.intercept = for_children(None)
-    world.execute(flight)
+    link = world.leader.link(CONFIG_MAP)
+    link.silence()
+    link.expire()
+    stored = world.store.execute(flight.request)
     world.store.delete("configmaps", *world.store.objects["configmaps"])
-    watch = world.leader.watch_of(CONFIG_MAP)
-    watch.expire()
-    watch.deliver()
-    watch.deliver()
+    world.run(1)
+    world.intercept, flight.outcome = for_children(None), stored
+    link.restore()
     assert (world.run(), world.files()) == (["create"], {"a": "1"})
 
 
@@ -88,7 +91,7 @@ def test_two_owners_of_one_ordinal_name_stop_writing():
     world = World(Books().controller(shape, template=lambda _: Template(name="shared")))
     world.add_shelf("one")
     world.add_shelf("two")
-    assert world.run(600) == ["create", "create"]
+    assert world.run(100) == ["create", "create"]
     assert (sorted(world.children()), world.events()) == (["shared-0", "shared-1"], ["NameTaken"])
 
 
@@ -163,12 +166,12 @@ def test_a_placeholder_keeps_its_header_and_none_is_made_without_one(restarts):
 def test_the_echo_of_an_earlier_write_does_not_replace_a_later_reply():
     books = Books(a="1")
     world = published(books)
-    watch = world.leader.watch_of(CONFIG_MAP)
-    watch.is_silent = True
+    link = world.leader.link(CONFIG_MAP)
+    link.silence()
     for text in "23":
         books.files = {"a": text}
         world.run()
-    watch.deliver()
+    link.deliver()
     sent = len(world.requests)
     world.run()
     assert len(world.requests) == sent
@@ -177,7 +180,7 @@ def test_the_echo_of_an_earlier_write_does_not_replace_a_later_reply():
 def test_a_write_whose_reply_is_lost_is_read_back_instead_of_being_taken_to_have_failed():
     books = Books(a="1")
     world = published(books)
-    world.leader.watch_of(CONFIG_MAP).is_silent = True
+    world.leader.link(CONFIG_MAP).silence()
 
     def lose_reply(request):
         if request.method == "PUT":
@@ -193,15 +196,15 @@ def test_a_write_whose_reply_is_lost_is_read_back_instead_of_being_taken_to_have
 
 def test_a_kind_that_is_read_is_watched_only_where_there_is_an_owner():
     world = World(Books().controller(reads=[Kind("v1", "Secret")]))
-    view = world.leader.watch_of(Kind("v1", "Secret"))
+    link = world.leader.link(Kind("v1", "Secret"))
     world.run()
-    assert not view.claims
+    assert not link.watches
     world.add_shelf()
     world.run()
-    assert list(view.claims) == [(NAMESPACE, "")]
+    assert list(link.watches.values()) == [(NAMESPACE, "")]
     world.store.delete("shelves", f"{NAMESPACE}/shelf")
-    world.run()
-    assert not view.claims
+    world.run(90)  # A watch outlasts its last use by a minute.
+    assert not link.watches
 
 
 def named_files(names):
@@ -225,9 +228,7 @@ def test_a_taken_name_is_reported_as_such_among_other_objects():
 def test_an_object_that_cannot_be_read_back_stops_no_other():
     names = ["lost"]
     world = named_files(names)
-    world.intercept = lambda request: (
-        failure(500) if Address.of(request).key == "shop/lost" else None
-    )
+    world.intercept = lambda request: failure(500) if request.key == "shop/lost" else None
     world.add_shelf()
     world.run()
     names.append("fine")
@@ -247,5 +248,5 @@ def test_a_service_goes_as_soon_as_its_slices_have_gone():
     world.run()
     items.clear()
     world.add_shelf(colour="blue")
-    assert world.run(0) == ["delete", "delete"]
+    assert world.run(MOMENT) == ["delete", "delete"]
     assert world.requests[-1].key == "shop/web"

@@ -1,7 +1,7 @@
 """Ready-made controllers for examples in the simulation."""
 
-from simulation.process import Pending
-from simulation.store import Address, failure
+from simulation.loop import until_resumed
+from simulation.store import failure
 from simulation.world import IDENTITY, NAMESPACE, Shelf
 from slicekit.controller import ConfigMaps, Controller, Item, Kind, Members, Polled, Selector
 
@@ -18,7 +18,7 @@ class Books:
     async def fetch(self, shelf):
         self.polls += 1
         while self.files is None:
-            await Pending()
+            await until_resumed()
         if isinstance(self.files, BaseException):
             raise self.files
         return [Item(text, key=name) for name, text in self.files.items()]
@@ -72,7 +72,7 @@ def for_children(outcome, *methods):
     """For `World.intercept`: this outcome for requests for children, with these methods or any."""
 
     def intercept(request):
-        is_child = Address.of(request).plural not in ("shelves", "events")
+        is_child = request.plural not in ("shelves", "events")
         return outcome if is_child and request.method in (methods or [request.method]) else None
 
     return intercept

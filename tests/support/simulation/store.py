@@ -3,36 +3,26 @@
 It validates and defaults nothing. What a real server does is for the cluster tests to show.
 """
 
+import re
 from collections import defaultdict
 from typing import NamedTuple
 
 import orjson
 
-from slicekit.controller.kinds import key_of, object_key
+from slicekit.controller.kinds import key_of, split_key
 from slicekit.controller.kube.errors import ApiError
+
+_REQUIREMENT = re.compile(r"(!?)([^,!= ]+)(?:(=|!=| in | notin )(\([^)]*\)|[^,]*))?")
 
 
 def failure(status, message="", **details):
     return ApiError("write", status, {"message": message, "details": {"name": "x", **details}})
 
 
-class Event(NamedTuple):
-    key: str
-    encoded: bytes
-    is_deletion: bool
-
-
-class Address(NamedTuple):
-    plural: str
-    key: str
-    is_status: bool
-
-    @classmethod
-    def of(cls, request):
-        _, _, namespace_onwards = request.path.partition("/namespaces/")
-        namespace, plural, *rest = namespace_onwards.split("/")
-        name = rest[0] if rest else request.body["metadata"]["name"]
-        return cls(plural, object_key(namespace, name), rest[1:] == ["status"])
+class Change(NamedTuple):
+    version: int
+    old: dict | None
+    new: dict | None
 
 
 class Store:
@@ -40,45 +30,52 @@ class Store:
         self.objects = defaultdict(dict)
         """By plural, then by key. Treat them as read-only."""
         self.logs = defaultdict(list)
+        self.listeners = defaultdict(list)
+        """By plural. Each is called with every `Change`."""
         self.admit = lambda plural, obj: obj
         """Gets what a request would store, and changes it or raises ApiError."""
-        self._version = 1
+        self.version = 1
 
     def put(self, plural, obj):
         """Stores an object as some other client would."""
         key = key_of(obj)
         old = self.objects[plural].get(key)
-        self._version += 1
-        metadata = {**obj["metadata"], "resourceVersion": str(self._version)}
-        metadata["uid"] = old["metadata"]["uid"] if old else f"uid-{self._version}"
+        metadata = dict(obj["metadata"])
+        metadata["uid"] = old["metadata"]["uid"] if old else f"uid-{self.version}"
         if "spec" in obj:
-            last = old["metadata"]["generation"] if old else 0
-            metadata["generation"] = last + (not old or old["spec"] != obj["spec"])
-        stored = self.objects[plural][key] = {**obj, "metadata": metadata}
-        self.logs[plural].append(Event(key, orjson.dumps(stored), False))
-        return stored
+            last = old["metadata"].get("generation", 0) if old else 0
+            metadata["generation"] = last + (not old or old.get("spec") != obj["spec"])
+        new = {**obj, "metadata": metadata}
+        if old and at_version(new, old["metadata"]["resourceVersion"]) == old:
+            return old
+        new = self.objects[plural][key] = at_version(new, self.version + 1)
+        self._record(plural, old, new)
+        return new
 
     def delete(self, plural, key):
-        old = self.objects[plural].pop(key)
-        self._version += 1
-        last = {**old, "metadata": {**old["metadata"], "resourceVersion": str(self._version)}}
-        self.logs[plural].append(Event(key, orjson.dumps(last), True))
+        self._record(plural, self.objects[plural].pop(key), None)
 
     def execute(self, request):
         """The reply, or an ApiError."""
         try:
-            return orjson.dumps(self._execute(request, Address.of(request)))
+            return orjson.dumps(self._execute(request))
         except ApiError as error:
             return error.with_traceback(None)
 
-    def _execute(self, request, address):
-        plural, key, is_status = address
-        old, body = self.objects[plural].get(key), orjson.loads(orjson.dumps(request.body))
-        is_apply = "apply" in request.content_type
-        if request.method == "POST" or (is_apply and not old and "uid" not in body["metadata"]):
+    def _record(self, plural, old, new):
+        self.version += 1
+        self.logs[plural].append(change := Change(self.version, old, new))
+        for listener in self.listeners[plural]:
+            listener(change)
+
+    def _execute(self, request):
+        plural, key, body = request.plural, request.key, request.body
+        old = self.objects[plural].get(key)
+        if request.method == "POST" or (
+            request.is_apply and not old and "uid" not in body["metadata"]
+        ):
             if old:
                 raise failure(409, "already exists")
-            body["metadata"]["namespace"] = key.partition("/")[0]
         elif not old:
             raise failure(404, "not found")
         elif request.method == "GET":
@@ -91,13 +88,44 @@ class Store:
         if request.method == "DELETE":
             self.delete(plural, key)
             return {}
-        if is_status:
-            status = {**old.get("status", {}), **body["status"]}
-            return self.put(
-                plural, {**old, "status": {k: v for k, v in status.items() if v is not None}}
-            )
-        if is_apply and old:
-            body["metadata"]["namespace"] = old["metadata"]["namespace"]
-        body["metadata"].pop("managedFields", None)  # Fields are never tracked here.
-        obj = self.admit(plural, body)
+        if request.is_status:
+            return self.put(plural, {**old, "status": _merged(old.get("status"), body["status"])})
+        # Fields are never tracked here.
+        metadata = {k: v for k, v in body["metadata"].items() if k != "managedFields"}
+        if namespace := split_key(key)[0]:
+            metadata["namespace"] = namespace
+        obj = self.admit(plural, {**body, "metadata": metadata})
         return obj if "dryRun" in request.params else self.put(plural, obj)
+
+
+def at_version(obj, version):
+    return {**obj, "metadata": {**obj["metadata"], "resourceVersion": str(version)}}
+
+
+def matcher(namespace, params):
+    """Says whether an object, or None, belongs to the answer to a list or a watch."""
+    name = params.get("fieldSelector", "").removeprefix("metadata.name=")
+    requirements = _REQUIREMENT.findall(params.get("labelSelector", ""))
+
+    def matches(obj):
+        if obj is None:
+            return False
+        metadata = obj["metadata"]
+        if namespace not in ("", metadata.get("namespace")) or name not in ("", metadata["name"]):
+            return False
+        labels = metadata.get("labels") or {}
+        for negation, key, operator, values in requirements:
+            is_met = labels.get(key) in values.strip("()").split(",") if operator else key in labels
+            if is_met == bool(negation or operator in ("!=", " notin ")):
+                return False
+        return True
+
+    return matches
+
+
+def _merged(old, patch):
+    if not isinstance(patch, dict):
+        return patch
+    old = old if isinstance(old, dict) else {}
+    merged = old | {name: _merged(old.get(name), value) for name, value in patch.items()}
+    return {name: value for name, value in merged.items() if value is not None}
