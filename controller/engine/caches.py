@@ -15,7 +15,7 @@ from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.planning.codecs import Encoder
-from slicekit.controller.sources.membership import Membership
+from slicekit.controller.sources.members import Membership
 from slicekit.controller.writing.children import ChildCache
 from slicekit.controller.writing.marks import Marks
 from slicekit.labels import Identity

@@ -283,7 +283,7 @@ class Reconciler:
             self._stop_publication()
             self._forget_functions_state()
             self.invalidate()
-        elif isinstance(feed, MemberFeed) and feed.is_guessing:
+        elif isinstance(feed, MemberFeed) and feed.keeps_unattributed_items:
             self._stop_publication()
         elif self.publication:
             self.publication.publisher.wake_all()

@@ -46,7 +46,7 @@ class Answer:
         return None if self._total is None else list(self._items.values())
 
     def compare(self, items: Sequence[Item]) -> Generator[None, None, Difference]:
-        """Changes nothing, so it may be abandoned at any step."""
+        """Finds how `items` differ. It changes nothing, so it may be abandoned at any yield."""
         hashes = yield from _hashes(items)
         if hashes is None or self._total is None:
             return (yield from self._encode(items, hashes))
@@ -61,7 +61,7 @@ class Answer:
         is_new = map(new_hashes.__contains__, hashes)
         positions = list(compress(range(len(items)), is_new))
         new = yield from self._encode([items[n] for n in positions], [hashes[n] for n in positions])
-        if self._total is None:  # A resync has discarded the last answer between two steps.
+        if self._total is None:  # A resync has discarded the last answer between two batches.
             return (yield from self._encode(items, hashes))
         vacated = {self._items[each][0] for each in removed_hashes}
         desired = self._context.desired
@@ -72,7 +72,7 @@ class Answer:
         return attrs.evolve(new, is_whole=False, removed=removed, removed_hashes=removed_hashes)
 
     def record(self, difference: Difference) -> None:
-        """The difference has been applied to the desired items."""
+        """Takes in a difference that has been applied to the desired items."""
         if difference.is_whole:
             self.forget()
         if difference.added_by_hash is None:
@@ -113,7 +113,7 @@ class Answer:
 
 
 def _hashes(items: Sequence[Item]) -> Generator[None, None, list[int] | None]:
-    """None if some item is no Item, or holds what JSON cannot."""
+    """Hashes each item. None if one is no Item, or holds what JSON cannot."""
     hashes: list[int] = []
     for start in range(0, len(items), BATCH):
         batch = items[start : start + BATCH]

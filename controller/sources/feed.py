@@ -1,4 +1,4 @@
-"""What every kind of feed offers, and what it needs.
+"""What the engine sees of any kind of source, and what it lends to one.
 
 A feed runs one owner's source and keeps its desired items up to date. It makes no request and
 reads no clock. Whatever has to be awaited, it hands to a Runner.
@@ -13,17 +13,19 @@ import attrs
 
 from slicekit.controller.api.owner import NotReady, Owner
 from slicekit.controller.api.sources import MAX_ITEMS, Polled
-from slicekit.controller.cache.dependencies import Call
+from slicekit.controller.cache.dependencies import Call, NotCached
 from slicekit.controller.cache.views import Lag
 from slicekit.controller.planning.items import BadItem, Item, Slot
 from slicekit.controller.problems import Hold, Problem
 from slicekit.controller.sources.failures import Failures
 
 BATCH = 500
-"""How many items a step of long work takes, before other work gets a turn."""
+"""How many items long work takes at a time, before other work gets a turn."""
+REPEAT_SECONDS = 60
+"""How long a call waits for a lookup before it is repeated, as it may no longer need that one."""
 
-Steps = Iterator[None]
-"""Long work, which is done by exhausting the iterator. Each step is short."""
+Batches = Iterator[None]
+"""Long work, which is done by exhausting the iterator. It yields after each batch."""
 Cancel = Callable[[], None]
 Encoded = dict[Slot, tuple[bytes, str]]
 """Items by slot, each with its cohort."""
@@ -54,7 +56,7 @@ class Runner(Protocol):
         source: Polled,
         owner: Owner[Any],
         call: Call,
-        on_items: Callable[[list[Item]], Steps],
+        on_items: Callable[[list[Item]], Batches],
         on_end: Callable[[BaseException | None], None],
         *,
         is_retry: bool,
@@ -65,7 +67,7 @@ class Runner(Protocol):
         generator: Callable[[Owner[Any]], AsyncIterable[Any]],
         owner: Owner[Any],
         call: Call,
-        on_value: Callable[[Any], Steps],
+        on_value: Callable[[Any], Batches],
         on_end: Callable[[BaseException | None], None],
     ) -> Cancel: ...
 
@@ -88,7 +90,7 @@ class FeedContext:
     """Asks for `advance` to be called."""
 
     def encode(self, items: Iterable[Item], call: Call) -> Encoded:
-        """Bad items are skipped, and become the call's warnings."""
+        """Encodes items by slot. Bad ones are skipped, and become the call's warnings."""
         encoded = {}
         for count, item in enumerate(items, 1):
             check_count(count)
@@ -102,12 +104,19 @@ class FeedContext:
 
 
 def check_count(items: int) -> None:
+    """Raises NotReady if that is more items than one owner may have."""
     if items > MAX_ITEMS:
         raise NotReady("TooManyItems", f"the source gives over {MAX_ITEMS:,} items for one owner")
 
 
+def lookup_problem(error: BaseException | None) -> Problem:
+    """Says why a call waits for a lookup, from what it ended with. It may have caught NotCached."""
+    cause = str(error) if isinstance(error, NotCached) else ""
+    return Problem("CacheBehind", cause or "a lookup waits for a cache that is not complete")
+
+
 class Feed:
-    __slots__ = ()
+    """One owner's running source."""
 
     @property
     def hold(self) -> Hold | None:
@@ -126,12 +135,12 @@ class Feed:
 
     @property
     def lag(self) -> Lag | None:
-        """Of the cache that its items come from."""
+        """How the cache that its items come from may differ from the server."""
         return None
 
     @property
     def overdue_problem(self) -> Problem | None:
-        """What to report if it stays pending. A poll has a timeout instead."""
+        """What it is waiting for, to be reported if the wait lasts."""
         return None
 
     @property
@@ -140,6 +149,7 @@ class Feed:
         return None
 
     def problems(self) -> Iterable[Problem]:
+        """What has gone wrong in the controller's functions, or with single items."""
         raise NotImplementedError
 
     def advance(self, now: float) -> float:
@@ -147,14 +157,15 @@ class Feed:
         return math.inf
 
     def record_published(self) -> None:
-        """The children store all the desired items."""
+        """Notes that the children store all the desired items."""
 
     def resync(self) -> Iterator[str | None]:
-        """Compares the desired items with the source's, in steps, and mends them.
+        """Compares the desired items with the source's, in batches, and mends them.
 
-        A step yields what it found to be wrong, if anything.
+        A batch yields what it found to be wrong, if anything.
         """
         return iter(())
 
     def close(self) -> None:
+        """Stops the controller's functions, and gives up what they have read."""
         raise NotImplementedError

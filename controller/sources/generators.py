@@ -8,7 +8,14 @@ from slicekit.controller.api.owner import Owner
 from slicekit.controller.cache.dependencies import Call, Topic
 from slicekit.controller.kube.backoff import Backoff
 from slicekit.controller.problems import Problem
-from slicekit.controller.sources.feed import Cancel, Change, FeedContext, Steps
+from slicekit.controller.sources.feed import (
+    REPEAT_SECONDS,
+    Batches,
+    Cancel,
+    Change,
+    FeedContext,
+    lookup_problem,
+)
 
 # Only a run that lasts this long resets the backoff. Otherwise a feed that fails right after each
 # snapshot would read its whole source every second.
@@ -18,14 +25,6 @@ _MOST_WARNINGS = 100
 
 class TaskCall(Call):
     """The call of an async function. Its thread or its own tasks may outlive it."""
-
-    __slots__ = (
-        "_has_read_metadata",
-        "_is_closed",
-        "_is_metadata_old",
-        "_on_invalidate",
-        "_on_warning",
-    )
 
     def __init__(self, on_invalidate: Callable[[], None], on_warning: Callable[[], None]) -> None:
         super().__init__()
@@ -43,7 +42,7 @@ class TaskCall(Call):
             self.invalidate()
 
     def record_metadata_change(self) -> None:
-        """The Owner that it was given is out of date, which matters once it reads the metadata."""
+        """Notes that its Owner is out of date, which matters once it reads the metadata."""
         self._is_metadata_old = True
         if self._has_read_metadata:
             self.invalidate()
@@ -72,16 +71,18 @@ def _nothing() -> None:
 class Supervisor:
     """Runs a generator again whenever it ends, since a connection can always drop.
 
-    It is *stopped*, *running*, or *backing off* until `_start_at`.
+    It is *stopped*, *running*, or until `_start_at` it is *backing off* or *waiting* for a lookup.
     """
 
     def __init__(
         self,
         context: FeedContext,
         generator: Callable[[Owner[Any]], AsyncIterable[Any]],
-        on_value: Callable[[Any], Steps],
+        on_value: Callable[[Any], Batches],
         on_end: Callable[[BaseException | None], None],
     ) -> None:
+        self.lookup_problem: Problem | None = None
+        """Why it is waiting for a lookup, if it is."""
         self._context = context
         self._generator = generator
         self._on_value = on_value
@@ -109,7 +110,7 @@ class Supervisor:
         if self._start_at is None:
             if now - self._started_at >= _STEADY_SECONDS:
                 self._backoff.reset()
-            self._start_at = now + self._backoff.next()
+            self._start_at = now + (REPEAT_SECONDS if self.lookup_problem else self._backoff.next())
         if now < self._start_at:
             return False, self._start_at
         self.stop()
@@ -124,35 +125,35 @@ class Supervisor:
         self._backoff.reset()
 
     def stop(self) -> None:
-        """The next `advance` starts it again, without a backoff."""
+        """Stops the generator. The next `advance` starts it again, without a backoff."""
         if self._cancel:
             self._cancel()
         if self._call:
             self._call.close()
-        self._cancel = self._call = None
+        self._cancel = self._call = self.lookup_problem = None
         self._start_at = 0
 
     def _restart(self) -> None:
         self.stop()
         self._context.wake()
 
-    def _yielded(self, value: Any) -> Steps:
+    def _yielded(self, value: Any) -> Batches:
         assert self._call
         self._call.check_answered()
         return self._on_value(value)
 
     def _ended(self, error: BaseException | None) -> None:
-        self._cancel = None
+        self._cancel = self._start_at = None
         if self._call and self._call.is_waiting:
-            self._start_at = math.inf  # It is invalidated when the cache is complete.
+            # If the cache is complete before the deadline, that invalidates the call.
+            self.lookup_problem = lookup_problem(error)
         else:
-            self._start_at = None
             self._on_end(error)
         self._context.wake()
 
 
 class Trigger:
-    """A source's `trigger`, and what there is to say about it."""
+    """Runs a source's `trigger` for one owner."""
 
     def __init__(
         self,
@@ -166,6 +167,10 @@ class Trigger:
         self._supervisor = Supervisor(context, generator, self._yielded, self._ended)
         self._failure: Problem | None = None
         self._has_run = False
+
+    @property
+    def lookup_problem(self) -> Problem | None:
+        return self._supervisor.lookup_problem
 
     def problems(self) -> list[Problem]:
         return [*self._supervisor.warnings, *filter(None, [self._failure])]
@@ -185,7 +190,7 @@ class Trigger:
         self._supervisor.stop()
         del self._supervisor  # It refers back to this object.
 
-    def _yielded(self, value: Any) -> Steps:
+    def _yielded(self, value: Any) -> Batches:
         self._supervisor.reset_backoff()  # A trigger may be one long poll, which ends each time.
         self._fire(value)
         return iter(())

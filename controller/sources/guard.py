@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from slicekit.controller.api.sources import DropLimit
 from slicekit.controller.planning.items import ItemId, Slot, item_id
 from slicekit.controller.problems import Problem
-from slicekit.controller.sources.feed import BATCH, Desired, Steps
+from slicekit.controller.sources.feed import BATCH, Batches, Desired
 
 ALLOW_DROP_ANNOTATION = "slicekit.dev/allow-drop"
 ADVICE = f"if that is right, annotate the owner with {ALLOW_DROP_ANNOTATION}=true"
 
 
 class DropGuard:
-    """Stands between a feed and the desired items. Additions and changes always pass.
+    """Holds back removals that exceed a DropLimit. Additions and changes always pass.
 
     Removals wait for `judge`, which lets them all go or keeps them all. So an item that is replaced
     within one change costs nothing, and a truncated answer removes nothing at all.
@@ -61,14 +61,14 @@ class DropGuard:
         """The desired items, less those that only the guard keeps."""
         return (slot for slot in self._desired.slots() if slot not in self._removed)
 
-    def start_from_published(self) -> Steps:
-        """A loss is measured from what is stored, so that a restart does not let it through."""
+    def start_from_published(self) -> Batches:
+        """Makes what is stored the base of any loss, so that a restart lets none through."""
         if self._limit and not len(self._desired):
             yield from keep_published(self._desired)
         self._count = max(self._count, len(self._desired) - len(self._removed))
 
     def withdraw_all(self) -> None:
-        """The controller has asked for this in so many words, so the limit does not apply."""
+        """Removes every item. The controller has asked for that, so the limit does not apply."""
         for slot in list(self._desired.slots()):
             self._desired.remove(slot)
         self._removed.clear()
@@ -76,7 +76,7 @@ class DropGuard:
         self._count, self._is_tripped = 0, False
 
     def judge(self, now: float, *, is_allowed: bool) -> None:
-        """`is_allowed` is true while the owner has the annotation."""
+        """Makes the waiting removals, unless they exceed the limit and that is not allowed."""
         if not self._limit:
             return
         count = len(self._desired) - len(self._removed)
@@ -105,7 +105,7 @@ class DropGuard:
             self._desired.remove(self._removed.popitem()[0])
 
 
-def keep_published(desired: Desired) -> Steps:
+def keep_published(desired: Desired) -> Batches:
     """Makes what is stored desired."""
     for count, (slot, data) in enumerate(list(desired.published()), 1):
         desired.put(slot, data)

@@ -1,51 +1,132 @@
-"""The feed of a Members source. One changed member is one call of `items`."""
+"""A Members source. One changed member is one call of `items`.
+
+A member's change goes through this file from top to bottom:
+
+1. `Membership` hears of it from the cache, and tells the owners that select the member.
+2. Each owner's `MemberFeed` notes its key, and has it mapped at the owner's next reconcile.
+3. `MemberItems` calls `items`, and puts the result in place of what the member gave before.
+"""
 
 import enum
 import math
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
-from typing import Any
+from itertools import chain, islice
+from typing import Any, Protocol
 
-from slicekit.controller.api.owner import Owner
-from slicekit.controller.api.sources import Selection
-from slicekit.controller.cache.views import Lag
-from slicekit.controller.kinds import Object
+from slicekit.controller.api.owner import NotReady, Owner
+from slicekit.controller.api.sources import MAX_ITEMS, Members, Selection
+from slicekit.controller.cache.dependencies import Call, current_call
+from slicekit.controller.cache.matching import SelectorIndex
+from slicekit.controller.cache.views import Caches, Lag
+from slicekit.controller.kinds import Object, split_key
+from slicekit.controller.planning.items import Item
 from slicekit.controller.problems import Hold, Problem, Scope
-from slicekit.controller.sources.feed import Change, Feed, FeedContext
+from slicekit.controller.sources.feed import (
+    REPEAT_SECONDS,
+    Change,
+    Encoded,
+    Feed,
+    FeedContext,
+    check_count,
+    lookup_problem,
+)
 from slicekit.controller.sources.generators import Trigger
-from slicekit.controller.sources.member_items import COMBINED, MemberItems
-from slicekit.controller.sources.membership import Membership, Subscriber
+from slicekit.controller.sources.records import Records
+from slicekit.labels import Selector
 
-_MEMBERS_PER_STEP = 100
+_WHOLE_OWNER = ""
+"""Stands for the call of `combine` or `when_stale`, where a member's key is expected."""
+
+_MEMBERS_PER_BATCH = 100
 _MAPPING = Hold("Mapping", "changed members are being turned into items", Scope.OWNER)
 _NOT_REWRITTEN = Hold("SourceFailed", "`when_stale` has failed", Scope.OWNER)
+
+
+class Subscriber(Protocol):
+    def member_changed(self, key: str, before: Object | None = None) -> None:
+        """Notes that a member has to be mapped again.
+
+        `before` is empty for a new member, and None if the member itself is gone or the same.
+        """
+
+
+class Membership:
+    """Which owners select which members, in one cluster. Only selected namespaces are watched."""
+
+    def __init__(
+        self, source: Members, caches: Caches, cluster: str, on_lag: Callable[[], None]
+    ) -> None:
+        self.source = source
+        self._on_lag = on_lag
+        self._lags: dict[str | None, Lag | None] = {}  # Every reconcile asks several times.
+        self.view = caches.view(source.kind, self._changed, self._lag_changed, cluster=cluster)
+        # Asking once now has the labels indexed as the objects arrive, not all at once later.
+        self.view.candidates("", Selector())
+        self._subscribers: SelectorIndex[Subscriber] = SelectorIndex()
+
+    def subscribe(self, subscriber: Subscriber, selection: Selection) -> None:
+        self.view.acquire(selection.namespace or "")
+        self._lags.clear()
+        self._subscribers.add(subscriber, selection.namespace or "", selection.selector)
+
+    def unsubscribe(self, subscriber: Subscriber, selection: Selection) -> None:
+        self._subscribers.remove(subscriber, selection.namespace or "", selection.selector)
+        self.view.release(selection.namespace or "")
+        self._lags.clear()
+
+    def lag(self, selection: Selection) -> Lag | None:
+        if selection.namespace not in self._lags:
+            self._lags[selection.namespace] = self.view.lag(selection.namespace or "")
+        return self._lags[selection.namespace]
+
+    def candidates(self, selection: Selection) -> Iterable[str]:
+        return self.view.candidates(selection.namespace or "", selection.selector)
+
+    def selected(self, key: str, selection: Selection) -> Object | None:
+        """The member, if it exists and the selection has it."""
+        if selection.namespace and split_key(key)[0] != selection.namespace:
+            return None
+        member = self.view.get(key)
+        return member if member and selection.selector.matches(_labels(member)) else None
+
+    def _lag_changed(self) -> None:
+        self._lags.clear()
+        self._on_lag()
+
+    def _changed(self, key: str, old: Object | None, new: Object | None) -> None:
+        namespace = split_key(key)[0]
+        old_labels = _labels(old) if old else None
+        new_labels = _labels(new) if new else None
+        if old_labels is not None and old_labels != new_labels:
+            for subscriber in self._subscribers.matching(namespace, old_labels):
+                subscriber.member_changed(key)
+        if new_labels is not None:
+            for subscriber in self._subscribers.matching(namespace, new_labels):
+                subscriber.member_changed(key, before=old or {})
+
+
+def _labels(member: Object) -> dict[str, str]:
+    return member["metadata"].get("labels") or {}
 
 
 class _State(enum.Enum):
     UNLISTED = enum.auto()
     """All its members are to be found and mapped, once their cache is usable."""
     FILLING = enum.auto()
-    """A long list is arriving. It maps a full step of members whenever that many have come."""
+    """A long list is arriving. It maps a full batch of members whenever that many have come."""
     FOLLOWING = enum.auto()
     """It maps the members that have changed."""
     STALE = enum.auto()
     """The members have been unreadable for too long, and `when_stale` gives the items."""
     STALE_AND_FAILED = enum.auto()
+    """The same, but `when_stale` has failed or waits for a lookup, and is to be called again."""
 
 
-class MemberFeed(Feed, Subscriber):
-    __slots__ = (
-        "_arrivals",
-        "_changed",
-        "_items",
-        "_membership",
-        "_owner",
-        "_reread_owner",
-        "_selection",
-        "_state",
-        "_trigger",
-        "_wake",
-    )
+_STALE = (_State.STALE, _State.STALE_AND_FAILED)
+
+
+class MemberFeed(Feed):
+    """Decides which of one owner's members to map, and when."""
 
     def __init__(
         self,
@@ -64,6 +145,7 @@ class MemberFeed(Feed, Subscriber):
         self._state = _State.UNLISTED
         self._arrivals = 0  # How many member events have come while none was being mapped.
         self._changed: dict[str, Object | None] = {}  # With each member as it was before.
+        self._repeat_at = math.inf  # When to repeat the calls that are stuck.
         self._items = MemberItems(context, membership.source, self, owner, selection)
         generator = membership.source.trigger
         self._trigger = generator and Trigger(context, generator, self._triggered)
@@ -71,8 +153,8 @@ class MemberFeed(Feed, Subscriber):
 
     @property
     def hold(self) -> Hold | None:
-        if self._is_stale:
-            return _NOT_REWRITTEN if self._state is _State.STALE_AND_FAILED else None
+        if self._state in _STALE:
+            return _NOT_REWRITTEN if self._items.is_unknown(_WHOLE_OWNER) else None
         lag = self.lag
         if lag and not lag.is_usable:
             return lag.hold
@@ -85,7 +167,7 @@ class MemberFeed(Feed, Subscriber):
     @property
     def is_running(self) -> bool:
         hold = self.hold
-        return hold is not None and not hold.is_fault and not self._is_stale
+        return hold is not None and not hold.is_fault and self._state not in _STALE
 
     @property
     def lag(self) -> Lag | None:
@@ -93,19 +175,24 @@ class MemberFeed(Feed, Subscriber):
 
     @property
     def overdue_problem(self) -> Problem | None:
-        return _MAPPING.problem if self._items.is_complete and self.is_pending else None
+        if self._items.waiting:
+            return next(iter(self._items.waiting.values()))
+        if self._items.is_complete and self.is_pending:
+            return _MAPPING.problem
+        return self._trigger.lookup_problem if self._trigger else None
 
     @property
-    def is_guessing(self) -> bool:
+    def keeps_unattributed_items(self) -> bool:
         """Whether it keeps items because they were stored, rather than because they are given."""
-        return self._items.has_unknown or self._is_stale
+        return self._items.has_unknown or self._state in _STALE
 
     @property
     def trigger_time(self) -> str | None:
         return self._items.trigger_time
 
     def problems(self) -> Iterable[Problem]:
-        return chain(self._items.problems(), self._trigger.problems() if self._trigger else ())
+        problems = self._items.problems()
+        return chain(problems, self._trigger.problems()) if self._trigger else problems
 
     def members(self) -> set[str]:
         """The keys of those that `items` has been called for, and `removed` has not."""
@@ -116,7 +203,7 @@ class MemberFeed(Feed, Subscriber):
         self._items.inherit(members)
 
     def update(self, owner: Owner[Any], selection: Selection, change: Change) -> None:
-        """Every member is mapped again, since `items` may use anything that `select` left it."""
+        """Has every member mapped again, since `items` may use anything that `select` left it."""
         self._membership.unsubscribe(self, self._selection)
         self._membership.subscribe(self, selection)
         self._owner, self._selection, self._state = owner, selection, _State.UNLISTED
@@ -131,50 +218,68 @@ class MemberFeed(Feed, Subscriber):
             self._wake()
         elif self._state is _State.FILLING:
             self._changed[key] = None
-            if len(self._changed) >= _MEMBERS_PER_STEP:
+            if len(self._changed) >= _MEMBERS_PER_BATCH:
                 self._wake()
+        elif self._state is _State.STALE_AND_FAILED and key == _WHOLE_OWNER:
+            self._repeat_at = 0
+            self._wake()
         else:  # All members will be mapped once their cache is usable.
             self._arrivals += 1
-            if self._arrivals == _MEMBERS_PER_STEP and self._may_fill():
+            if self._arrivals == _MEMBERS_PER_BATCH and self._may_fill():
                 self._state = _State.FILLING
 
     def advance(self, now: float) -> float:
-        lag, wake_at = self.lag, math.inf
+        is_repeat_due = now >= self._repeat_at
+        if is_repeat_due:
+            self._repeat_at = math.inf
+            if self._state is _State.FOLLOWING:
+                self._changed = dict.fromkeys(self._items.waiting) | self._changed
+        lag, stale_at = self.lag, math.inf
         if lag and lag.failing_since is not None and self._selection.stale_after is not None:
-            wake_at = lag.failing_since + self._selection.stale_after
-        if now >= wake_at:
-            wake_at = math.inf
-            if not self._is_stale:
+            stale_at = lag.failing_since + self._selection.stale_after
+        if now >= stale_at:
+            stale_at = math.inf
+            has_failed = self._state is _State.STALE_AND_FAILED
+            if self._state not in _STALE or (has_failed and is_repeat_due):
                 self._changed.clear()
                 has_succeeded = self._items.replace_with_stale()
                 self._state = _State.STALE if has_succeeded else _State.STALE_AND_FAILED
         elif not lag or lag.is_usable:
-            self._map_some()
+            if self._state is not _State.FOLLOWING:
+                self._start_following()
             if self._changed:
-                return now
+                self._map_batch()
+                if self._changed:
+                    return now
+                self._changed = {}  # An emptied dict keeps its size.
+                self._items.finish_round()
         elif self._state is _State.FILLING:
-            self._map_changed()
-            if len(self._changed) >= _MEMBERS_PER_STEP:
+            self._map_batch()
+            if len(self._changed) >= _MEMBERS_PER_BATCH:
                 return now
-        return min(wake_at, self._trigger.advance(self._owner, now) if self._trigger else math.inf)
+        is_stuck = self._items.waiting or self._state is _State.STALE_AND_FAILED
+        self._repeat_at = min(self._repeat_at, now + REPEAT_SECONDS) if is_stuck else math.inf
+        trigger_at = self._trigger.advance(self._owner, now) if self._trigger else math.inf
+        return min(stale_at, self._repeat_at, trigger_at)
 
     def record_published(self) -> None:
-        self._items.record_published()
+        self._items.trigger_time = None
 
     def resync(self) -> Iterator[str | None]:
         keys = list(self._all_keys())
         while True:
-            if self._is_stale or self.lag:
+            if self._state in _STALE or self.lag:
                 return
             if self.is_pending:  # A change that is on its way is no mistake.
                 yield None
             elif keys:
-                batch, keys[-_MEMBERS_PER_STEP:] = keys[-_MEMBERS_PER_STEP:], []
+                batch, keys[-_MEMBERS_PER_BATCH:] = keys[-_MEMBERS_PER_BATCH:], []
                 had_unknown = self._items.has_unknown
-                wrong = [key for key in batch if self._items.map_again(key, self._member(key))]
+                members = {key: self._membership.selected(key, self._selection) for key in batch}
+                wrong = [key for key in batch if self._items.map_again(key, members[key])]
                 # Items that were kept for a failing member are removed only when a round ends.
                 if wrong or had_unknown != self._items.has_unknown:
-                    self.member_changed(COMBINED)
+                    self.member_changed(_WHOLE_OWNER)
                 yield f"the items of {wrong[0]} were out of date" if wrong else None
             else:
                 stray = self._items.remove_stray_items()
@@ -188,43 +293,256 @@ class MemberFeed(Feed, Subscriber):
         self._membership.unsubscribe(self, self._selection)
         self._items.close()
 
-    @property
-    def _is_stale(self) -> bool:
-        return self._state in (_State.STALE, _State.STALE_AND_FAILED)
-
     def _all_keys(self) -> set[str]:
         return self._items.members().union(self._membership.candidates(self._selection))
 
-    def _member(self, key: str) -> Object | None:
-        return self._membership.selected(key, self._selection)
-
     def _may_fill(self) -> bool:
-        """No member may be mapped yet, since the end of the list skips those that are."""
+        """Whether to map members before their list has ended.
+
+        That is safe only on a first list: when it ends, mapped members are not mapped again.
+        """
         return self._state is _State.UNLISTED and not self._items.members()
 
-    def _map_some(self) -> None:
-        if self._state is not _State.FOLLOWING:
-            keys = self._all_keys()
-            if self._state is _State.FILLING:
-                keys -= self._items.members() - self._changed.keys()
-            self._state = _State.FOLLOWING
-            # COMBINED is there so that a round ends even if there is no member.
-            self._changed = dict.fromkeys(sorted({COMBINED, *keys}, reverse=True))
-        if not self._changed:
-            return
-        self._map_changed()
-        if not self._changed:
-            self._changed.clear()  # This frees the table.
-            self._items.finish_round()
+    def _start_following(self) -> None:
+        """Counts every member as changed, but for those that were mapped as their list arrived."""
+        keys = self._all_keys()
+        if self._state is _State.FILLING:
+            keys -= self._items.members() - self._changed.keys()
+        self._state = _State.FOLLOWING
+        # _WHOLE_OWNER is there so that a round ends even if there is no member.
+        self._changed = dict.fromkeys(sorted({_WHOLE_OWNER, *keys}, reverse=True))
 
-    def _map_changed(self) -> None:
-        for _ in range(min(_MEMBERS_PER_STEP, len(self._changed))):
+    def _map_batch(self) -> None:
+        for _ in range(min(_MEMBERS_PER_BATCH, len(self._changed))):
             key, before = self._changed.popitem()
-            if key != COMBINED:
-                self._items.map(key, self._member(key), before)
+            if key != _WHOLE_OWNER:
+                self._items.map(key, self._membership.selected(key, self._selection), before)
 
     def _triggered(self, key: object) -> None:
         if isinstance(key, str):
             self.member_changed(key)
         else:
             self._reread_owner()
+
+
+class _MemberCall(Call):
+    """The call of `items` for one member. A large cluster has 150,000, hence the slots."""
+
+    __slots__ = ("_key", "_subscriber")
+
+    def __init__(self, subscriber: Subscriber, key: str) -> None:
+        super().__init__()
+        self._subscriber = subscriber
+        self._key = key
+
+    def invalidate(self) -> None:
+        self._subscriber.member_changed(self._key)
+
+
+class MemberItems:
+    """Calls the source's functions, and remembers what each member has given.
+
+    If a function fails, what its member gave last time stays, unless it withdraws that.
+    """
+
+    def __init__(
+        self,
+        context: FeedContext,
+        source: Members,
+        subscriber: Subscriber,
+        owner: Owner[Any],
+        selection: Selection,
+    ) -> None:
+        """`subscriber` hears when something that a member's call has read changes."""
+        self.is_complete = False
+        """Whether every member has been mapped once."""
+        self.waiting: dict[str, Problem] = {}
+        """The members whose calls wait for a lookup, and why."""
+        created_at = owner.object["metadata"].get("creationTimestamp")
+        self.trigger_time: str | None = created_at if source.changed_at else None
+        self._context = context
+        self._source = source
+        self._subscriber = subscriber
+        self._owner = owner
+        self._selection = selection
+        self._records = Records(context.desired)
+        self._calls: dict[str, _MemberCall] = {}
+        self._warned: dict[str, _MemberCall] = {}
+        # Members whose function has never succeeded. Any stored item may be theirs.
+        self._unknown: dict[str, None] = {}
+        self._parts: dict[str, list[Item]] = {}  # Each member's items, kept only for `combine`.
+        self._encoded: dict[int, tuple[Item, Encoded]] = {}
+
+    @property
+    def has_unknown(self) -> bool:
+        return bool(self._unknown)
+
+    def is_unknown(self, key: str) -> bool:
+        return key in self._unknown
+
+    def members(self) -> set[str]:
+        return self._calls.keys() - {_WHOLE_OWNER}
+
+    def problems(self) -> Iterator[Problem]:
+        for key, call in self._warned.items():
+            kept = self._records.kept_count
+            for reason, message in call.warnings or ():
+                if kept and key in self._unknown:
+                    message += (
+                        f"; until it succeeds, {kept} stored items that no other member gives "
+                        "are kept, as they may be its own"
+                    )
+                yield Problem(reason, message)
+
+    def inherit(self, members: Iterable[str]) -> None:
+        for key in members:
+            self._add_call(key)
+
+    def update(self, owner: Owner[Any], selection: Selection) -> None:
+        if bool(selection.combine) != bool(self._selection.combine):
+            self._start_over()
+        self._owner, self._selection = owner, selection
+
+    def map(self, key: str, member: Object | None, before: Object | None = None) -> None:
+        """Calls `items`, or drops the items of a member that is None: gone, or not selected.
+
+        `before` is as for `member_changed`.
+        """
+        if member is not None:
+            self._run(key, self._map_member, member, before)
+        elif key in self._calls:
+            if removed := self._source.removed:
+                self._run(key, lambda *_: removed(self._owner, key))
+            self._drop(key)
+
+    def map_again(self, key: str, member: Object | None) -> bool:
+        """Maps a member that has not changed. True if that gave other items than it had."""
+        before = self._context.desired.revision, self._parts.get(key)
+        self.map(key, member)
+        return before != (self._context.desired.revision, self._parts.get(key))
+
+    def finish_round(self) -> None:
+        """Does what needs all members at once. Call it when the changed ones have been mapped."""
+        if self._selection.combine:
+            self._run(_WHOLE_OWNER, self._combine_parts, self._selection.combine)
+        elif _WHOLE_OWNER in self._calls:
+            self._drop(_WHOLE_OWNER)
+            self._parts, self._encoded = {}, {}
+        if not self.is_complete:
+            self.is_complete = True
+            if self._unknown:
+                self._records.keep_unattributed(self._context.desired.published())
+        if not self._unknown:
+            self._unknown = {}  # An emptied dict keeps its size.
+            self._records.drop_kept()
+
+    def replace_with_stale(self) -> bool:
+        """Desires what `when_stale` makes of the stored items, and no other. False if it fails."""
+        return self._run(_WHOLE_OWNER, self._rewrite_published)
+
+    def remove_stray_items(self) -> int:
+        """Removes the desired items that no member gives, and returns how many there were."""
+        stray = [slot for slot in self._context.desired.slots() if slot not in self._records]
+        for slot in stray:
+            self._context.desired.remove(slot)
+        return len(stray)
+
+    def close(self) -> None:
+        for call in self._calls.values():
+            call.reset()
+        self._calls.clear()
+        self._warned.clear()
+        del self._subscriber  # It refers back to this object.
+
+    def _map_member(self, key: str, call: Call, member: Object, before: Object | None) -> None:
+        source = self._source
+        items = list(islice(source.items(self._owner, member), MAX_ITEMS + 1))
+        call.check_answered()
+        check_count(len(items))
+        if source.changed_at and before is not None:
+            time = source.changed_at(member)
+            if time and time != (before and source.changed_at(before)):
+                self.trigger_time = min(self.trigger_time or time, time)
+        if self._selection.combine:
+            self._parts[key] = items
+        else:
+            self._records.give(key, self._context.encode(items, call))
+
+    def _combine_parts(self, key: str, call: Call, combine: Callable[..., Iterable[Item]]) -> None:
+        parts = list(chain.from_iterable(self._parts[each] for each in sorted(self._parts)))
+        # An item that is the same object as last time is not encoded again, unless it was bad.
+        known, items = {}, {}
+        for item in islice(combine(self._owner, parts), MAX_ITEMS + 1):
+            last = self._encoded.get(id(item))
+            if encoded := last[1] if last else self._context.encode([item], call):
+                known[id(item)] = item, encoded
+                items.update(encoded)
+        call.check_answered()
+        self._records.give(key, items)
+        self._encoded = known
+        for each in self._records.names():  # What members gave before the owner began to combine.
+            if each != _WHOLE_OWNER:
+                self._records.give(each, {})
+
+    def _rewrite_published(self, key: str, call: Call) -> None:
+        """Calls `when_stale` on the stored items, since after a restart there are no others."""
+        assert self._selection.when_stale
+        rewritten = map(self._selection.when_stale, self._owner.published())
+        items = self._context.encode(rewritten, call)
+        call.check_answered()
+        self._records.keep_only(items)
+        self._start_over()
+
+    def _start_over(self) -> None:
+        """Forgets which items are whose, as a restart would."""
+        self.is_complete = False
+        self._unknown.update(dict.fromkeys(self.members()))
+
+    def _add_call(self, key: str) -> _MemberCall:
+        call = self._calls[key] = _MemberCall(self._subscriber, key)
+        if not self.is_complete:
+            self._unknown[key] = None
+        return call
+
+    def _run(self, key: str, function: Callable[..., None], *arguments: object) -> bool:
+        """Runs a function as the call of that key, and returns whether it succeeded."""
+        call = self._calls.get(key) or self._add_call(key)
+        call.reset()
+        self.waiting.pop(key, None)
+        token = current_call.set(call)
+        try:
+            function(key, call, *arguments)
+        except BaseException as error:
+            if call.is_waiting:
+                self.waiting[key] = lookup_problem(error)
+            else:
+                self._record_failure(key, call, error)
+            return False
+        else:
+            self._unknown.pop(key, None)
+            return True
+        finally:
+            current_call.reset(token)
+            if call.warnings:
+                self._warned[key] = call
+            else:
+                self._warned.pop(key, None)
+
+    def _record_failure(self, key: str, call: Call, error: BaseException) -> None:
+        if isinstance(error, NotReady) and error.withdraw:
+            self._withdraw(key)
+        reason, message = self._context.failures.of(error)
+        kind = self._source.kind.name
+        call.warn(Problem(reason, f"{kind} {key}: {message}" if key else message))
+
+    def _drop(self, key: str) -> None:
+        if call := self._calls.pop(key, None):
+            call.reset()
+            self._warned.pop(key, None)
+            self.waiting.pop(key, None)
+            self._withdraw(key)
+
+    def _withdraw(self, key: str) -> None:
+        self._records.give(key, {})
+        self._parts.pop(key, None)
+        self._unknown.pop(key, None)

@@ -13,18 +13,34 @@ from slicekit.controller.kube.backoff import Backoff
 from slicekit.controller.planning.items import Item, item_id
 from slicekit.controller.problems import Hold, Problem, Scope
 from slicekit.controller.sources.answers import Answer, Difference
-from slicekit.controller.sources.feed import BATCH, Cancel, Change, Feed, FeedContext, Steps
+from slicekit.controller.sources.feed import (
+    BATCH,
+    REPEAT_SECONDS,
+    Batches,
+    Cancel,
+    Change,
+    Feed,
+    FeedContext,
+    lookup_problem,
+)
 from slicekit.controller.sources.generators import TaskCall, Trigger
 from slicekit.controller.sources.guard import ADVICE, ALLOW_DROP_ANNOTATION, DropGuard
 
 # After the owner has changed, writes wait this long for the poll. A quick answer then shares a
 # write with the new template, and a slow one does not keep a damaged child from being repaired.
 _ANSWER_WAIT = 1.0
+# A poll that has had its place all along is ended by the runner within this of its timeout.
+_LATE_SECONDS = 5
 
 _NO_ANSWER = Hold("Polling", "the source has not answered yet", Scope.OWNER)
+_LATE = Problem(
+    "Behind", "the poll has outlasted its timeout, since other owners' polls came first"
+)
 
 
 class PollFeed(Feed):
+    """Polls for one owner, and applies what differs from the last answer."""
+
     def __init__(self, context: FeedContext, source: Polled, owner: Owner[Any]) -> None:
         self._context = context
         self._source = source
@@ -39,6 +55,9 @@ class PollFeed(Feed):
         self._problems: list[Problem] = []
         self._is_known = False  # Whether the desired items are one whole answer.
         self._is_answered = False  # Whether a poll has ended since the owner's spec changed.
+        self._lookup_problem: Problem | None = None  # If the last poll ended at a lookup.
+        self._late_at = math.inf  # When the poll that is running should have ended.
+        self._is_late = False
         self._poll_at = 0.0
         self._delay = math.inf  # A request for a poll, which `advance` turns into `_poll_at`.
         self._hold_until: float | None = 0.0  # None from a change of the owner until `advance`.
@@ -49,18 +68,24 @@ class PollFeed(Feed):
 
     @property
     def is_pending(self) -> bool:
-        return not self._is_answered
+        return not self._is_answered or self._lookup_problem is not None
 
     @property
     def is_running(self) -> bool:
         return self._cancel is not None
+
+    @property
+    def overdue_problem(self) -> Problem | None:
+        if self._cancel and self._is_late:
+            return _LATE
+        return self._lookup_problem or (self._trigger.lookup_problem if self._trigger else None)
 
     def problems(self) -> Iterable[Problem]:
         triggers = self._trigger.problems() if self._trigger else ()
         return chain(self._problems, triggers, filter(None, [self._guard.problem]))
 
     def update(self, owner: Owner[Any], change: Change) -> None:
-        """Only a new spec cancels a poll. Otherwise, frequent changes would let none finish."""
+        """Polls again. Only a new spec cancels a poll, or frequent changes would let none end."""
         self._owner = owner
         if change is Change.SPEC:
             self._abandon_poll()
@@ -84,9 +109,13 @@ class PollFeed(Feed):
         if self._is_known:
             self._guard.judge(now, is_allowed=self._may_drop())
         if not self._cancel and self._poll_at <= now:
-            self._start_poll()
-        poll_at = math.inf if self._cancel else self._poll_at
-        return min(trigger_at, poll_at, self._hold_until or math.inf)
+            self._start_poll(now)
+        wake_at = min(trigger_at, self._hold_until or math.inf)
+        if not self._cancel:
+            return min(wake_at, self._poll_at)
+        # A late poll is not cancelled, since it would lose its place in the runner's queue.
+        self._is_late = now >= self._late_at
+        return wake_at if self._is_late else min(wake_at, self._late_at)
 
     def resync(self) -> Iterator[str | None]:
         desired, items = self._context.desired, self._answer.items() or []
@@ -111,11 +140,11 @@ class PollFeed(Feed):
     def _triggered(self, _: object) -> None:
         self.poll_in(0)
 
-    def _start_poll(self) -> None:
+    def _start_poll(self, now: float) -> None:
         if self._call:
             self._call.close()
         self._call = TaskCall(lambda: self.poll_in(0), lambda: None)
-        self._poll_at = math.inf
+        self._poll_at, self._late_at = math.inf, now + self._source.timeout + _LATE_SECONDS
         self._cancel = self._context.runner.poll(
             self._source,
             self._owner,
@@ -130,10 +159,10 @@ class PollFeed(Feed):
             self._cancel()
         if self._call:
             self._call.close()
-        self._cancel = self._call = None
+        self._cancel = self._call = self._lookup_problem = None
         self._is_answered = False
 
-    def _apply(self, items: list[Item]) -> Steps:
+    def _apply(self, items: list[Item]) -> Batches:
         assert self._call
         self._call.check_answered()
         difference = yield from self._answer.compare(items)
@@ -162,11 +191,14 @@ class PollFeed(Feed):
         self._cancel = None
         self._context.wake()
         error = error and first_leaf(error)
-        if self._call and self._call.is_waiting:
-            return  # The call is invalidated when the cache is complete.
-        self._is_answered, self._hold_until = True, 0
         # The jitter spreads out the polls of owners that started together.
         delay = (self._source.interval or math.inf) * random.uniform(0.9, 1)
+        if self._call and self._call.is_waiting:
+            # If the cache is complete before the deadline, that invalidates the call.
+            self._lookup_problem = lookup_problem(error)
+            self._delay = min(self._delay, delay, REPEAT_SECONDS)
+            return
+        self._is_answered, self._hold_until, self._lookup_problem = True, 0, None
         if error:
             self._problems = [self._context.failures.of(error)]
         if not error or isinstance(error, NotReady):
@@ -184,7 +216,10 @@ class PollFeed(Feed):
         return self._owner.annotations.get(ALLOW_DROP_ANNOTATION) == "true"
 
     def _check_drop(self, difference: Difference) -> None:
-        """A plain share refuses the whole answer. It compares keys, so a new port drops nothing."""
+        """Refuses an answer that drops more than a plain share of the published items.
+
+        It compares keys, so a new port drops nothing.
+        """
         share = self._source.max_drop
         if not isinstance(share, int | float) or self._may_drop():
             return

@@ -10,11 +10,12 @@ from slicekit.controller.api.owner import Opener, Resource
 log = logging.getLogger("slicekit")
 
 MAX_RESOURCES = 100
+_OPEN_SECONDS = 60
 _CLOSE_SECONDS = 3
 
 
 class SharedResources:
-    """Each is opened and closed by a task of its own, so no owner's cancellation can reach it."""
+    """Keeps each resource open in a task of its own, which no owner's cancellation can reach."""
 
     def __init__(self) -> None:
         self._opened: dict[Opener[Any], asyncio.Future[Any]] = {}
@@ -22,7 +23,10 @@ class SharedResources:
         self._closing = asyncio.Event()
 
     async def get(self, opener: Opener[Resource]) -> Resource:
-        """If opening fails, everyone who waits gets the error, and the next call tries again."""
+        """The resource, opened if need be.
+
+        If opening fails or hangs, everyone who waits gets an error, and the next call tries again.
+        """
         if opener not in self._opened:
             if len(self._opened) >= MAX_RESOURCES:
                 raise ValueError(
@@ -43,8 +47,10 @@ class SharedResources:
 
     async def _hold(self, opener: Opener[Any]) -> None:
         opened = self._opened[opener]
+        limit = asyncio.timeout(_OPEN_SECONDS)
         try:
-            async with opener() as resource:
+            async with limit, opener() as resource:
+                limit.reschedule(None)
                 opened.set_result(resource)
                 await self._closing.wait()
         except asyncio.CancelledError:
@@ -54,6 +60,9 @@ class SharedResources:
             if opened.done():
                 log.warning("a shared resource has failed: %s: %s", type(error).__name__, error)
             else:
-                opened.set_exception(error)
+                late = TimeoutError(f"a shared resource has not opened in {_OPEN_SECONDS:g} s")
+                late.__cause__ = error
+                opened.set_exception(late if limit.expired() else error)
+                opened.exception()  # Or asyncio logs it, if all who waited have given up.
         finally:
             del self._opened[opener]

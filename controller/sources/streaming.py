@@ -4,6 +4,7 @@ Each change is applied as it is yielded, before the generator is resumed. So not
 and a source that outruns the writes takes only the memory of its latest state.
 """
 
+import math
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
@@ -15,16 +16,20 @@ from slicekit.controller.planning.items import Item
 from slicekit.controller.problems import Hold, Problem, Scope
 from slicekit.controller.sources.feed import (
     BATCH,
+    Batches,
     Change,
     Encoded,
     Feed,
     FeedContext,
-    Steps,
     check_count,
 )
 from slicekit.controller.sources.generators import Supervisor
 from slicekit.controller.sources.guard import ALLOW_DROP_ANNOTATION, DropGuard, keep_published
 from slicekit.controller.sources.records import Records
+
+# A feed that gives no snapshot for this long is started again. It then gets twice as long, so that
+# one which is only slow comes through in the end.
+_SNAPSHOT_SECONDS = 300
 
 _NO_SNAPSHOT = Hold(
     "WaitingForSnapshot", "the feed has given no snapshot yet, so nothing is removed", Scope.OWNER
@@ -36,7 +41,10 @@ _MAY_OWN_STORED_ITEMS = (
 
 
 class StreamFeed(Feed):
-    """Before the first snapshot there are no records, and a Put only adds to what is stored."""
+    """Applies one owner's snapshots and changes.
+
+    Before the first snapshot there are no records, and a Put only adds to what is stored.
+    """
 
     def __init__(self, context: FeedContext, source: Streamed, owner: Owner[Any]) -> None:
         self._context = context
@@ -54,6 +62,8 @@ class StreamFeed(Feed):
         self._has_ended = False  # Whether the generator waits to be started again.
         self._has_yielded = False  # Since it was last started.
         self._is_known = False  # Whether the desired items may be acted on.
+        self._patience = _SNAPSHOT_SECONDS
+        self._restart_at = math.inf  # Unless it has caught up with its source by then.
 
     @property
     def hold(self) -> Hold | None:
@@ -61,7 +71,7 @@ class StreamFeed(Feed):
 
     @property
     def is_pending(self) -> bool:
-        return (self._records is None or not self._has_yielded) and self._failure is None
+        return not self._has_caught_up and self._failure is None
 
     @property
     def is_running(self) -> bool:
@@ -69,7 +79,9 @@ class StreamFeed(Feed):
 
     @property
     def overdue_problem(self) -> Problem | None:
-        return _NO_SNAPSHOT.problem if self.is_pending else None
+        return self._supervisor.lookup_problem or (
+            _NO_SNAPSHOT.problem if self.is_pending else None
+        )
 
     def problems(self) -> Iterable[Problem]:
         yield from filter(None, [self._failure, self._guard.problem])
@@ -88,10 +100,16 @@ class StreamFeed(Feed):
         if self._is_known:
             may_drop = self._owner.annotations.get(ALLOW_DROP_ANNOTATION) == "true"
             self._guard.judge(now, is_allowed=may_drop)
+        if self._has_caught_up:
+            self._restart_at, self._patience = math.inf, _SNAPSHOT_SECONDS
+        elif now >= self._restart_at:
+            self._supervisor.stop()
+            self._patience *= 2
         has_started, wake_at = self._supervisor.advance(self._owner, now)
         if has_started:
             self._has_ended = self._has_yielded = False
-        return wake_at
+            self._restart_at = now + self._patience
+        return min(wake_at, self._restart_at)
 
     def resync(self) -> Iterator[str | None]:
         records = self._records
@@ -106,7 +124,12 @@ class StreamFeed(Feed):
         self._supervisor.stop()
         del self._supervisor  # It refers back to this object.
 
-    def _apply(self, change: object) -> Steps:
+    @property
+    def _has_caught_up(self) -> bool:
+        """Whether there is a snapshot, and the generator has yielded since it was last started."""
+        return self._records is not None and self._has_yielded
+
+    def _apply(self, change: object) -> Batches:
         if isinstance(change, Snapshot):
             yield from self._apply_snapshot(change)
         elif not isinstance(change, Put | Remove):
@@ -127,7 +150,7 @@ class StreamFeed(Feed):
             if not self._unknown:
                 records.drop_kept()
 
-    def _apply_snapshot(self, snapshot: Snapshot) -> Steps:
+    def _apply_snapshot(self, snapshot: Snapshot) -> Batches:
         # Everything is encoded first, so that a snapshot which raises halfway changes nothing.
         encoded: dict[str, Encoded] = {}
         skipped: dict[str, list[Problem]] = {}
@@ -151,7 +174,7 @@ class StreamFeed(Feed):
             if count % BATCH == 0:
                 yield
         if unknown:
-            records.keep_unexplained(self._context.desired.published())
+            records.keep_unattributed(self._context.desired.published())
         for count, slot in enumerate([s for s in self._guard.slots() if s not in records], 1):
             self._guard.remove(slot)
             if count % BATCH == 0:
@@ -165,7 +188,7 @@ class StreamFeed(Feed):
         slots = self._records.slots_of(key)
         return {slot: (data, "") for slot in slots if (data := self._guard.get(slot))}
 
-    def _add_before_snapshot(self, put: Put) -> Steps:
+    def _add_before_snapshot(self, put: Put) -> Batches:
         items = self._encode(_text(put.key), put.items, self._skipped) or {}
         check_count(len(self._context.desired) + len(items))
         if not self._is_known:
@@ -177,7 +200,7 @@ class StreamFeed(Feed):
     def _encode(
         self, key: str, items: Iterable[Item], skipped: dict[str, list[Problem]]
     ) -> Encoded | None:
-        """None if `items` is a generator that raises. One bad record must not stop the others."""
+        """Encodes one record. None if its generator raises, which must not stop the others."""
         if isinstance(items, Item):
             raise TypeError(f"the record {key} needs a list of items, even for one")
         call = Call()

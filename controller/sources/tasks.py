@@ -3,11 +3,13 @@
 import asyncio
 import contextvars
 import inspect
+import time
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, aclosing
 from functools import partial
 from itertools import islice, takewhile
 from typing import Any
+from weakref import WeakValueDictionary
 
 import attrs
 
@@ -16,25 +18,67 @@ from slicekit.controller.api.sources import MAX_ITEMS, Polled
 from slicekit.controller.cache.dependencies import Call, current_call
 from slicekit.controller.fairqueue import FairQueue
 from slicekit.controller.planning.items import Item
-from slicekit.controller.sources.exits import create_task
-from slicekit.controller.sources.feed import Cancel, Steps, check_count
+from slicekit.controller.sources.feed import Batches, Cancel, check_count
 from slicekit.controller.sources.threads import OwnerThreads, current_owner
-from slicekit.controller.sources.turns import Share, Turns
 
 # A `fetch` that hangs for ever keeps its thread. A second lets the owner recover all the same.
 _THREADS_PER_FETCH = 2
 _GRACE_SECONDS = 2
-_ITEMS_PER_STEP = 25  # Few, since the function may take long over each.
+_ITEMS_PER_BATCH = 25  # Few, since the function may take long over each.
+_FREE_SECONDS = 0.001
+_TURN_SECONDS = 0.01
+_TRUSTED = ("slicekit.", "aiohttp.")  # aiohttp starts a task for the body of each request.
+
+
+class _Turns:
+    """Gives out one turn in each pass of the event loop, to each namespace in rotation.
+
+    With a Pacer each, every busy function would take a turn in every pass, and hundreds of them
+    would make a pass last seconds.
+    """
+
+    def __init__(self) -> None:
+        self._line = asyncio.Lock()
+        self._namespaces: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def wait(self, namespace: str) -> None:
+        async with self._namespaces.setdefault(namespace, asyncio.Lock()), self._line:
+            await asyncio.sleep(0)
+
+
+class _Share:
+    """One task's use of the loop. After each wait of its own, it may run briefly without a turn."""
+
+    def __init__(self, turns: _Turns, namespace: str) -> None:
+        self._turns = turns
+        self._namespace = namespace
+        self._until: float | None = None  # None once the task has let the loop go on.
+
+    async def pause_if_due(self) -> None:
+        if self._until is None:
+            self._run_for(_FREE_SECONDS)
+        elif time.monotonic() > self._until:
+            await self._turns.wait(self._namespace)
+            self._run_for(_TURN_SECONDS)
+
+    def _run_for(self, seconds: float) -> None:
+        self._until = time.monotonic() + seconds
+        asyncio.get_running_loop().call_soon(self._record_wait)
+
+    def _record_wait(self) -> None:
+        self._until = None
 
 
 @attrs.define(eq=False)
 class _Job:
+    """One poll, or one run of a generator."""
+
     owner: Owner[Any]
     call: Call
     work: Callable[["_Job"], Coroutine[Any, Any, None]] | None
     """None once it has ended or been cancelled. Whatever its task does after that is ignored."""
     on_end: Callable[[BaseException | None], None]
-    share: Share
+    share: _Share
     queue: "FairQueue[_Job] | None" = None
     task: asyncio.Task[None] | None = None
     holds_place: bool = False
@@ -43,8 +87,8 @@ class _Job:
     def owner_id(self) -> object:
         return type(self.owner.spec), self.owner.namespace, self.owner.name
 
-    async def take(self, steps: Steps) -> None:
-        for _ in steps:
+    async def complete(self, batches: Batches) -> None:
+        for _ in batches:
             await self.share_loop()
 
     async def share_loop(self) -> None:
@@ -54,33 +98,35 @@ class _Job:
 
 
 class TaskRunner:
-    """Implements `Runner`. It replaces the running loop's default executor and task factory."""
+    """Runs polls and generators as tasks, for all controllers. Implements `Runner`.
+
+    It replaces the running loop's default executor and task factory.
+    """
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._threads = OwnerThreads(self._loop)
         self._loop.set_default_executor(self._threads)
-        self._loop.set_task_factory(create_task)
-        self._turns = Turns()
+        self._loop.set_task_factory(_create_task)
+        self._turns = _Turns()
         self._polls: FairQueue[_Job] = FairQueue(shared=200, reserved=4, total=300)
         # Owners that are known to fail, and may hang, take no place from their healthy neighbours.
         self._retries: FairQueue[_Job] = FairQueue(shared=60, reserved=2, total=100)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._returns_awaitable: set[int] = set()
 
     def poll(
         self,
         source: Polled,
         owner: Owner[Any],
         call: Call,
-        on_items: Callable[[list[Item]], Steps],
+        on_items: Callable[[list[Item]], Batches],
         on_end: Callable[[BaseException | None], None],
         *,
         is_retry: bool,
     ) -> Cancel:
         work = partial(self._poll, source, on_items)
         queue = self._retries if is_retry else self._polls
-        job = _Job(owner, call, work, on_end, Share(self._turns, owner.namespace), queue)
+        job = _Job(owner, call, work, on_end, _Share(self._turns, owner.namespace), queue)
         queue.add(job, owner.namespace, is_urgent=True)
         self._start_polls(queue)
         return partial(self._cancel, job)
@@ -90,11 +136,11 @@ class TaskRunner:
         generator: Callable[[Owner[Any]], AsyncIterable[Any]],
         owner: Owner[Any],
         call: Call,
-        on_value: Callable[[Any], Steps],
+        on_value: Callable[[Any], Batches],
         on_end: Callable[[BaseException | None], None],
     ) -> Cancel:
         work = partial(_iterate, generator, on_value)
-        job = _Job(owner, call, work, on_end, Share(self._turns, owner.namespace))
+        job = _Job(owner, call, work, on_end, _Share(self._turns, owner.namespace))
         self._start(job)
         return partial(self._cancel, job)
 
@@ -150,7 +196,7 @@ class TaskRunner:
             self._start_polls(job.queue)
 
     async def _poll(
-        self, source: Polled, on_items: Callable[[list[Item]], Steps], job: _Job
+        self, source: Polled, on_items: Callable[[list[Item]], Batches], job: _Job
     ) -> None:
         message = f"no answer in {source.timeout:g} s"
         # This ends the poll even if the function swallows the timeout's cancellation.
@@ -166,7 +212,7 @@ class TaskRunner:
             backstop.cancel()
         check_count(len(items))
         await job.share_loop()
-        await job.take(on_items(items))
+        await job.complete(on_items(items))
 
     async def _fetch(self, source: Polled, job: _Job) -> list[Item]:
         answer = await self._call_fetch(source, job)
@@ -179,28 +225,26 @@ class TaskRunner:
             async with _closing(answer):
                 async for item in answer:
                     items.append(item)
-                    if len(items) % _ITEMS_PER_STEP == 0:  # A generator need never await.
+                    if len(items) % _ITEMS_PER_BATCH == 0:  # A generator need never await.
                         check_count(len(items))
                         await job.share_loop()
             return items
         rest = iter(answer)
-        while batch := list(islice(rest, _ITEMS_PER_STEP)):
+        while batch := list(islice(rest, _ITEMS_PER_BATCH)):
             items += batch
             check_count(len(items))
             await job.share_loop()
         return items
 
     async def _call_fetch(self, source: Polled, job: _Job) -> Any:
-        """A plain function runs in a thread, unless it turns out only to wrap an async one."""
+        """Calls `fetch`. A plain function runs in a thread, even if it only wraps an async one."""
         fetch = source.fetch
-        is_async = inspect.iscoroutinefunction(fetch) or inspect.isasyncgenfunction(fetch)
-        if is_async or id(source) in self._returns_awaitable:
+        if inspect.iscoroutinefunction(fetch) or inspect.isasyncgenfunction(fetch):
             return fetch(job.owner)
 
         def call() -> Any:
             answer = fetch(job.owner)
             if isinstance(answer, Awaitable | AsyncIterable):
-                self._returns_awaitable.add(id(source))
                 return answer
             return list(takewhile(lambda _: job.work, islice(answer, MAX_ITEMS + 1)))
 
@@ -209,23 +253,46 @@ class TaskRunner:
         try:
             return await asyncio.wrap_future(future)
         except RuntimeError as error:
-            if "running event loop" not in str(error) and "current event loop" not in str(error):
-                raise
-        self._returns_awaitable.add(id(source))  # It makes a task or a future.
-        return fetch(job.owner)
+            if "no running event loop" in str(error) or "no current event loop" in str(error):
+                raise RuntimeError(
+                    "a plain `fetch` runs in a thread, which has no event loop; "
+                    "make it an `async def`"
+                ) from error
+            raise
 
 
 async def _iterate(
     generator: Callable[[Owner[Any]], AsyncIterable[Any]],
-    on_value: Callable[[Any], Steps],
+    on_value: Callable[[Any], Batches],
     job: _Job,
 ) -> None:
     values = generator(job.owner)
     async with _closing(values):
         async for value in values:
             await job.share_loop()
-            await job.take(on_value(value))
+            await job.complete(on_value(value))
 
 
 def _closing(values: AsyncIterable[Any]) -> "aclosing[Any] | AsyncExitStack":
     return aclosing(values) if inspect.isasyncgen(values) else AsyncExitStack()
+
+
+def _create_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:
+    """A task factory. In a controller's tasks, SystemExit and KeyboardInterrupt become errors.
+
+    asyncio lets those two out of any task, and they would stop the event loop.
+    """
+    frame = getattr(work, "cr_frame", None)
+    if frame is None or frame.f_globals.get("__name__", "").startswith(_TRUSTED):
+        return asyncio.Task(work, loop=loop, **options)
+    task = asyncio.Task(_without_exits(work), loop=loop, **options)
+    # A task that is cancelled before its first step never gets as far as awaiting `work`.
+    task.add_done_callback(lambda _: work.close())
+    return task
+
+
+async def _without_exits(work: Coroutine[Any, Any, Any]) -> Any:
+    try:
+        return await work
+    except (SystemExit, KeyboardInterrupt) as error:
+        raise RuntimeError(f"a task raised {error!r}") from error

@@ -1,4 +1,4 @@
-# docs/installing.md says what an upgrade may write. This holds today's code to it.
+# CHANGELOG.md says what an upgrade may write. This holds today's code to it.
 
 .PHONY: test-upgrade
 

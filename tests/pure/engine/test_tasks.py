@@ -123,6 +123,24 @@ async def test_a_task_that_is_cancelled_before_it_starts_leaves_no_warning(polls
     assert not recwarn.list
 
 
+@pytest.mark.parametrize("get_loop", [asyncio.get_event_loop, asyncio.get_running_loop])
+async def test_a_plain_fetch_that_needs_the_event_loop_is_told_to_be_async(polls, get_loop):
+    problem = problem_of(await polls.start(lambda _: get_loop() and [ITEM]))
+    assert "make it an `async def` (at test_tasks.py:" in problem.message
+
+
+@pytest.mark.parametrize("odd", [lambda _: asyncio.get_event_loop(), healthy])
+async def test_one_owners_plain_fetch_moves_no_other_to_the_event_loop(polls, odd):
+    def fetch(owner):
+        return odd(owner) if owner.name == "odd" else [threading.current_thread()]
+
+    source = Polled(fetch)
+    outcome = await polls.start(source, "odd")
+    assert outcome == [ITEM] if odd is healthy else isinstance(outcome, RuntimeError)
+    (thread,) = await polls.start(source)
+    assert thread is not threading.current_thread()
+
+
 async def test_a_plain_fetch_that_hangs_holds_two_threads_at_most(polls, release):
     threads = []
 
