@@ -1,6 +1,5 @@
 """Why an owner is not Ready, and why a write is not being made."""
 
-import enum
 import math
 from typing import NamedTuple
 
@@ -23,13 +22,11 @@ def _clean(words: object) -> str:
     return str(words).encode(errors="backslashreplace").decode()
 
 
-class Scope(enum.Enum):
-    """How much a hold stops."""
-
-    WRITE = "write"
-    OWNER = "owner"
-    NAMESPACE = "namespace"
-    CLUSTER = "cluster"
+class Condition(NamedTuple):
+    type: str
+    status: str
+    reason: str
+    message: str
 
 
 @attrs.frozen
@@ -38,7 +35,6 @@ class Hold:
 
     reason: str
     message: str
-    scope: Scope
     until: float = math.inf
     """When to try again, on the monotonic clock. Infinite if an event will end the hold."""
     is_fault: bool = False

@@ -88,9 +88,9 @@ async def preview(
                 await asyncio.sleep(0.02)
             # The copies are made in one go, since sources go on changing what is desired.
             drafts = [
-                _draft(engine.context, loop.reconciler)
+                _draft(engine.context, reconciler)
                 for engine in manager.engines
-                for _, loop in sorted(engine.owners.items())
+                for _, reconciler in sorted(engine.owners.items())
             ]
             missing = _missing(manager)
             running.cancel()
@@ -123,15 +123,15 @@ def _missing(manager: Manager) -> list[str]:
 
 def _draft(context: Context, reconciler: Reconciler) -> tuple[OwnerPlan, list[ChildSet]]:
     """An owner's plan without its writes, and copies of the sets of children to work them out."""
-    faults, publication = list(reconciler.faults()), reconciler.publication
+    faults, children = reconciler.faults(), reconciler.children
     problems = sorted([*faults, *reconciler.warnings()])
-    has_answer = not (publication and publication.feed and publication.feed.hold)
+    has_answer = not (reconciler.feed and reconciler.feed.hold)
     has_answer &= reconciler.intent.phase not in (Phase.UNREAD, Phase.WAITING)
     sets = []
-    if reconciler.is_paused and publication:
+    if reconciler.is_paused and children:
         problems.append(PAUSED.problem)
-    elif publication and has_answer and all(lag.is_usable for lag in reconciler.lags):
-        sets = [children.copy() for _, children in publication.publisher.sets.items()]
+    elif children and has_answer and all(lag.is_usable for lag in reconciler.lags):
+        sets = [each.copy() for each in children.sets()]
     is_known = has_answer and not faults and all(p.reason != "SourceFailed" for p in problems)
     kind = context.caches.owner_kind.name
     return OwnerPlan(context.controller.name, kind, reconciler.key, [], problems, is_known), sets

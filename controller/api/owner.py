@@ -45,7 +45,7 @@ class Template:
     """Whether every change is urgent, whatever the shape says."""
 
 
-class OwnerServices(Protocol):
+class OwnerEngine(Protocol):
     """What the engine does for an Owner."""
 
     @property
@@ -74,7 +74,7 @@ class Owner(Generic[Spec]):
     """An instance of the owner's class, or for an existing kind its `spec` as a dict."""
     state: dict[str, Any] = attrs.field(repr=False)
     """The controller's to use, while the owner lasts and, unless it has Members, the lead."""
-    _engine: OwnerServices = attrs.field(repr=False)
+    _engine: OwnerEngine = attrs.field(repr=False)
 
     @property
     def object(self) -> Object:

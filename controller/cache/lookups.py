@@ -61,7 +61,7 @@ class _Use:
     is_awaited: bool = False
 
 
-class Claims:
+class OwnerLookups:
     """The caches that one owner needs beyond those that every owner of its namespace needs.
 
     A claim keeps its cache watched, and lasts as long as some call that made it is not reset.
@@ -96,6 +96,10 @@ class Claims:
                 # the calls that wait for it.
                 is_harmless = lag.hold.is_fault and not use.has_answered
                 yield attrs.evolve(lag, is_usable=True) if is_harmless else lag
+
+    @property
+    def has_waiting_calls(self) -> bool:
+        return any(use.is_awaited for use in self._uses.values())
 
     def repeat_waiting_calls(self) -> None:
         for claim, use in [each for each in self._uses.items() if each[1].is_awaited]:

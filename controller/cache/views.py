@@ -10,7 +10,7 @@ import attrs
 
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.kube.fields import Encoded
-from slicekit.controller.problems import Hold, Scope
+from slicekit.controller.problems import Hold
 from slicekit.labels import Selector
 
 ChangeListener = Callable[[str, Object | None, Object | None], None]
@@ -35,7 +35,7 @@ class Lag:
     def hold(self) -> Hold:
         """It stops writes only if the cache is not usable. A failure is a fault either way."""
         is_fault = self.failing_since is not None
-        return Hold("CacheBehind", self.message, Scope.NAMESPACE, is_fault=is_fault)
+        return Hold("CacheBehind", self.message, is_fault=is_fault)
 
 
 class Subscription(Protocol):

@@ -136,6 +136,11 @@ def status_json(owner: Kind | type, instance: object) -> Object:
     return {key: copy.get(key) for key in declared.status_fields}
 
 
+def unset_status(owner: Kind | type) -> Object:
+    """What `status_json` gives when no field is set."""
+    return {} if isinstance(owner, Kind) else dict.fromkeys(_declaration(owner).status_fields)
+
+
 def status_patch(fields: Object, stored: Object) -> Object:
     """The merge patch that gives the `stored` status these `fields`. Empty if it has them.
 

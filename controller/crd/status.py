@@ -18,6 +18,7 @@ _CONDITION = {
         "message": {"type": "string"},
         "lastTransitionTime": {"type": "string", "format": "date-time"},
         "observedGeneration": {"type": "integer", "format": "int64"},
+        "reportedBy": {"type": "string", "description": "The identity that wrote it."},
     },
 }
 _STATUS: Object = {

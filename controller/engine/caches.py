@@ -14,9 +14,10 @@ from slicekit.controller.cache.views import Caches, ChangeListener, Lag, Subscri
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.kinds import Kind, Object
+from slicekit.controller.kube.fields import decoder
 from slicekit.controller.planning.codecs import Encoder
 from slicekit.controller.sources.members import Membership
-from slicekit.controller.writing.children import ChildCache
+from slicekit.controller.writing.child_cache import ChildCache
 from slicekit.controller.writing.marks import Marks
 from slicekit.labels import Identity
 
@@ -142,6 +143,13 @@ class ControllerCaches:
         has_status = not isinstance(self._controller.owner, Kind)
         rest = {k: v for k, v in owner.items() if k != "status" or not has_status}
         return {**rest, "metadata": metadata}
+
+    def is_cached_owner(self, key: str, encoded: bytes) -> bool:
+        """Whether an owner that has just been read is the one in the cache."""
+        owners = decoder(self.owner_kind)(encoded), self.owners.get(key)
+        live, cached = map(self.without_volatile_fields, owners)
+        # Only the metadata is compared: a Service's spec can differ between a GET and a watch.
+        return live is not None and cached is not None and live["metadata"] == cached["metadata"]
 
     def close(self) -> None:
         for _, subscription, _ in self._subscriptions():

@@ -1,9 +1,10 @@
 """One running controller: its caches, a reconciler for each owner, and the work queue.
 
-The engine makes no request, starts no task and reads no clock. A driver calls `work` with the
-time, and the outbox asks it for requests. So a test can run it through hours in a moment.
+The engine makes no request and starts no task. A driver calls `work` with the time, and the writer
+asks its reconcilers for requests.
 """
 
+import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
@@ -12,19 +13,19 @@ from slicekit.controller.api.controller import Controller
 from slicekit.controller.api.owner import Opener
 from slicekit.controller.cache.views import Caches
 from slicekit.controller.engine.caches import ControllerCaches
-from slicekit.controller.engine.context import Context, Peer
+from slicekit.controller.engine.context import Context
 from slicekit.controller.engine.events import Events
 from slicekit.controller.engine.metrics import ControllerMetrics
-from slicekit.controller.engine.ownerloop import OwnerLoop
+from slicekit.controller.engine.reconciler import Reconciler
 from slicekit.controller.engine.resync import Resync
 from slicekit.controller.engine.settings import Settings
+from slicekit.controller.engine.status import Reporter
 from slicekit.controller.kinds import Object
 from slicekit.controller.planning.codecs import Encoder
 from slicekit.controller.sources.failures import Failures
 from slicekit.controller.sources.feed import Runner
 from slicekit.controller.timers import Timers
-from slicekit.controller.writing.requests import Outbox, Written
-from slicekit.controller.writing.steps import WriteContext
+from slicekit.controller.writing.requests import Outbox, WriteContext, Written
 
 
 class Engine:
@@ -45,17 +46,16 @@ class Engine:
 
         `on_work` is called when the work queue stops being empty.
         """
-        self.owners: dict[str, OwnerLoop] = {}
+        self.owners: dict[str, Reconciler] = {}
+        self.reporters: dict[str, Reporter] = {}
         self.is_leading = False
         self._on_work = on_work
         self._peers = peers
         self._queue: OrderedDict[str, None] = OrderedDict()
         self._timers: Timers[str] = Timers()
         self._has_lag_changed = False
-        encoder, metrics = (
-            Encoder(controller.shapes, settings.max_per_slice),
-            ControllerMetrics(controller.name),
-        )
+        encoder = Encoder(controller.shapes, settings.max_per_slice)
+        metrics = ControllerMetrics(controller.name)
         events = Events(controller, outbox, self._owner_for_event)
         self.context = Context(
             controller=controller,
@@ -74,6 +74,7 @@ class Engine:
             shared=shared,
             writing=WriteContext(
                 outbox,
+                time.monotonic,
                 settings.is_batching,
                 metrics.count_write,
                 metrics.count_error,
@@ -84,11 +85,11 @@ class Engine:
             events=events,
             metrics=metrics,
             enqueue=self._enqueue,
-            peers=self._peers_of,
+            catch_up=self._catch_up,
         )
         self._resync = Resync(self.context, self._all_keys, self._resync_owner)
         for key in self.context.caches.owners.keys(""):  # Another controller may have listed them.
-            self._loop_of(key).invalidate()
+            self._reconciler_of(key).invalidate()
 
     @property
     def has_work(self) -> bool:
@@ -102,7 +103,7 @@ class Engine:
     def count_waiting(self) -> int:
         """The owners that wait for their turn, to be reconciled or to write."""
         is_waiting = self.context.writing.outbox.is_waiting
-        return sum(key in self._queue or is_waiting(loop) for key, loop in self.owners.items())
+        return sum(key in self._queue or is_waiting(each) for key, each in self.owners.items())
 
     def is_idle(self, now: float) -> bool:
         """Whether it has done all that it can for now."""
@@ -111,7 +112,10 @@ class Engine:
             for _, lag in self.context.caches.lags(with_optional=True)
         ):
             return False
-        return all(each.is_idle(now) for each in self.owners.values())
+        return all(
+            not reconciler.is_working and self.reporters[key].is_idle(now)
+            for key, reconciler in self.owners.items()
+        )
 
     def set_leading(self, is_leading: bool) -> None:
         if is_leading != self.is_leading:
@@ -123,8 +127,9 @@ class Engine:
         """Takes one short step. False if there was nothing to do."""
         if self._has_lag_changed:
             self._has_lag_changed = False
-            for key in self.owners:
-                self._enqueue(key)
+            for key, reconciler in self.owners.items():
+                if key not in self._queue and reconciler.has_lag_changed():
+                    self._enqueue(key)
         for key in self._timers.pop_due(now):
             self._enqueue(key)
         has_resynced = self._resync.advance(now)
@@ -134,19 +139,24 @@ class Engine:
         return True
 
     def close(self) -> None:
-        for loop in self.owners.values():
-            loop.close()
-        self.owners.clear()
+        for key in list(self.owners):
+            self._drop(key)
         self.context.caches.close()
 
     def _reconcile(self, key: str, now: float) -> None:
         del self._queue[key]
-        loop = self.owners[key]
-        wake_at = loop.reconcile(now, is_leading=self.is_leading)
-        if loop.is_obsolete:
-            self.owners.pop(key).close()
-            self._queue.pop(key, None)
-            self._timers.discard(key)
+        reconciler, reporter = self.owners[key], self.reporters[key]
+        try:
+            wake_at = reconciler.reconcile(now, is_leading=self.is_leading)
+            if self.is_leading and not self.context.settings.is_planning:
+                wake_at = min(wake_at, reporter.advance(now))
+            else:
+                reporter.close()
+        except Exception as error:  # A bug of ours stops no other owner.
+            reconciler.record_crash(error)
+            wake_at = reconciler.hold.until if reconciler.hold else now
+        if reconciler.is_obsolete:
+            self._drop(key)
         elif wake_at <= now:
             self._enqueue(key)
         elif wake_at < self._timers.time_of(key):
@@ -155,8 +165,13 @@ class Engine:
             if is_first:
                 self._on_work()
 
+    def _drop(self, key: str) -> None:
+        self.reporters.pop(key).close()
+        self.owners.pop(key).close()
+        self._queue.pop(key, None)
+        self._timers.discard(key)
+
     def _catch_up(self, key: str, now: float) -> None:
-        """Before a request is made, so that it holds every change that has arrived."""
         if self._has_lag_changed:
             self._enqueue(key)
         if key in self._queue:
@@ -168,21 +183,27 @@ class Engine:
             if len(self._queue) == 1:
                 self._on_work()
 
-    def _loop_of(self, key: str) -> OwnerLoop:
+    def _reconciler_of(self, key: str) -> Reconciler:
         if key not in self.owners:
-            self.owners[key] = OwnerLoop(self.context, key, self._catch_up)
+            self.owners[key] = Reconciler(self.context, key)
+            self.reporters[key] = Reporter(self.context, self.owners[key], self._peers_of)
             self._enqueue(key)
         return self.owners[key]
 
     def _owner_changed(self, key: str, old: Object | None, new: Object | None) -> None:
         stable = self.context.caches.without_volatile_fields
         if stable(old) != stable(new):
-            self._loop_of(key).invalidate()
+            self._reconciler_of(key).invalidate()
         elif self.context.has_status:
             self._enqueue(key)
 
     def _child_changed(self, shape: int, owner_key: str, key: str, is_ours: bool) -> None:
-        self._loop_of(owner_key).child_changed(shape, key, is_ours=is_ours)
+        reconciler = self._reconciler_of(owner_key)
+        try:
+            if reconciler.children:
+                reconciler.children.child_changed(shape, key, is_ours=is_ours)
+        except Exception as error:
+            reconciler.record_crash(error)
         self._enqueue(owner_key)
 
     def _lag_changed(self) -> None:
@@ -193,17 +214,22 @@ class Engine:
         is_writing = self.is_leading and not self.context.settings.is_planning
         return self.context.caches.owners.get(key) if is_writing else None
 
-    def _peers_of(self, key: str) -> list[Peer | None]:
-        loops = (engine and engine.owners.get(key) for engine in self._peers())
-        return [loop.reporter if loop else None for loop in loops]
+    def _peers_of(self, key: str) -> list[Reporter | None]:
+        return [engine.reporters.get(key) if engine else None for engine in self._peers()]
 
     def _all_keys(self) -> set[str]:
         return {*self.owners, *self.context.caches.owners.keys("")}
 
     def _resync_owner(self, key: str) -> Iterator[str | None]:
-        if key in self.owners:
-            yield from self.owners[key].resync()
+        if reconciler := self.owners.get(key):
+            try:
+                for mistake in reconciler.resync():
+                    if mistake:
+                        self._enqueue(key)
+                    yield mistake
+            except Exception as error:
+                reconciler.record_crash(error)
             self._enqueue(key)
         elif self.context.caches.owners.get(key):
-            self._loop_of(key)
+            self._reconciler_of(key)
             yield "the owner had no reconciler"

@@ -1,7 +1,7 @@
 """Events on owners, and the log lines that go with them."""
 
 import logging
-import re
+import math
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Collection
@@ -14,7 +14,7 @@ from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.kinds import Kind, Object, split_key
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.problems import Problem
-from slicekit.controller.writing.requests import Exchange, Outbox, Outcome, Request
+from slicekit.controller.writing.requests import Outbox, Outcome, Request, Urgency
 from slicekit.labels.identity import digest
 
 log = logging.getLogger("slicekit")
@@ -24,13 +24,14 @@ _REMEMBER_SECONDS = 3600  # How long a server keeps an Event by default.
 _REMEMBERED = 20_000
 _MOST_WAITING_IN_A_NAMESPACE = 100
 _MAX_MESSAGE = 1000
+_BURST_SECONDS = 60
+# Of the owners that get problems with one reason within that time:
 _LOGGED_OWNERS = 3
 _OWNERS_WITH_EVENTS = 20
 _LOGGED_RETURNS = 3
 """How often in an hour the log follows a problem that ends and comes back."""
 _WORDINGS = 10
-"""How many messages of one cause an owner gets in an hour. They may differ only by a time."""
-_WORD = re.compile(r"[\w-]+")
+"""How many messages with one reason an owner gets in an hour. They may differ only by a time."""
 
 
 def timestamp() -> str:
@@ -44,14 +45,23 @@ def log_fields(controller: str, key: str, reason: str) -> dict[str, str]:
 
 
 @attrs.frozen(eq=False)
-class _Waiting:
+class _Event:
+    """Implements `Requester`."""
+
     request: Request
     on_start: Callable[[], None]
-    on_outcome: Callable[[Outcome, float], None]
+    on_failure: Callable[[ApiError], None]
 
-    def next_exchange(self, now: float) -> Exchange:
+    def next_request(self, now: float) -> Request:
         self.on_start()
-        return Exchange(self.request, self.on_outcome)
+        return self.request
+
+    def finish(self, request: Request, outcome: Outcome, now: float) -> None:
+        if isinstance(outcome, ApiError):
+            self.on_failure(outcome)
+
+    def record_crash(self, error: Exception) -> None:
+        log.error("an Event was lost", exc_info=error)
 
 
 class Events:
@@ -70,38 +80,37 @@ class Events:
         self._find_owner = find_owner
         self._seen: OrderedDict[str, tuple[float, int]] = OrderedDict()  # Since when, how often.
         self._waiting: Counter[str] = Counter()
-        self._causes: dict[Problem, set[str]] = {}  # The owners that have each, by their keys.
+        self._troubled: dict[str, set[str]] = {}  # For each reason, the owners that have it.
+        self._recent: dict[str, tuple[float, set[str]]] = {}  # Those that have lately been told of.
 
     def add(self, key: str, event_type: str, news: Problem) -> None:
         """Records and logs it, unless the same was recorded within the hour."""
-        self._add(key, event_type, news, sharers=1, is_newcomer=False)
+        self._add(key, event_type, news, is_newcomer=False, is_limited=False)
 
     def update_problems(
         self, key: str, before: Collection[Problem], now: Collection[Problem]
     ) -> None:
-        """One cause behind many owners gets a few log lines, and its end gets one."""
-        current = set()
+        """Records an owner's new problems. Many owners with one reason get only a few log lines."""
         for problem in now:
-            current.add(cause := _cause(key, problem))
-            owners = self._causes.setdefault(cause, set())
+            owners = self._troubled.setdefault(problem.reason, set())
             is_newcomer = key not in owners
             owners.add(key)
-            self._add(key, "Warning", problem, sharers=len(owners), is_newcomer=is_newcomer)
+            self._add(key, "Warning", problem, is_newcomer=is_newcomer, is_limited=True)
             is_milestone = is_newcomer and len(owners) in (10, 100, 1000, 10_000)
-            if is_milestone and self._count(str(len(owners)), *cause) <= _LOGGED_RETURNS:
-                words = f"{len(owners)} {self._kind.plural} now have this problem"
+            if is_milestone and self._count(str(len(owners)), problem.reason) <= _LOGGED_RETURNS:
+                words = f"{len(owners)} {self._kind.plural} now have a problem of this kind"
                 self._log(logging.WARNING, key, problem.reason, f"{problem.message} ({words})")
-        for cause, problem in {_cause(key, each): each for each in before}.items():
-            if cause not in current:
-                self._causes[cause].discard(key)
-                if not self._causes[cause]:
-                    del self._causes[cause]
-                    if self._find_owner(key) and self._count("over", *cause) <= _LOGGED_RETURNS:
-                        words = f"no {self._kind.name} has this problem any more: {problem.message}"
-                        self._log(logging.INFO, key, problem.reason, words)
+        for reason in {each.reason for each in before} - {each.reason for each in now}:
+            self._troubled[reason].discard(key)
+            if not self._troubled[reason]:
+                del self._troubled[reason]
+                self._recent.pop(reason, None)
+                if self._find_owner(key) and self._count("over", reason) <= _LOGGED_RETURNS:
+                    words = f"no {self._kind.name} has this problem any more"
+                    self._log(logging.INFO, key, reason, words)
 
     def _add(
-        self, key: str, event_type: str, news: Problem, *, sharers: int, is_newcomer: bool
+        self, key: str, event_type: str, news: Problem, *, is_newcomer: bool, is_limited: bool
     ) -> None:
         owner = self._find_owner(key)
         if owner is None:
@@ -113,13 +122,24 @@ class Events:
         is_warning = event_type == "Warning"
         is_new = self._count(name) == 1
         if is_new and is_warning:
-            is_new = self._count(metadata["uid"], *_cause(key, news)) <= _WORDINGS
+            is_new = self._count(metadata["uid"], news.reason) <= _WORDINGS
         is_back = is_newcomer and not is_new and self._count("back", name) <= _LOGGED_RETURNS
-        if (is_new or is_back) and sharers <= _LOGGED_OWNERS:
+        if not (is_new or is_back):
+            return
+        owners = self._count_recent(key, news.reason) if is_limited else 1
+        if owners <= _LOGGED_OWNERS:
             self._log(logging.WARNING if is_warning else logging.INFO, key, *news)
         # A custom owner shows the problem in its status. For any other, the Event is all there is.
-        if is_new and (sharers <= _OWNERS_WITH_EVENTS or isinstance(self._controller.owner, Kind)):
+        if is_new and (owners <= _OWNERS_WITH_EVENTS or isinstance(self._controller.owner, Kind)):
             self._send(name, metadata, event_type, news)
+
+    def _count_recent(self, key: str, reason: str) -> int:
+        """Counts an owner's news, and returns how many have had that reason in its minute."""
+        since, owners = self._recent.get(reason, (-math.inf, set()))
+        if time.monotonic() - since >= _BURST_SECONDS:
+            since, owners = self._recent[reason] = time.monotonic(), set()
+        owners.add(key)
+        return len(owners)
 
     def _send(self, name: str, metadata: Object, event_type: str, news: Problem) -> None:
         namespace = metadata.get("namespace", "default")
@@ -149,15 +169,13 @@ class Events:
         request = Request("POST", EVENT.path(namespace), event)
         # Events have a line of their own, so that they are never ahead of a child or a status.
         self._outbox.submit(
-            _Waiting(request, leave_queue, self._sent), f"{namespace}/events", is_urgent=False
+            _Event(request, leave_queue, self._failed), f"{namespace}/events", Urgency.QUIET
         )
 
-    def _sent(self, outcome: Outcome, now: float) -> None:
-        if not isinstance(outcome, ApiError):
-            return
-        is_expected = outcome.status == 409 or "NamespaceTerminating" in outcome.causes
-        if not is_expected and self._count(f"failure {outcome.status}") == 1:
-            log.warning("%s", outcome, extra={"controller": self._controller.name})
+    def _failed(self, error: ApiError) -> None:
+        is_expected = error.status == 409 or "NamespaceTerminating" in error.causes
+        if not is_expected and self._count(f"failure {error.status}") == 1:
+            log.warning("%s", error, extra={"controller": self._controller.name})
 
     def _log(self, level: int, key: str, reason: str, message: str) -> None:
         fields = log_fields(self._controller.name, key, reason)
@@ -173,15 +191,3 @@ class Events:
         if len(self._seen) > _REMEMBERED:
             self._seen.popitem(last=False)
         return times + 1
-
-
-def _cause(key: str, problem: Problem) -> Problem:
-    """A problem without the words that differ from owner to owner: its names, and numbers."""
-    namespace, name = split_key(key)
-    own = {namespace, *_WORD.findall(name)}
-    words = [
-        word
-        for word in _WORD.findall(problem.message[:_MAX_MESSAGE])
-        if word not in own and not word.startswith(f"{name}-") and word.replace("-", "").isalpha()
-    ]
-    return Problem(problem.reason, " ".join(words))

@@ -10,7 +10,7 @@ from slicekit.controller.api.sources import Members, Selection
 from slicekit.controller.cache.dependencies import Call, current_call
 from slicekit.controller.crd.resources import parse_spec
 from slicekit.controller.engine.context import Context
-from slicekit.controller.engine.services import Services
+from slicekit.controller.engine.owner_api import OwnerApi
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.writing.childset import Blueprint
 from slicekit.controller.writing.marks import Marks
@@ -51,19 +51,24 @@ class Intent:
         stamps = [each.stamp for each in self.blueprints if each.stamp]
         return (max(stamp.namespace for stamp in stamps), stamps[0].name) if stamps else None
 
+    def can_follow(self, earlier: "Intent") -> bool:
+        """Whether the children and the feed of an earlier intent can go on under this one."""
+        clusters = {each.selection and each.selection.cluster for each in (self, earlier)}
+        return bool(self.blueprints) and self.place == earlier.place and len(clusters) == 1
+
 
 def read_intent(
-    context: Context, obj: Object, state: dict[str, Any], services: Services, call: Call
+    context: Context, obj: Object, state: dict[str, Any], api: OwnerApi, call: Call
 ) -> Intent:
     """What the functions read and warn of, and any failure, are put down to `call`."""
     controller = context.controller
     deleting = (Blueprint(stamp=None),) * len(context.encoder.codecs)
     phase_if_waiting = Phase.UNREAD
     call.reset()
-    services.begin_intent()
+    api.begin_intent()
     token = current_call.set(call)
     try:
-        owner = Owner(obj, _spec(context, obj), state, services)
+        owner = Owner(obj, _spec(context, obj), state, api)
         is_served = not controller.when or controller.when(owner)
         call.check_answered()
         if not is_served:
@@ -79,7 +84,7 @@ def read_intent(
             return Intent(phase_if_waiting)
         call.warn(context.failures.of(error))
         if isinstance(error, NotReady) and error.withdraw:
-            services.record_withdrawal()
+            api.record_withdrawal()
             return Intent(Phase.WITHDRAWN, blueprints=deleting)
         return Intent(Phase.FAILED)
     finally:

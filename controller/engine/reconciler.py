@@ -1,32 +1,40 @@
-"""Reconciles one owner: reads it, updates its desired items, and offers its next request."""
+"""Reconciles one owner: reads it, runs its source, and offers its next request to the writer."""
 
+import logging
 import math
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from slicekit.controller.api.sources import Members, Polled
 from slicekit.controller.cache.dependencies import Call
 from slicekit.controller.cache.views import Lag
 from slicekit.controller.engine.context import Context
+from slicekit.controller.engine.events import log_fields
 from slicekit.controller.engine.intent import Intent, Phase, read_intent
-from slicekit.controller.engine.publication import Publication, needs_lead
-from slicekit.controller.engine.reports import BEHIND
-from slicekit.controller.engine.services import Services
+from slicekit.controller.engine.owner_api import OwnerApi
 from slicekit.controller.kinds import Object, split_key
-from slicekit.controller.problems import Hold, Problem, Scope
-from slicekit.controller.sources.feed import Change
+from slicekit.controller.problems import Hold, Problem
+from slicekit.controller.sources.feed import Change, Feed, FeedContext
 from slicekit.controller.sources.members import MemberFeed
+from slicekit.controller.sources.polling import PollFeed
 from slicekit.controller.sources.streaming import StreamFeed
-from slicekit.controller.writing.requests import Exchange, Outcome
+from slicekit.controller.writing.children import Children
+from slicekit.controller.writing.marks import controller_reference
+from slicekit.controller.writing.requests import Outcome, Request, Urgency
+from slicekit.controller.writing.retries import Retries
+
+log = logging.getLogger("slicekit")
 
 PAUSED_ANNOTATION = "slicekit.dev/paused"
-PAUSED = Hold("Paused", f"{PAUSED_ANNOTATION} is set: no child is written", Scope.OWNER)
-_NOT_LEADING = Hold("NotLeading", "this process does not hold the Lease", Scope.CLUSTER)
-_UNREAD = Hold("CacheBehind", "the owner has not been read yet", Scope.OWNER)
-_HANDING_OVER = Hold(
-    "Behind", "requests for the owner's earlier children are in flight", Scope.OWNER
-)
-_FAILED = Hold("SourceFailed", "a function of the controller has failed", Scope.OWNER)
+PAUSED = Hold("Paused", f"{PAUSED_ANNOTATION} is set: no child is written")
+_NOT_LEADING = Hold("NotLeading", "this process does not hold the Lease")
+_UNREAD = Hold("CacheBehind", "the owner has not been read yet")
+_HANDING_OVER = Hold("Behind", "requests for the owner's earlier children are in flight")
+_FAILED = Hold("SourceFailed", "a function of the controller has failed")
+_CRASHED = "slicekit has a bug, whose traceback is in the log; it starts afresh"
+_RETRY_AFTER_CRASH = 10
 
 
 class _IntentCall(Call):
@@ -40,9 +48,9 @@ class _IntentCall(Call):
         self._context = context
         self._key = key
 
-    def run(self, obj: Object, state: dict[str, Any], services: Services) -> Intent:
+    def run(self, obj: Object, state: dict[str, Any], api: OwnerApi) -> Intent:
         self.is_valid = True
-        return read_intent(self._context, obj, state, services, self)
+        return read_intent(self._context, obj, state, api, self)
 
     def invalidate(self) -> None:
         self.is_valid = False
@@ -50,270 +58,156 @@ class _IntentCall(Call):
 
 
 class Reconciler:
-    """There is one for every key that an owner has or a child names. Its states are `Phase`."""
+    """Implements `Requester`. There is one for every key that an owner has or a child names.
+
+    Its states are `Phase`. It has `children` while it publishes in one place, or deletes what it
+    has published. Without a `feed` nothing is desired.
+    """
 
     __slots__ = (
         "_call",
         "_complete_at",
         "_context",
+        "_crash",
+        "_earlier_children",
         "_earlier_members",
-        "_in_flight",
+        "_feed_lag",
         "_is_leading",
+        "_is_responsible",
         "_namespace",
         "_state",
-        "_suspension",
         "_waiting_since",
+        "api",
+        "children",
+        "feed",
         "has_converged",
         "hold",
         "intent",
+        "is_paused",
         "key",
         "lags",
+        "orphans",
         "owner",
-        "publication",
-        "services",
     )
 
     def __init__(self, context: Context, key: str) -> None:
         self.key = key
         self.owner: Object | None = None
         """As it was last read."""
+        self.is_paused = False
         self.intent = Intent(Phase.UNREAD)
-        self.publication: Publication | None = None
-        self.services = Services(context, key)
+        self.api = OwnerApi(context, key)
+        self.feed: Feed | None = None
+        self.children: Children | None = None
         self.lags: tuple[Lag, ...] = ()
         self.hold: Hold | None = _UNREAD
         """Why no request at all may be made for the owner."""
         self.has_converged = False
         """Whether the children have been right since the owner was read, or had a problem."""
+        self.orphans: tuple[str, ...] = ()
+        """The children that name this owner, if it does not exist, and have no reference."""
         self._context = context
         self._namespace = split_key(key)[0]
         self._call = _IntentCall(context, key)
         self._state: dict[str, Any] = {}
-        # `state` outlives a publication, so the next one calls `removed` for what went meanwhile.
+        # `state` outlives a feed, so the next one calls `removed` for what went meanwhile.
         self._earlier_members: Collection[str] = ()
+        self._earlier_children: tuple[Children, ...] = ()  # Closed, with requests in flight.
+        self._feed_lag: Lag | None = None
         self._is_leading = False
-        self._suspension: Hold | None = None
-        self._in_flight: tuple[Publication, ...] = ()
+        self._is_responsible = False  # Whether we lead, and know what to write, and may write it.
+        self._crash: Hold | None = None
         self._complete_at = math.inf  # When the desired items were first complete after that.
         self._waiting_since = math.inf  # Since when a feed has owed an answer that has no timeout.
+        context.caches.owner_added(self._namespace)
 
-    @property
-    def is_paused(self) -> bool:
-        annotations = (self.owner and self.owner["metadata"].get("annotations")) or {}
-        return annotations.get(PAUSED_ANNOTATION) == "true"
+    def close(self) -> None:
+        self._context.writing.outbox.withdraw(self)
+        self._stop_publishing()
+        self._call.reset()
+        for cache in self._context.caches.children:
+            cache.forget_owner(self.key)
+        self._context.caches.owner_removed(self._namespace)
 
-    @property
-    def is_working(self) -> bool:
-        """Whether it awaits an answer or has writes to make, other than ones that keep failing."""
-        if self._in_flight or _is_filling(self.lags):
-            return True
-        if not self.publication or any(not lag.is_usable for lag in self.lags):
-            return False
-        feed = self.publication.feed
-        return bool(feed and feed.is_running) or (
-            not self.hold and self.publication.publisher.is_working
-        )
-
-    @property
-    def is_settling(self) -> bool:
-        """Whether its first answer or its first writes for the owner as it is now are under way."""
-        feed = self.publication and self.publication.feed
-        if self.has_converged or self._suspension:
-            return False
-        if not self._call.is_valid or (feed and feed.is_pending) or _is_filling(self.lags):
-            return True
-        return (
-            self.publication is not None and not self.hold and self.publication.publisher.is_working
-        )
-
-    @property
-    def is_in_flight(self) -> bool:
-        return bool(self._in_flight)
-
-    @property
-    def is_suspended(self) -> bool:
-        return self._suspension is not None
-
-    @property
-    def has_several_sets(self) -> bool:
-        return self.publication is not None and self.publication.publisher.has_several_sets
-
-    @property
-    def may_start_another(self) -> bool:
-        return self.publication is not None and self.publication.publisher.may_start_another
-
-    @property
-    def children_namespace(self) -> str:
-        return self.intent.place[0] if self.intent.place else self._namespace
+    # News from the caches.
 
     def invalidate(self) -> None:
-        """The owner has changed."""
+        """Has the owner read again."""
         self._call.invalidate()
 
-    def suspend(self, hold: Hold) -> None:
-        """Does nothing until the hold's time. Call `close` first, so that it then starts afresh."""
-        self._suspension = hold
+    def has_lag_changed(self) -> bool:
+        """Whether a cache that this owner needs is in another state than at its last reconcile."""
+        if not self._call.is_valid or self.api.has_waiting_calls:
+            return True
+        feed_lag = self.feed.lag if self.feed else None
+        return feed_lag != self._feed_lag or self._shared_lags() + self.api.lags() != self.lags
 
-    def child_changed(self, shape: int, key: str, *, is_ours: bool) -> None:
-        if self.publication:
-            self.publication.publisher.sets.child_changed(shape, key, is_ours=is_ours)
+    # One turn in the work queue.
 
-    def reconcile(self, now: float, *, is_leading: bool) -> tuple[bool | None, float]:
-        """Does a bounded amount of work.
-
-        Returns whether the next request is urgent, or None if there is none to make, and when to
-        be called again at the latest.
-        """
-        if self._suspension:
-            if now < self._suspension.until:
-                self.hold = self._suspension
-                return None, self._suspension.until
-            self._suspension = None
+    def reconcile(self, now: float, *, is_leading: bool) -> float:
+        """Does a bounded amount of work. Returns when to be called again at the latest."""
+        if self._crash:
+            if now < self._crash.until:
+                return self._crash.until
+            self._crash = None
             self.invalidate()
         if is_leading != self._is_leading:
             self._change_role(is_leading)
-        self.services.repeat_waiting_calls()
+        self.api.repeat_waiting_calls()
         if not self._call.is_valid:
             self._read_owner()
-        if not self.publication:
-            self._start_publication()
-        self._update_lags()
-        wake_at, urgency, publication = math.inf, None, self.publication
-        if publication and self._call.is_valid and self._may_call_functions():
-            wake_at = publication.advance(now, self.services.take_poll_request())
-            self._update_lags()
-        self.hold = self._find_hold()
-        if publication and self.hold in (None, _NOT_LEADING):
-            urgency = publication.publisher.prepare(now, is_leading=not self.hold)
-            wake_at = min(wake_at, publication.publisher.wake_at(now))
-            self._note_progress(publication, now)
-        elif publication and publication.feed and not (publication.feed.hold or self.is_paused):
-            publication.publisher.date_changes(now)
-        is_owed = publication and publication.feed and publication.feed.overdue_problem
-        self._waiting_since = min(self._waiting_since, now) if is_owed else math.inf
-        return None if self.hold else urgency, wake_at
-
-    def start_exchange(self, now: float) -> Exchange | None:
-        """Begins the request that `reconcile` has just found."""
-        publication = self.publication
-        if self.hold or not publication:
-            return None
-        exchange = publication.publisher.start(
-            now, publication.feed.trigger_time if publication.feed else None
-        )
-        if exchange is None:
-            return None
-        self._in_flight += (publication,)
-        return Exchange(exchange.request, partial(self._finish, publication, exchange))
-
-    def faults(self) -> Iterator[Problem]:
-        """The problems that stop writes, or make the caches unreliable."""
-        holds = [lag.hold for lag in self.lags]
-        holds += [self._suspension] if self._suspension else ()
-        if self.publication:
-            holds += self.publication.publisher.holds()
-            if self.publication.feed and self.publication.feed.lag:
-                holds.append(self.publication.feed.lag.hold)
-        return iter(dict.fromkeys(hold.problem for hold in holds if hold.is_fault))
-
-    def warnings(self) -> Iterator[Problem]:
-        """The problems of the controller's functions, and of single items."""
-        yield from self._call.warnings or ()
-        if self.publication:
-            yield from self.publication.feed.problems() if self.publication.feed else ()
-            yield from self.publication.publisher.problems()
-
-    @property
-    def oldest_change(self) -> float:
-        """When the oldest change that is not written yet was seen. Infinite if there is none."""
-        if not self.publication or self.is_paused:
-            return math.inf
-        return min(self._waiting_since, self.publication.publisher.oldest_change)
-
-    def delay_problem(self) -> Problem:
-        """The best explanation of why a change is waiting."""
-        assert self.publication
-        feed = self.publication.feed
-        hold = self.hold or next(self.publication.publisher.holds(), None)
-        return (feed and feed.overdue_problem) or (hold.problem if hold else BEHIND)
-
-    def expect_convergence(self) -> None:
-        """The owner is not Ready again until all that it has to write now has been written."""
-        self.has_converged, self._complete_at = False, math.inf
-
-    def resync(self) -> Iterator[str | None]:
-        """Works the owner's state out afresh from the caches, in steps, and mends what differs.
-
-        A step yields what was wrong, if anything.
-        """
-        if (
-            self._suspension
-            or not self._call.is_valid
-            or any(not lag.is_usable for lag in self.lags)
-        ):
-            return
-        if mistake := self._check_intent():
-            self.invalidate()
-            yield mistake
-            return
-        publication = self.publication
-        if not publication:
-            return
-        for mistake in publication.feed.resync() if publication.feed else ():
-            yield mistake
-            if self.publication is not publication:
-                return
-        for mistake in publication.publisher.sets.audit():
-            if mistake:
-                self._stop_publication()
-            yield mistake
-            if self.publication is not publication:
-                return
-        publication.publisher.wake_all()
-
-    def close(self) -> None:
-        self._stop_publication()
-        self._call.reset()
+        if not self.children:
+            self._start_publishing()
+        wake_at = self._advance_feed(now)
+        feed_hold = self.feed.hold if self.feed else None
+        self.hold = self._find_hold(feed_hold)
+        urgency = None
+        if children := self.children:
+            if not self._is_responsible and is_leading and not (feed_hold or self.is_paused):
+                self._is_responsible = True
+                children.restart_ages(now)
+            if not self.hold or self.hold is _NOT_LEADING:
+                urgency, due_at = children.prepare(now, is_leading=not self.hold)
+                wake_at = min(wake_at, due_at)
+                self._note_progress(children, now)
+        self._offer(None if self.hold else urgency)
+        if self.orphans or self.intent.phase is Phase.ABSENT:
+            self._find_orphans()
+        return wake_at
 
     def _change_role(self, is_leading: bool) -> None:
-        self._is_leading = is_leading
-        feed = self.publication and self.publication.feed
-        if needs_lead(self._context):
+        self._is_leading, self._is_responsible = is_leading, False
+        self._waiting_since = math.inf
+        self.expect_convergence()
+        if self._needs_lead:
             # The other leader's work makes what the source remembers out of date.
-            self._stop_publication()
+            self._stop_publishing()
             self._forget_functions_state()
             self.invalidate()
-        elif isinstance(feed, MemberFeed) and feed.keeps_unattributed_items:
-            self._stop_publication()
-        elif self.publication:
-            self.publication.publisher.wake_all()
+        elif isinstance(self.feed, MemberFeed) and self.feed.keeps_unattributed_items:
+            self._stop_publishing()
+        elif self.children:
+            self.children.wake_all()
+
+    @property
+    def _needs_lead(self) -> bool:
+        """Whether the source runs only on the leader. A standby keeps any other warm."""
+        source = self._context.controller.source
+        return not isinstance(source, Members) or source.trigger is not None
 
     def _forget_functions_state(self) -> None:
         self._call.reset()
-        self._state, self.services = {}, Services(self._context, self.key)
+        self._state, self.api = {}, OwnerApi(self._context, self.key)
         self._earlier_members = ()
-
-    def _update_lags(self) -> None:
-        shared = self._context.caches.lags_for(self._namespace, self.children_namespace)
-        self.lags = shared + self.services.lags()
-
-    def _may_call_functions(self) -> bool:
-        """False while a cache is unusable, unless it has failed and only some calls claim it.
-
-        The functions must run then, because a claim ends only when its call is repeated or dropped.
-        """
-        if not self.lags:
-            return True
-        shared = self._context.caches.lags_for(self._namespace, self.children_namespace)
-        return all(lag.is_usable or (lag.hold.is_fault and lag not in shared) for lag in self.lags)
 
     def _read_owner(self) -> None:
         caches, before = self._context.caches, self.owner
         owner = caches.without_volatile_fields(caches.owners.get(self.key))
         if before and (not owner or before["metadata"]["uid"] != owner["metadata"]["uid"]):
-            self._stop_publication()
+            self._stop_publishing()
             self._forget_functions_state()
-            self.owner, self.intent, before = None, Intent(Phase.UNREAD), None
+            self.owner = before = None
+            self.intent, self.is_paused = Intent(Phase.UNREAD), False
         if owner is None:
             lag = caches.owners.lag(self._namespace)
             if not lag or lag.is_usable:
@@ -322,37 +216,98 @@ class Reconciler:
         # While a cache is only being filled, the functions would be called in vain.
         if _is_filling(caches.lags_for(self._namespace, self._namespace)):
             return
-        intent = self._call.run(owner, self._state, self.services)
+        earlier, intent = self.intent, self._call.run(owner, self._state, self.api)
         self.owner, self.intent = owner, intent
+        annotations = owner["metadata"].get("annotations") or {}
+        self.is_paused = annotations.get(PAUSED_ANNOTATION) == "true"
+        self._is_responsible &= not self.is_paused
         self.expect_convergence()
-        if self.publication and self.publication.can_follow(intent):
-            self.publication.follow(intent, _change(before, owner))
-        else:
-            self._stop_publication()
+        if not self.children or not intent.can_follow(earlier):
+            self._stop_publishing()
+            return
+        change = _change(before, owner)
+        self.children.owner_changed(intent.blueprints, retry=change is Change.SPEC)
+        if isinstance(self.feed, MemberFeed) and intent.owner and intent.selection:
+            self.feed.update(intent.owner, intent.selection, change)
+        elif isinstance(self.feed, PollFeed | StreamFeed) and intent.owner:
+            self.feed.update(intent.owner, change)
 
-    def _start_publication(self) -> None:
-        context, intent = self._context, self.intent
+    def _start_publishing(self) -> None:
+        context, intent, caches = self._context, self.intent, self._context.caches
         if not intent.blueprints or not self._call.is_valid:
             return
-        if needs_lead(context) and not self._is_leading:
+        if self._needs_lead and not self._is_leading:
             if selection := intent.selection:
-                view = context.caches.membership(selection.cluster).view
-                self.services.keep_watched(view, selection.namespace or "", self._call)
-        elif intent.owner or any(each.has_children(self.key) for each in context.caches.children):
-            self.publication = Publication(context, self.key, intent, self._call.invalidate)
-            if isinstance(feed := self.publication.feed, MemberFeed):
-                feed.inherit(self._earlier_members)
-                self._earlier_members = ()
+                view = caches.membership(selection.cluster).view
+                self.api.keep_watched(view, selection.namespace or "", self._call)
+        elif intent.owner or any(cache.has_children(self.key) for cache in caches.children):
+            path = caches.owner_kind.path(*split_key(self.key))
+            retries = Retries(path, partial(caches.is_cached_owner, self.key))
+            self.children = Children(
+                context.writing,
+                context.encoder,
+                caches.children,
+                self.key,
+                intent.blueprints,
+                retries,
+            )
+            self.feed = self._new_feed(self.children)
             self.expect_convergence()
 
-    def _stop_publication(self) -> None:
-        publication, self.publication = self.publication, None
-        if publication:
-            if isinstance(publication.feed, MemberFeed):
-                self._earlier_members = publication.feed.members()
-            publication.close()
+    def _new_feed(self, children: Children) -> Feed | None:
+        context, owner, selection = self._context, self.intent.owner, self.intent.selection
+        if not owner:
+            return None
+        source, wake = context.controller.source, partial(context.enqueue, self.key)
+        parts = FeedContext(children, context.runner, context.failures, wake)
+        if isinstance(source, Polled):
+            return PollFeed(parts, source, owner)
+        if not isinstance(source, Members):
+            return StreamFeed(parts, source, owner)
+        assert selection
+        membership = context.caches.membership(selection.cluster)
+        feed = MemberFeed(parts, membership, owner, selection, self._call.invalidate)
+        feed.inherit(self._earlier_members)
+        self._earlier_members = ()
+        return feed
 
-    def _find_hold(self) -> Hold | None:
+    def _stop_publishing(self) -> None:
+        feed, children, self.feed, self.children = self.feed, self.children, None, None
+        self._is_responsible, self._feed_lag, self._waiting_since = False, None, math.inf
+        if children:
+            self._earlier_children += (children,) if children.in_flight else ()
+            children.close()
+        if isinstance(feed, MemberFeed):
+            self._earlier_members = feed.members()
+        if feed:
+            feed.close()
+
+    def _advance_feed(self, now: float) -> float:
+        shared, feed, wake_at = self._shared_lags(), self.feed, math.inf
+        self.lags = shared + self.api.lags()
+        if not feed:
+            return wake_at
+        # The functions must run beside a failed cache that only some calls claim, because a claim
+        # ends only when its call is repeated or dropped.
+        may_call = not self.lags or all(
+            lag.is_usable or (lag.hold.is_fault and lag not in shared) for lag in self.lags
+        )
+        if may_call and self._call.is_valid:
+            if isinstance(feed, PollFeed) and (delay := self.api.take_poll_request()) is not None:
+                feed.poll_in(delay)
+            wake_at = feed.advance(now)
+            self.lags = shared + self.api.lags()
+        self._feed_lag = feed.lag
+        self._waiting_since = min(self._waiting_since, now) if feed.overdue_problem else math.inf
+        return wake_at
+
+    def _shared_lags(self) -> tuple[Lag, ...]:
+        place = self.intent.place
+        return self._context.caches.lags_for(
+            self._namespace, place[0] if place else self._namespace
+        )
+
+    def _find_hold(self, feed_hold: Hold | None) -> Hold | None:
         for lag in self.lags:
             if not lag.is_usable:
                 return lag.hold
@@ -360,50 +315,198 @@ class Reconciler:
             return _UNREAD
         if self.intent.phase is Phase.FAILED:
             return _FAILED
-        if self.publication and self.publication.feed and (hold := self.publication.feed.hold):
-            return hold
-        if any(each is not self.publication for each in self._in_flight):
+        if feed_hold:
+            return feed_hold
+        if self._earlier_children:
             return _HANDING_OVER
         if self.is_paused:
             return PAUSED
         return None if self._is_leading and not self._context.settings.is_planning else _NOT_LEADING
 
-    def _note_progress(self, publication: Publication, now: float) -> None:
-        feed, publisher = publication.feed, publication.publisher
-        is_converged = publisher.is_converged
+    def _note_progress(self, children: Children, now: float) -> None:
+        feed, is_converged = self.feed, children.is_converged
         if is_converged and feed:
             feed.record_published()
+        if self.has_converged and not self.api.waiters:
+            return
+
+        # Under constant change it never converges, so it is enough that older changes are stored.
+        def is_published(time: float) -> bool:
+            return is_converged or (time < now and not children.has_unstored_from(time))
+
         is_complete = not (feed and feed.is_pending)
         if is_complete:
             self._complete_at = min(self._complete_at, now)
-        if not self.has_converged or self.services.has_waiters:
-            # Under constant change it never converges, so it is enough that older changes are gone.
-            def is_published(time: float) -> bool:
-                return is_converged or (time < now and not publisher.has_change_from(time))
+            self.has_converged = self.has_converged or is_published(self._complete_at)
+        # A stream that waits for its own changes cannot give its snapshot meanwhile.
+        if is_complete or isinstance(feed, StreamFeed):
+            self.api.release_waiters(now, is_published)
 
-            if is_complete:
-                self.has_converged = self.has_converged or is_published(self._complete_at)
-            # A stream that waits for its own changes cannot give its snapshot meanwhile.
-            if is_complete or isinstance(feed, StreamFeed):
-                self.services.release_waiters(now, is_published)
+    def _offer(self, urgency: Urgency | None) -> None:
+        outbox, place = self._context.writing.outbox, self.intent.place
+        if urgency is None:
+            outbox.withdraw(self)
+        else:
+            outbox.submit(self, place[0] if place else self._namespace, urgency)
 
-    def _finish(
-        self, publication: Publication, exchange: Exchange, outcome: Outcome, now: float
-    ) -> None:
-        position = self._in_flight.index(publication)
-        self._in_flight = self._in_flight[:position] + self._in_flight[position + 1 :]
-        exchange.on_outcome(outcome, now)
+    def _find_orphans(self) -> None:
+        """Children that still refer to the missing owner are left to the garbage collector."""
+        context, reported, self.orphans = self._context, self.orphans, ()
+        for cache in context.caches.children if self.intent.phase is Phase.ABSENT else ():
+            for key, child in cache.of_owner(self.key).items():
+                if not controller_reference(child.metadata):
+                    self.orphans += (key,)
+                    if key not in reported:
+                        owner = f"{cache.marks.owner_kind.name} {self.key}"
+                        fields = log_fields(context.controller.name, self.key, "Orphan")
+                        words = "%s %s is an orphan: there is no %s"
+                        log.warning(words, cache.kind.name, key, owner, extra=fields)
+
+    # One turn in the writer's queue.
+
+    def next_request(self, now: float) -> Request | None:
+        self._context.catch_up(self.key, now)
+        self._context.writing.outbox.withdraw(self)
+        children, request = self.children, None
+        if children and not self.hold:
+            request = children.start(now, self.feed.trigger_time if self.feed else None)
+        # The request may have turned into a wait, or there may be another to make meanwhile.
+        if not request or (children and children.may_start_another):
+            self._context.enqueue(self.key)
+        return request
+
+    def finish(self, request: Request, outcome: Outcome, now: float) -> None:
+        self._context.enqueue(self.key)
+        earlier = self._earlier_children
+        children = next((each for each in earlier if request in each.in_flight), self.children)
+        assert children
+        try:
+            children.finish(request, outcome, now)
+        finally:
+            self._earlier_children = tuple(each for each in earlier if each.in_flight)
+
+    def record_crash(self, error: Exception) -> None:
+        """Drops all that was worked out, and starts afresh from the caches a little later."""
+        context = self._context
+        fields = log_fields(context.controller.name, self.key, "InternalError")
+        log.error("starting %s afresh", self.key, exc_info=error, extra=fields)
+        context.metrics.count_error("internal")
+        with suppress(Exception):  # The state that it has to undo may be what is broken.
+            self._stop_publishing()
+            self._call.reset()
+        if not self._crash:
+            until = context.writing.clock() + _RETRY_AFTER_CRASH
+            self.hold = self._crash = Hold("InternalError", _CRASHED, until, is_fault=True)
+            context.enqueue(self.key)
+
+    # How the owner fares.
+
+    @property
+    def is_obsolete(self) -> bool:
+        if self.intent.phase is not Phase.ABSENT or self._earlier_children:
+            return False
+        caches = self._context.caches
+        has_children = any(cache.has_children(self.key) for cache in caches.children)
+        return not has_children and not caches.owners.get(self.key)
+
+    @property
+    def is_working(self) -> bool:
+        """Whether it awaits an answer or has writes to make, other than ones that keep failing."""
+        children = self.children
+        if self._earlier_children or (children and children.in_flight) or _is_filling(self.lags):
+            return True
+        if not children or any(not lag.is_usable for lag in self.lags):
+            return False
+        return bool(self.feed and self.feed.is_running) or (not self.hold and children.is_working)
+
+    @property
+    def is_settling(self) -> bool:
+        """Whether its first answer or its first writes for the owner as it is now are under way."""
+        if self.has_converged or self._crash:
+            return False
+        if not self._call.is_valid or (self.feed and self.feed.is_pending):
+            return True
+        is_writing = self.children is not None and not self.hold and self.children.is_working
+        return is_writing or _is_filling(self.lags)
+
+    @property
+    def unstored_since(self) -> float:
+        """Since when something that we should have stored has not been. Infinite if nothing is.
+
+        What a standby saw does not count, and neither does what a paused or deleted owner cannot
+        write.
+        """
+        if not self.children or not self._is_leading or self.is_paused:
+            return math.inf
+        if not self.owner or "deletionTimestamp" in self.owner["metadata"]:
+            return math.inf
+        since = self.children.unstored_since if self._is_responsible else math.inf
+        return min(since, self._waiting_since)
+
+    def expect_convergence(self) -> None:
+        """Keeps the owner from being Ready until all that it has to write now has been written."""
+        self.has_converged, self._complete_at = False, math.inf
+
+    def faults(self) -> list[Problem]:
+        """The problems that stop writes, or make the caches unreliable."""
+        holds = [lag.hold for lag in (*self.lags, self._feed_lag) if lag]
+        holds += [self._crash] if self._crash else ()
+        holds += self.children.holds() if self.children else ()
+        return list(dict.fromkeys(hold.problem for hold in holds if hold.is_fault)) if holds else []
+
+    def warnings(self) -> list[Problem]:
+        """The problems of the controller's functions, and of single items."""
+        return [
+            *(self._call.warnings or ()),
+            *(self.feed.problems() if self.feed else ()),
+            *(self.children.problems() if self.children else ()),
+        ]
+
+    def cause_of_delay(self) -> Problem | None:
+        """Why a change is waiting, if it is for more than its turn."""
+        if self.feed and self.feed.overdue_problem:
+            return self.feed.overdue_problem
+        hold = self.hold or (next(self.children.holds(), None) if self.children else None)
+        return hold.problem if hold else None
+
+    # The resync.
+
+    def resync(self) -> Iterator[str | None]:
+        """Works the owner's state out afresh from the caches, in steps, and mends what differs.
+
+        A step yields what was wrong, if anything.
+        """
+        if self._crash or not self._call.is_valid or any(not lag.is_usable for lag in self.lags):
+            return
+        if mistake := self._check_intent():
+            self.invalidate()
+            yield mistake
+            return
+        children = self.children
+        if not children:
+            return
+        for mistake in self.feed.resync() if self.feed else ():
+            yield mistake
+            if self.children is not children:
+                return
+        for mistake in children.audit():
+            if mistake:
+                self._stop_publishing()
+            yield mistake
+            if self.children is not children:
+                return
+        children.wake_all()
 
     def _check_intent(self) -> str | None:
         caches = self._context.caches
         owner = caches.without_volatile_fields(caches.owners.get(self.key))
         if owner != self.owner:
             return "the owner differed from the one in the cache"
-        if owner is None:
+        # Functions that keep state cannot be called again without an effect on it.
+        if owner is None or self._state:
             return None
-        # With a copy of `state` and services of its own, the check leaves nothing behind.
         call = _IntentCall(self._context, self.key)
-        fresh = call.run(owner, dict(self._state), Services(self._context, self.key))
+        fresh = call.run(owner, {}, OwnerApi(self._context, self.key))
         call.reset()
         return None if fresh == self.intent else "`when`, `template` or `select` was out of date"
 

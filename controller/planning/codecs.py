@@ -38,6 +38,13 @@ class Encoder:
 
     def __init__(self, shapes: Sequence[Shape], max_items: int | None = None) -> None:
         self.codecs = [codec_for(shape, max_items, n) for n, shape in enumerate(shapes)]
+        self.parents = {
+            codec.position: parent.position
+            for codec in self.codecs
+            for parent in self.codecs
+            if parent.is_whole_object and parent.shape.kind == codec.parent_kind
+        }
+        """For a shape whose published names refer to objects that another makes: that other."""
 
     def encode(self, item: Item, template_name: str) -> tuple[Slot, bytes]:
         """Raises BadItem."""

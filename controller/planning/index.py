@@ -10,13 +10,14 @@ Only a stored slice can be assigned an item, so planning a write changes nothing
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from slicekit.controller.planning.items import Entries, Group
 from slicekit.controller.planning.jobs import Jobs
 from slicekit.controller.planning.limits import Limits, weight
 from slicekit.controller.planning.slices import GroupState, Job, Slice
+from slicekit.controller.planning.unstored import Unstored
 
 
 class SliceIndex:
@@ -31,10 +32,12 @@ class SliceIndex:
         "jobs",
         "limits",
         "slices",
+        "unstored",
         "vacant",
     )
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, clock: Callable[[], float] = float) -> None:
+        """`clock` dates the differences in `unstored`. No plan depends on it."""
         self.limits = limits
         self.slices: dict[str, Slice] = {}
         self.groups: dict[Group, GroupState] = {}
@@ -42,6 +45,8 @@ class SliceIndex:
         self.vacant: dict[Slice, None] = {}
         """The open slices that are assigned nothing."""
         self.jobs = Jobs()
+        self.unstored = Unstored(clock)
+        """Slices, and as `(state, key)` the items that are unassigned or withheld."""
         # The keys that no slice may give up, with the groups in which they have no slice yet.
         # At a cold start that is every key, so a single group gets no tuple.
         self._unplaced: dict[str, GroupState | tuple[GroupState, ...]] = {}
@@ -66,9 +71,11 @@ class SliceIndex:
     def desired_count(self) -> int:
         return sum(state.count for state in self.groups.values())
 
-    def has_unassigned_beyond(self, group: Group, entries: Entries) -> bool:
-        state = self.groups.get(group)
-        return state is not None and not state.unassigned.entries.keys() <= entries.keys()
+    def unstored_since(self, job: Job) -> float:
+        """For a group, the time of the item that is next in line."""
+        if isinstance(job, Slice):
+            return self.unstored.since(job)
+        return self.unstored.since((job, next(iter(job.unassigned.entries), None)))
 
     def kept_keys(self, slice_: Slice) -> list[str]:
         """The keys that it is not assigned, but must keep until they are stored elsewhere."""
@@ -97,7 +104,8 @@ class SliceIndex:
         if old is not None:
             self._detach(state, key)
         self._attach(state, key, data, cohort)
-        self.jobs.mark_changed(state if key in state.unassigned.entries else state.holders[key])
+        job = state if key in state.unassigned.entries else state.holders[key]
+        self.jobs.mark(job, is_changed=True)
         return old
 
     def undesire(self, group: Group, key: str) -> bool:
@@ -107,8 +115,9 @@ class SliceIndex:
             return False
         state.count -= 1
         state.size -= weight(self._detach(state, key))
+        self.unstored.pop((state, key))
         if holder := state.holders.get(key):
-            self.jobs.mark_changed(holder)
+            self.jobs.mark(holder, is_changed=True)
         self._drop_if_unused(state)
         return True
 
@@ -121,6 +130,12 @@ class SliceIndex:
         state.withheld[key] = self._detach(state, key)
         if keep_stored:
             self._mark_unplaced(state, key)
+
+    def record_refused(self, group: Group, key: str) -> None:
+        """Notes that a withheld item is known to be refused, so that nothing waits for it."""
+        state = self.groups.get(group)
+        if state and key in state.withheld:
+            self.unstored.record_refused((state, key))
 
     def release(self, group: Group, key: str) -> None:
         state = self.groups.get(group)
@@ -138,7 +153,7 @@ class SliceIndex:
         is_outdated: bool = False,
         is_retired: bool = False,
     ) -> None:
-        """The server stores this slice. A retired one is replaced, and never updated."""
+        """The server stores this slice. A retired one is replaced, and gets no more items."""
         slice_ = self.slices.get(name)
         if slice_ and (slice_.group != group or slice_.is_closed):
             self.record_gone(name)
@@ -156,10 +171,17 @@ class SliceIndex:
         self._touch(state, slice_)
         self.jobs.queue_stalled()
 
-    def record_covered(self, slice_: Slice) -> None:
-        """Our write of a slice has been stored. What still differs has changed meanwhile."""
-        is_changed = slice_.assigned != slice_.stored and not self.kept_keys(slice_)
-        self.jobs.renew(slice_, is_changed=is_changed)
+    def record_covered(self, slice_: Slice, sent_at: float) -> float:
+        """Notes that our write of a slice is stored. Returns the time of its oldest change.
+
+        What still differs has changed since the write was sent.
+        """
+        since = self.unstored.pop(slice_)
+        is_right = slice_.assigned == slice_.stored
+        if not is_right or slice_.is_outdated:
+            self.unstored.extend(slice_, sent_at)
+        self.jobs.mark(slice_, is_changed=not is_right and not self.kept_keys(slice_))
+        return since
 
     def record_gone(self, name: str) -> None:
         if slice_ := self.slices.pop(name, None):
@@ -198,6 +220,7 @@ class SliceIndex:
         """The job needs no write, for now."""
         self.jobs.finish(job)
         if isinstance(job, Slice):
+            self.unstored.pop(job)
             _discard(self.groups[job.group].dirty, job)
             if job.assigned == job.stored:
                 job.assigned = job.stored
@@ -252,11 +275,13 @@ class SliceIndex:
         _unshare_assigned(slice_)[key] = data
         slice_.size += weight(data)
         state.holders[key] = slice_
+        self.unstored.extend(slice_, self.unstored.pop((state, key)))
         self._touch(state, slice_)
 
     def _leave_unassigned(self, state: GroupState, key: str, data: bytes, cohort: str) -> None:
         state.unassigned.add(key, data, cohort)
         self._mark_unplaced(state, key)
+        self.unstored.add((state, key))
         self.groups_with_unassigned[state] = None
         self.jobs.add(state)
 
@@ -277,6 +302,7 @@ class SliceIndex:
                 state.occupied -= 1
                 self.vacant[slice_] = None
             self._touch(state, slice_)
+            self.unstored.extend((state, key), self.unstored.since(slice_))
             return data
         self._unmark_unplaced(state, key)
         return data
@@ -298,6 +324,7 @@ class SliceIndex:
 
     def _touch(self, state: GroupState, slice_: Slice) -> None:
         state.dirty[slice_] = None
+        self.unstored.add(slice_)
         self.jobs.add(slice_)
 
 

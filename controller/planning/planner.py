@@ -9,7 +9,6 @@ withheld. To move an item, for whatever reason, is to make it unassigned and let
 """
 
 import heapq
-import math
 from collections.abc import Sequence
 
 from slicekit.controller.planning.index import SliceIndex
@@ -53,7 +52,7 @@ class Planner:
             else:
                 index.finish(job)
         # A postponed write may yet fill an empty slice, or make a placeholder needless.
-        if index.jobs.postponed_until < math.inf or not self.policy.may_repair:
+        if index.jobs.postponed or not self.policy.may_repair:
             return None
         for write in self.placeholder_writes():
             if self.policy.allows(write.verb, write.name, write.group):
@@ -116,7 +115,7 @@ class Planner:
         """Deletes a slice with nothing left in it, unless it is needed as a placeholder."""
         group = self._placeholder_for(slice_)
         if group is None:
-            may_empty = self.policy.may_empty and slice_.stored and not slice_.is_closed
+            may_empty = self.policy.may_empty and slice_.stored
             if may_empty and not self.policy.allows("delete", slice_.name, slice_.group):
                 return Write("update", slice_.name, slice_.group, {})
             return Write("delete", slice_.name, slice_.group, {})

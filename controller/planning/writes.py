@@ -42,7 +42,7 @@ class Policy(NamedTuple):
     may_create: bool = True
     blocked: frozenset[Target] = frozenset()
     may_empty: bool = False
-    """An open slice whose delete is blocked is emptied meanwhile."""
+    """A slice whose delete is blocked is emptied meanwhile."""
     may_repair: bool = True
     """If not, only changes to the desired items are written."""
 

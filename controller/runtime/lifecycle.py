@@ -155,7 +155,7 @@ class Lifecycle:
             (metrics.ITEMS, lambda e: sum(c.count_items() for c in e.context.caches.children)),
             (metrics.SLICES, lambda e: sum(map(len, e.context.caches.children))),
             (metrics.QUEUE_DEPTH, lambda e: e.count_waiting()),
-            (metrics.TROUBLED, lambda e: sum(o.reporter.is_troubled for o in e.owners.values())),
+            (metrics.TROUBLED, lambda e: sum(r.is_troubled for r in e.reporters.values())),
             (metrics.ORPHANS, lambda e: sum(len(owner.orphans) for owner in e.owners.values())),
             (metrics.OLDEST_CHANGE, _oldest_change),
             (metrics.CACHE_STALE, _staleness),
@@ -164,7 +164,7 @@ class Lifecycle:
 
 
 def _oldest_change(engine: Engine) -> float:
-    times = (owner.reporter.oldest_change() for owner in engine.owners.values())
+    times = (owner.unstored_since for owner in engine.owners.values())
     return max(time.monotonic() - min(times, default=math.inf), 0)
 
 

@@ -20,7 +20,7 @@ from slicekit.controller.cache.matching import SelectorIndex
 from slicekit.controller.cache.views import Caches, Lag
 from slicekit.controller.kinds import Object, split_key
 from slicekit.controller.planning.items import Item
-from slicekit.controller.problems import Hold, Problem, Scope
+from slicekit.controller.problems import Hold, Problem
 from slicekit.controller.sources.feed import (
     REPEAT_SECONDS,
     Change,
@@ -38,8 +38,8 @@ _WHOLE_OWNER = ""
 """Stands for the call of `combine` or `when_stale`, where a member's key is expected."""
 
 _MEMBERS_PER_BATCH = 100
-_MAPPING = Hold("Mapping", "changed members are being turned into items", Scope.OWNER)
-_NOT_REWRITTEN = Hold("SourceFailed", "`when_stale` has failed", Scope.OWNER)
+_MAPPING = Hold("Mapping", "changed members are being turned into items")
+_NOT_REWRITTEN = Hold("SourceFailed", "`when_stale` has failed")
 
 
 class Subscriber(Protocol):

@@ -11,7 +11,7 @@ from slicekit.controller.api.sources import DropLimit, Polled
 from slicekit.controller.errors import first_leaf
 from slicekit.controller.kube.backoff import Backoff
 from slicekit.controller.planning.items import Item, item_id
-from slicekit.controller.problems import Hold, Problem, Scope
+from slicekit.controller.problems import Hold, Problem
 from slicekit.controller.sources.answers import Answer, Difference
 from slicekit.controller.sources.feed import (
     BATCH,
@@ -32,7 +32,7 @@ _ANSWER_WAIT = 1.0
 # A poll that has had its place all along is ended by the runner within this of its timeout.
 _LATE_SECONDS = 5
 
-_NO_ANSWER = Hold("Polling", "the source has not answered yet", Scope.OWNER)
+_NO_ANSWER = Hold("Polling", "the source has not answered yet")
 _LATE = Problem(
     "Behind", "the poll has outlasted its timeout, since other owners' polls came first"
 )

@@ -13,7 +13,7 @@ from slicekit.controller.api.sources import DropLimit, Put, Remove, Snapshot, St
 from slicekit.controller.cache.dependencies import Call
 from slicekit.controller.errors import first_leaf
 from slicekit.controller.planning.items import Item
-from slicekit.controller.problems import Hold, Problem, Scope
+from slicekit.controller.problems import Hold, Problem
 from slicekit.controller.sources.feed import (
     BATCH,
     Batches,
@@ -32,7 +32,7 @@ from slicekit.controller.sources.records import Records
 _SNAPSHOT_SECONDS = 300
 
 _NO_SNAPSHOT = Hold(
-    "WaitingForSnapshot", "the feed has given no snapshot yet, so nothing is removed", Scope.OWNER
+    "WaitingForSnapshot", "the feed has given no snapshot yet, so nothing is removed"
 )
 _ENDED = Problem("SourceFailed", "the feed has ended; it is started again, and nothing is removed")
 _MAY_OWN_STORED_ITEMS = (

@@ -6,9 +6,11 @@ A lone change waits for nothing.
 """
 
 import math
+from collections.abc import Callable
 
+from slicekit.controller.planning.planner import Planner
+from slicekit.controller.planning.slices import Job
 from slicekit.controller.planning.writes import Write
-from slicekit.controller.writing.childset import ChildSet
 
 QUIET_WAIT = 1.8
 """The longest wait of a change that is not urgent. With its write, that stays under 2 s."""
@@ -43,17 +45,34 @@ class Activity:
 
 
 class Batching:
-    __slots__ = ("_slices", "_writes")
+    """The times of one set's recent writes, and of those that are postponed."""
 
-    def __init__(self) -> None:
+    __slots__ = ("_due_at", "_planner", "_slices", "_writes")
+
+    def __init__(self, planner: Planner) -> None:
+        self._planner = planner
         self._slices: dict[str, Activity] = {}  # The most recently written last.
+        self._due_at: dict[Job, tuple[float, bool]] = {}  # And whether the write is urgent.
         self._writes = 0
 
     @property
     def has_written(self) -> bool:
         return bool(self._slices)
 
+    @property
+    def wake_at(self) -> float:
+        postponed = self._planner.index.jobs.postponed
+        return min(self._due_at[job][0] for job in postponed) if postponed else math.inf
+
+    def forget_writes(self) -> None:
+        self._slices.clear()
+
     def record_write(self, name: str, now: float) -> None:
+        """Notes that the current job's write has started, and gives the next job its turn."""
+        jobs = self._planner.index.jobs
+        if self._due_at and jobs.current:
+            self._due_at.pop(jobs.current, None)
+        jobs.rotate()
         self._writes += 1
         activity = self._slices.pop(name, None) or Activity(*_BUSY_SLICE)
         activity.record(now)
@@ -62,46 +81,49 @@ class Batching:
             del self._slices[oldest]
 
     def due_write(
-        self, children: ChildSet, now: float, *, may_wait: bool
+        self, now: float, is_urgent_write: Callable[[Write], bool], *, may_wait: bool
     ) -> tuple[Write, bool] | None:
         """The write to make now, urgent ones first, and whether it is urgent.
 
         The jobs of other writes are postponed. Without `may_wait`, they are due at once.
         """
-        planner, jobs = children.planner, children.index.jobs
-        while jobs.resume_one(now, is_urgent=True):
+        planner, jobs = self._planner, self._planner.index.jobs
+        if self._due_at:
+            self._due_at = {job: due for job, due in self._due_at.items() if job in jobs}
+        while jobs.postponed and self._resume_one(now, is_urgent=True):
             pass
         while write := planner.next_write():
-            jobs.date_new_jobs(now)
             job = jobs.current
             if job is None:
                 return write, True
-            is_urgent = _is_urgent(children, write)
-            due_at = now
-            if may_wait:
-                quiet_until = now if is_urgent else (jobs.since(job) or 0) + QUIET_WAIT
-                due_at = max(quiet_until, self._spaced_until(write.name, now))
+            is_urgent = is_urgent_write(write)
+            due_at = self._time_for(job, write, now, is_urgent=is_urgent) if may_wait else now
             if is_urgent and due_at <= now:
                 is_quiet_turn = (self._writes + 1) % _QUIET_TURN == 0
-                if is_quiet_turn and jobs.resume_one(now, is_urgent=False):
+                if is_quiet_turn and self._resume_one(now, is_urgent=False):
                     write = planner.next_write() or write
                 return write, True
-            jobs.postpone(job, due_at, is_urgent=is_urgent)
-        while jobs.resume_one(now, is_urgent=False):
+            jobs.postpone(job)
+            self._due_at[job] = due_at, is_urgent
+        while jobs.postponed and self._resume_one(now, is_urgent=False):
             if write := planner.next_write():
                 return write, False
         return None
 
-    def _spaced_until(self, name: str, now: float) -> float:
-        activity = self._slices.get(name)
-        return activity.last + SPACING if activity and activity.is_busy(now) else now
+    def _time_for(self, job: Job, write: Write, now: float, *, is_urgent: bool) -> float:
+        activity = self._slices.get(write.name)
+        spaced_until = activity.last + SPACING if activity and activity.is_busy(now) else now
+        if is_urgent:
+            return spaced_until
+        # Items that replace each other must not put the job's write off for ever.
+        earlier = self._due_at[job][0] if job in self._due_at else math.inf
+        since = min(self._planner.index.unstored_since(job), now)
+        return max(min(since + QUIET_WAIT, earlier), spaced_until)
 
-
-def _is_urgent(children: ChildSet, write: Write) -> bool:
-    """The shape judges changes to items. Any other change is urgent."""
-    if children.blueprint.is_urgent:
-        return True
-    slice_ = children.index.slices.get(write.name)
-    if slice_ and (slice_.is_outdated or slice_.group != write.group):
-        return True
-    return children.cache.marks.codec.is_urgent(slice_.stored if slice_ else {}, write.entries)
+    def _resume_one(self, now: float, *, is_urgent: bool) -> bool:
+        """Makes the longest overdue job of that urgency the current one, if there is any."""
+        jobs, times = self._planner.index.jobs, self._due_at
+        due = [job for job in jobs.postponed if times[job][0] <= now and times[job][1] == is_urgent]
+        if due:
+            jobs.resume(min(due, key=times.__getitem__))
+        return bool(due)

@@ -1,7 +1,7 @@
 """One stored child, and how it is read from what the server sends."""
 
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import attrs
 import msgspec
@@ -12,7 +12,7 @@ from slicekit.controller.kinds import Object, split_path
 from slicekit.controller.kube.fields import Encoded
 from slicekit.controller.planning.items import Entries, Group
 from slicekit.controller.planning.writes import Write
-from slicekit.controller.writing.marks import ITEM_NAMED_ANNOTATION, Marks, Stamp, Standing
+from slicekit.controller.writing.marks import ITEM_NAMED_ANNOTATION, Marks, Ownership, Stamp
 from slicekit.controller.writing.tracking import Managers, Tracking, last_writer, unmanaged_labels
 
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
@@ -68,13 +68,13 @@ class Child:
         has_same_labels = labels | admitted == self.metadata["labels"] | admitted
         return _hash(fields) == self.content_hash and has_same_labels
 
-    def standing(self, stamp: Stamp | None) -> Standing:
+    def ownership(self, stamp: Stamp | None) -> Ownership:
         if stamp is None:
-            return Standing.SUPERSEDED
+            return Ownership.SUPERSEDED
         # If admission alters our marks, writing them again would never end.
         if self.stamp is stamp or self.stamp == stamp:
-            return Standing.RIGHT
-        return stamp.standing(self.metadata, self.admitted_labels)
+            return Ownership.RIGHT
+        return stamp.ownership(self.metadata, self.admitted_labels)
 
 
 def observed_child(
@@ -112,14 +112,20 @@ def observed_child(
 
 
 def written_child(
-    owner_key: str, stamp: Stamp, write: Write, sent: Object, metadata: Object, reply: bytes
+    marks: Marks,
+    owner_key: str,
+    stamp: Stamp | None,
+    write: Write,
+    sent: Object,
+    metadata: Object,
+    reply: bytes,
 ) -> Child:
     """The outcome of our own write.
 
     It holds the items that we sent, not those in the reply: server defaults would look like a
     difference and cause endless rewrites. But an item that the reply lacks is left out.
     """
-    codec, fields = stamp.marks.codec, _split_fields(reply)
+    codec, fields = marks.codec, _split_fields(reply)
     entries, length = write.entries, len(write.entries)
     top = split_path(codec.shape.payload)[0]
     if not codec.is_whole_object and not _is_reordering(orjson.dumps(sent[top]), fields.get(top)):
@@ -127,7 +133,9 @@ def written_child(
         entries = {key: data for key, data in entries.items() if key in stored}
     return Child(
         owner_key=owner_key,
-        published_name=stamp.name if codec.is_whole_object else stamp.name_label_value,
+        published_name=_published_name(
+            marks, metadata if codec.is_whole_object else sent["metadata"]
+        ),
         metadata=metadata,
         group=write.group,
         entries=entries,
@@ -140,18 +148,6 @@ def written_child(
         ),
         tracking=Tracking.of(_managers(fields)),
     )
-
-
-def covers(stored: object, sent: object) -> bool:
-    """Whether `stored` is `sent` with, at most, further fields and list elements."""
-    if isinstance(sent, dict):
-        return isinstance(stored, dict) and all(
-            key in stored and covers(stored[key], value) for key, value in sent.items()
-        )
-    if isinstance(sent, list):
-        rest: Iterator[object] = iter(stored if isinstance(stored, list) else ())
-        return all(any(covers(each, value) for each in rest) for value in sent)
-    return stored == sent
 
 
 def _hash(fields: Mapping[str, msgspec.Raw]) -> int:

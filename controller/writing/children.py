@@ -1,219 +1,525 @@
-"""The cache of one shape's children, which is never older than our own writes.
+"""All of one owner's desired items and children, and the queue in which their sets take turns.
 
-A watch lags behind replies, and can also overtake them. So events for a child wait while a request
-for it is in flight, and those no newer than the reply are then dropped. That also skips the echo
-of our own write. No request starts while the children are being listed.
+Each shape has a set for the template's name, and one for each name that items ask for. A child that
+is published under a name which no item asks for falls to the template's set, where it is
+superseded. So after a change of name, new children come before the old ones go.
+
+A Service that a controller makes is the *parent* of the slices under its name, its *dependents*.
+It is made before them and deleted after them.
 """
 
-from collections.abc import Callable
-from functools import partial
-from typing import Protocol
+import math
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import attrs
 
-from slicekit.controller.kinds import Object, split_key
-from slicekit.controller.kube.fields import Encoded, decoder
-from slicekit.controller.planning.writes import Write
-from slicekit.controller.writing.child import Child, observed_child, written_child
-from slicekit.controller.writing.marks import Marks, Stamp
+from slicekit.controller.kube.errors import ApiError
+from slicekit.controller.planning.audit import audit
+from slicekit.controller.planning.codecs import Encoder
+from slicekit.controller.planning.items import Destination, Item, Slot
+from slicekit.controller.problems import Hold, Problem
+from slicekit.controller.timers import Timers
+from slicekit.controller.writing.child import Child
+from slicekit.controller.writing.child_cache import ChildCache
+from slicekit.controller.writing.childset import Action, Blueprint, ChildSet, Step
+from slicekit.controller.writing.marks import controller_reference
+from slicekit.controller.writing.requests import Outcome, Request, Urgency, WriteContext
+from slicekit.controller.writing.retries import Retries
 
-_KEPT_METADATA = ("annotations", "finalizers", "ownerReferences", "generateName")
+MOST_IN_FLIGHT = 8
+"""For one owner."""
 
-ChildListener = Callable[[str, str, bool], None]
-"""Takes the key of an owner, the key of its child, and whether the change was our own."""
+_SetKey = tuple[int, str | None]
+"""The position of a shape, and a published name. None stands for the template's."""
 
-
-class RequestingSet(Protocol):
-    """A set of children."""
-
-    owner_key: str
-    is_closed: bool
-
-
-@attrs.define
-class _InFlight:
-    children: RequestingSet
-    events: list[Callable[[], None]] = attrs.Factory(list)
-    overlaps_list: bool = False
-
-    @property
-    def owner_key(self) -> str:
-        return self.children.owner_key
+_CHANGES_FIRST = Urgency.URGENT, Urgency.QUIET, Urgency.RETRY
+_SHARES = (
+    _CHANGES_FIRST,
+    _CHANGES_FIRST,
+    (Urgency.RETRY, Urgency.URGENT, Urgency.QUIET),
+    _CHANGES_FIRST,
+    (Urgency.QUIET, Urgency.URGENT, Urgency.RETRY),
+)
+"""The order in which the queue's lines are served, in each of five turns."""
 
 
-class ChildCache:
-    def __init__(self, marks: Marks, on_change: ChildListener, on_listing: Callable[[], None]):
-        """`on_listing` is called when a list starts, and when it ends."""
-        self.marks = marks
-        self.kind = marks.codec.shape.kind.only(*(("metadata", name) for name in _KEPT_METADATA))
-        self._decode_head = decoder(self.kind)
-        self._on_change = on_change
-        self._on_listing = on_listing
-        self._children: dict[str, Child] = {}
-        self._by_owner: dict[str, dict[str, None]] = {}
-        self._floors: dict[str, int] = {}  # Versions seen in replies, until the watch catches up.
-        self._in_flight: dict[str, _InFlight] = {}
-        self._uncertain: dict[str, str] = {}  # Children that have to be read, with their owners.
-        self._uncertain_by_owner: dict[str, dict[str, RequestingSet]] = {}
-        self._listing: set[str] = set()
+class Children:
+    """Implements `Desired`. A change costs nothing for the sets that it does not concern.
+
+    A set is *queued*, in the line for the urgency of its next step; *asleep*, until a time, a reply
+    or a change; or neither, as it has converged. A set that has changed is taken to be urgent until
+    its next step has been planned.
+    """
+
+    __slots__ = (
+        "_asleep",
+        "_awaiting_deletion",
+        "_by_name",
+        "_caches",
+        "_context",
+        "_count",
+        "_encoder",
+        "_has_failed_create",
+        "_lines",
+        "_names",
+        "_next",
+        "_owner_key",
+        "_queued",
+        "_retries",
+        "_sets",
+        "_stalled_since",
+        "_template_name",
+        "_turn",
+        "_without_parent",
+        "blueprints",
+        "in_flight",
+        "revision",
+    )
+
+    def __init__(
+        self,
+        context: WriteContext,
+        encoder: Encoder,
+        caches: Sequence[ChildCache],
+        owner_key: str,
+        blueprints: Sequence[Blueprint],
+        retries: Retries,
+    ) -> None:
+        stamp = blueprints[0].stamp
+        self.blueprints = blueprints
+        self.revision = 0
+        self.in_flight: dict[Request, tuple[ChildSet, Step] | None] = {}
+        """None for the check that the owner still exists."""
+        self._context = context
+        self._encoder = encoder
+        self._caches = caches
+        self._owner_key = owner_key
+        self._retries = retries
+        self._template_name = stamp.name if stamp else ""
+        self._count = 0
+        self._sets: dict[_SetKey, ChildSet] = {}
+        # For children with another name than the template's: that name, and the reverse.
+        self._names: dict[tuple[int, str], str] = {}
+        self._by_name: dict[_SetKey, dict[str, None]] = {}
+        self._queued: dict[ChildSet, Urgency] = {}
+        self._lines: dict[Urgency, OrderedDict[ChildSet, None]] = {}
+        self._asleep: Timers[ChildSet] = Timers()
+        self._next: tuple[ChildSet, Step] | None = None
+        self._turn = 0
+        self._has_failed_create = False
+        # Since when there has been something to write and no write was stored. Items that replace
+        # each other would otherwise all be young, although none is ever published.
+        self._stalled_since = math.inf
+        self._without_parent: dict[ChildSet, None] = {}
+        self._awaiting_deletion: dict[ChildSet, None] = {}
+        self._apply_blueprints()
+
+    def sets(self) -> list[ChildSet]:
+        return list(self._sets.values())
+
+    def close(self) -> None:
+        for children in self._sets.values():
+            children.close()
+
+    # The desired items, as a source sees them.
 
     def __len__(self) -> int:
-        return len(self._children)
+        return self._count
 
-    def get(self, key: str) -> Child | None:
-        return self._children.get(key)
+    def __bool__(self) -> bool:
+        return True
 
-    def of_owner(self, owner_key: str) -> dict[str, Child]:
-        return {key: self._children[key] for key in self._by_owner.get(owner_key, ())}
+    def encode(self, item: Item) -> tuple[Slot, bytes]:
+        return self._encoder.encode(item, self._template_name)
 
-    def has_children(self, owner_key: str) -> bool:
-        return owner_key in self._by_owner
+    def get(self, slot: Slot) -> bytes | None:
+        (shape, name, group), key = slot
+        children = self._sets.get((shape, name))
+        return children.index.desired_value(group, key) if children else None
 
-    def count_items(self) -> int:
-        return sum(child.length for child in self._children.values())
+    def put(self, slot: Slot, data: bytes, cohort: str = "") -> None:
+        (shape, name, group), key = slot
+        children = self._sets.get((shape, name)) or self._add_set(shape, name)
+        old = children.index.desire(group, key, data, cohort)
+        if old != data:
+            self._count += old is None
+            self._desired_changed(children)
 
-    def is_listing(self, namespace: str) -> bool:
-        return bool(self._listing) and (
-            not namespace or not self._listing.isdisjoint((namespace, ""))
+    def remove(self, slot: Slot) -> None:
+        (shape, name, group), key = slot
+        children = self._sets.get((shape, name))
+        if children and children.index.undesire(group, key):
+            self._count -= 1
+            self._desired_changed(children)
+
+    def slots(self) -> Iterator[Slot]:
+        for (shape, name), children in list(self._sets.items()):
+            for group, entries in children.index.desired():
+                destination = Destination(shape, name, group)
+                yield from ((destination, key) for key in entries)
+
+    def published(self) -> Iterator[tuple[Slot, bytes]]:
+        """What the children store now, without those of an earlier owner of the same name."""
+        for shape, cache in enumerate(self._caches):
+            stamp = self.blueprints[shape].stamp
+            for child in cache.of_owner(self._owner_key).values():
+                reference = controller_reference(child.metadata)
+                if stamp and (not reference or reference["uid"] == stamp.owner_uid):
+                    name = child.item_name and self._other_name(shape, child)
+                    destination = Destination(shape, name, child.group)
+                    yield from (((destination, key), data) for key, data in child.entries.items())
+
+    def _desired_changed(self, children: ChildSet) -> None:
+        self.revision += 1
+        children.record_desired_change()
+        self._set_changed(children)
+
+    # The owner and its children, as the caches have them.
+
+    def owner_changed(self, blueprints: Sequence[Blueprint], *, retry: bool) -> None:
+        """With `retry` or a new template, what was refused is tried again: it may be mended.
+
+        The template's name must stay the same.
+        """
+        is_new = blueprints != self.blueprints
+        self.blueprints = blueprints
+        if is_new:
+            self._apply_blueprints()
+        self._retries.hold = None
+        for children in list(self._unconverged()) if retry or is_new else ():
+            children.retry()
+            children.record_desired_change()
+            self._wake(children)
+
+    def child_changed(self, shape: int, key: str, *, is_ours: bool, is_edit: bool = True) -> None:
+        child = self._caches[shape].get(key)
+        if child and child.owner_key != self._owner_key:
+            child = None
+        before = self._set_for(shape, self._names.get((shape, key)))
+        self._index_name(shape, key, child)
+        after = None
+        if child:
+            name = self._names.get((shape, key))
+            after = self._set_for(shape, name) or self._add_set(shape, name)
+        for children, found in {before: None, after: child}.items():
+            if children:
+                if children.record(key, found, is_edit=is_edit and not is_ours) and not is_ours:
+                    self._retries.is_in_doubt = True
+                self._set_changed(children)
+
+    def audit(self) -> Iterator[str | None]:
+        """Compares each set with the cache, in steps. A step yields what is wrong, if anything."""
+        for shape, cache in enumerate(self._caches):
+            for key in cache.of_owner(self._owner_key):
+                child = cache.get(key)
+                if child and child.owner_key == self._owner_key:
+                    children = self._set_for(shape, self._other_name(shape, child))
+                    is_right = children and children.is_recorded(key, child)
+                    yield None if is_right else f"the record of {key} differed from the cache"
+        for children in self.sets():
+            cached = children.cache.of_owner(self._owner_key)
+            for key in children.index.slices.keys() - cached.keys():
+                yield f"{key} was on record, but not in the cache"
+            for mistake in audit(children.index):
+                if children.is_closed:
+                    break
+                yield mistake
+
+    def _apply_blueprints(self) -> None:
+        for children in self._sets.values():
+            children.blueprint = self._blueprint(children.shape, children.name)
+            self._wake(children)
+        for shape, cache in enumerate(self._caches):
+            if not cache.marks.codec.is_whole_object and (shape, None) not in self._sets:
+                self._add_set(shape, None)
+            for key in cache.of_owner(self._owner_key):
+                self.child_changed(shape, key, is_ours=False, is_edit=False)
+
+    def _blueprint(self, shape: int, name: str | None) -> Blueprint:
+        blueprint = self.blueprints[shape]
+        if name is None or blueprint.stamp is None:
+            return blueprint
+        stamp = blueprint.stamp.for_name(name)
+        return attrs.evolve(blueprint, stamp=stamp, placeholders=(), keeps_last=False)
+
+    def _add_set(self, shape: int, name: str | None) -> ChildSet:
+        cache, fallback = self._caches[shape], self._sets.get((shape, None))
+        blueprint = self._blueprint(shape, name)
+        children = ChildSet(self._context, cache, self._owner_key, name, blueprint)
+        self._sets[shape, name] = children
+        if fallback:
+            for key in self._by_name.get((shape, name), ()):
+                fallback.record(key, None)
+                self._wake(fallback)
+                self._retries.is_in_doubt |= children.record(key, cache.get(key))
+        self._wake(children)
+        return children
+
+    def _set_changed(self, children: ChildSet) -> None:
+        self._wake(children)
+        if self._awaiting_deletion:
+            self._wake_deletable_parents(children)
+        if children.name is not None:
+            self._drop_if_empty(children)
+
+    def _drop_if_empty(self, children: ChildSet) -> None:
+        key = children.shape, children.name
+        if children.name is not None and children.is_empty and key not in self._by_name:
+            self._sets.pop(key).close()
+            self._unqueue(children)
+            self._asleep.discard(children)
+            self._without_parent.pop(children, None)
+            self._awaiting_deletion.pop(children, None)
+            for dependent in self._dependents(children):
+                self._wake(dependent)
+
+    def _set_for(self, shape: int, name: str | None) -> ChildSet | None:
+        """The set that has the children which are published under a name."""
+        return self._sets.get((shape, name)) or self._sets.get((shape, None))
+
+    def _other_name(self, shape: int, child: Child) -> str | None:
+        """The name that a child is published under, unless that is the template's."""
+        stamp = self.blueprints[shape].stamp
+        if self._caches[shape].marks.codec.is_whole_object:
+            return child.published_name
+        is_default = stamp and child.published_name == stamp.name_label_value
+        return None if is_default else child.published_name
+
+    def _index_name(self, shape: int, key: str, child: Child | None) -> None:
+        if (old := self._names.pop((shape, key), None)) is not None:
+            del self._by_name[shape, old][key]
+            if not self._by_name[shape, old]:
+                del self._by_name[shape, old]
+        if child and (name := self._other_name(shape, child)) is not None:
+            self._names[shape, key] = name
+            self._by_name.setdefault((shape, name), {})[key] = None
+
+    # What is not stored, and why.
+
+    @property
+    def is_converged(self) -> bool:
+        """Whether the children store all that is desired, apart from items that are refused."""
+        if self.in_flight or self._queued:
+            return False
+        return all(children.is_converged for children in self._asleep)
+
+    @property
+    def is_working(self) -> bool:
+        """Whether a request is in flight or due, or postponed so that later changes can join it."""
+        is_due = bool(self.in_flight or self._next)
+        return is_due or any(children.is_waiting for children in self._asleep)
+
+    @property
+    def has_several_sets(self) -> bool:
+        return len(self._sets) > 1
+
+    @property
+    def unstored_since(self) -> float:
+        """Since when something desired has not been stored. Infinite if all of it is."""
+        times = (children.index.unstored.oldest for children in self._unconverged())
+        return min(self._stalled_since, min(times, default=math.inf))
+
+    def has_unstored_from(self, time: float) -> bool:
+        return self._stalled_since <= time or any(
+            children.index.unstored.has_any_from(time) for children in self._unconverged()
         )
 
-    def is_in_flight(self, key: str) -> bool:
-        return key in self._in_flight
+    def restart_ages(self, now: float) -> None:
+        """Dates all that is not stored from now, since it was not ours to write until now."""
+        self._stalled_since = math.inf
+        for children in self._unconverged():
+            children.index.unstored.restart(now)
 
-    def user_of(self, key: str) -> str | None:
-        """The owner that has a child of this name, or may be about to."""
-        if user := self._children.get(key) or self._in_flight.get(key):
-            return user.owner_key
-        return self._uncertain.get(key)
+    def holds(self) -> Iterator[Hold]:
+        if self._retries.hold and self._queued:
+            yield self._retries.hold
+        for children in self._unconverged():
+            yield from children.holds()
 
-    def uncertain_child(self, children: RequestingSet) -> str | None:
-        """A child that a request may have changed without our knowing, and that it is to read.
+    def problems(self) -> Iterator[Problem]:
+        for children in self._unconverged():
+            yield from children.problems()
 
-        Each set reads its own, and also those that a closed set of the same owner has left.
-        """
-        for key, other in self._uncertain_by_owner.get(children.owner_key, {}).items():
-            if other is children or other.is_closed:
-                return key
+    def _unconverged(self) -> Iterator[ChildSet]:
+        return chain(self._queued, self._asleep)
+
+    # The queue.
+
+    def wake_all(self) -> None:
+        for children in self._sets.values():
+            self._wake(children)
+
+    def prepare(self, now: float, *, is_leading: bool) -> tuple[Urgency | None, float]:
+        """Plans the next request. Returns its urgency if there is one, and when to call again."""
+        retries, wake_at = self._retries, self._asleep.earliest
+        if wake_at <= now:
+            for children in list(self._asleep.pop_due(now)):
+                self._wake(children)
+        self._next = self._plan(now, is_leading)
+        if self._next:
+            self._stalled_since = min(self._stalled_since, now)
+        elif not any(children.index.unstored for children in self._unconverged()):
+            self._stalled_since = math.inf
+        wake_at = self._asleep.earliest
+        if self._lines and Urgency.RETRY in self._lines and retries.next_retry_at > now:
+            wake_at = min(wake_at, retries.next_retry_at)
+        if retries.hold and retries.hold.until > now:
+            self._next, wake_at = None, min(wake_at, retries.hold.until)
+        if len(self.in_flight) >= MOST_IN_FLIGHT or None in self.in_flight.values():
+            self._next = None
+        if not self._next:
+            return None, wake_at
+        # An owner has one place in the writer's queue, and an urgent change may be next but one.
+        is_ahead = self._queued[self._next[0]] is not Urgency.URGENT
+        has_urgent = is_ahead and Urgency.URGENT in self._lines
+        return Urgency.URGENT if has_urgent else self._next[1].urgency, wake_at
+
+    @property
+    def may_start_another(self) -> bool:
+        """Whether a request may follow the one that has just started, before its reply."""
+        return len(self._sets) > 1 or any(s.has_room_for_create for s in self._sets.values())
+
+    def start(self, now: float, trigger_time: str | None) -> Request | None:
+        """Begins the request that `prepare` has just found."""
+        if self._next and (self._next[0].is_closed or not self._next[0].may_start(self._next[1])):
+            self.prepare(now, is_leading=True)
+        if not self._next:
+            return None
+        (children, step), self._next = self._next, None
+        if self._retries.is_in_doubt and step.action is not Action.READ:
+            request = self._retries.start_check()
+            self.in_flight[request] = None
+            return request
+        request = children.start(step, now, trigger_time)
+        self.in_flight[request] = children, step
+        self._turn += 1
+        self._lines[self._queued[children]].move_to_end(children)
+        if step.urgency is Urgency.RETRY:
+            self._retries.record_retry(now)
+        return request
+
+    def finish(self, request: Request, outcome: Outcome, now: float) -> None:
+        started = self.in_flight.pop(request)
+        if started is None:
+            self._retries.finish_check(outcome, now)
+            return
+        children, step = started
+        children.finish(step, request, outcome, now)
+        is_success = not isinstance(outcome, ApiError)
+        if is_success and step.action in (Action.WRITE, Action.COMPARE):
+            self._stalled_since = math.inf
+        # A read that finds no child has succeeded too. The write that follows pays for the retry.
+        is_free = is_success or not (step.write or children.cache.uncertain_child(children))
+        if step.urgency is Urgency.RETRY and is_free:
+            self._retries.refund_retry()
+        if step.is_create:
+            self._has_failed_create = children.has_failed
+        if not children.is_closed:
+            self._set_changed(children)
+
+    def _plan(self, now: float, is_leading: bool) -> tuple[ChildSet, Step] | None:
+        while self._lines:
+            may_retry = Urgency.RETRY in self._lines and self._retries.next_retry_at <= now
+            for urgency in _SHARES[self._turn % len(_SHARES)]:
+                if urgency in self._lines and (may_retry or urgency is not Urgency.RETRY):
+                    break
+            else:
+                return None
+            children = next(iter(self._lines[urgency]))
+            step = self._step(children, now, is_leading)
+            if step is None:
+                self._put_to_sleep(children)
+                continue
+            if step.urgency is not urgency:
+                self._queue(children, step.urgency)
+            is_only_one = len(self._queued) == 1 and step.urgency is not Urgency.RETRY
+            if step.urgency is urgency or is_only_one:
+                return children, step
         return None
 
-    # Our own requests. Each is recorded between `begin_request` and `end_request`.
+    def _step(self, children: ChildSet, now: float, is_leading: bool) -> Step | None:
+        has_parents = self._encoder.parents
+        may_create = not has_parents or self._allow_creation(children)
+        step = children.next_step(now, is_leading=is_leading, may_create=may_create)
+        if step is None:
+            return None
+        is_delete = step.write and step.write.verb == "delete"
+        if is_delete and has_parents and self._has_departing_dependents(children):
+            self._awaiting_deletion[children] = None
+            return None
+        # Hundreds of new names may each have to be refused once. Published ones go on meanwhile.
+        is_doubtful = self._has_failed_create and step.is_create and not children.index.slices
+        if is_doubtful and step.urgency is Urgency.URGENT and self.has_several_sets:
+            step.urgency = Urgency.QUIET
+        return step
 
-    def begin_request(self, children: RequestingSet, key: str) -> None:
-        self._in_flight[key] = _InFlight(children)
+    def _wake(self, children: ChildSet) -> None:
+        if self._queued.get(children) is not Urgency.URGENT:
+            self._asleep.discard(children)
+            self._queue(children, Urgency.URGENT)
 
-    def end_request(self, key: str) -> None:
-        if self._in_flight[key].overlaps_list:  # Either the reply or the list may be the older one.
-            self.record_uncertain(key)
-        for replay in self._in_flight.pop(key).events:
-            replay()
+    def _queue(self, children: ChildSet, urgency: Urgency) -> None:
+        self._unqueue(children)
+        self._queued[children] = urgency
+        self._lines.setdefault(urgency, OrderedDict())[children] = None
 
-    def record_written(
-        self, key: str, stamp: Stamp, write: Write, sent: Object, reply: bytes
-    ) -> Child:
-        metadata = self._read_reply(key, reply)
-        child = written_child(self._in_flight[key].owner_key, stamp, write, sent, metadata, reply)
-        self._set(key, child, is_ours=True)
-        return child
+    def _unqueue(self, children: ChildSet) -> None:
+        if urgency := self._queued.pop(children, None):
+            del self._lines[urgency][children]
+            if not self._lines[urgency]:
+                del self._lines[urgency]
 
-    def record_deleted(self, key: str) -> None:
-        """No floor is needed: the precondition proves that only echoes precede the deletion."""
-        self._set(key, None, is_ours=True)
+    def _put_to_sleep(self, children: ChildSet) -> None:
+        self._unqueue(children)
+        if children.wake_at < math.inf or not children.is_converged:
+            self._asleep.set(children, children.wake_at)
+        if self._encoder.parents:
+            for dependent in self._dependents(children):
+                self._wake(dependent)
 
-    def record_uncertain(self, key: str) -> None:
-        children = self._in_flight[key].children
-        self._forget_uncertain(key)
-        self._uncertain[key] = children.owner_key
-        self._uncertain_by_owner.setdefault(children.owner_key, {})[key] = children
+    # Parents and their dependents.
 
-    def record_read(self, key: str, reply: bytes | None) -> None:
-        self._forget_uncertain(key)
-        if reply is None:
-            self._set(key, None)
-        else:
-            self._observe(key, self._read_reply(key, reply), reply)
+    def _dependents(self, parent: ChildSet) -> list[ChildSet]:
+        found = (self._sets.get(key) for key in self._dependent_keys(parent))
+        return [children for children in found if children]
 
-    def record_equivalent(self, key: str, write: Write, admitted_labels: tuple[str, ...]) -> None:
-        """The server would turn this write into the very child that it stores."""
-        child = self._children[key]
-        verified = attrs.evolve(
-            child,
-            metadata=child.metadata,
-            group=write.group,
-            entries=write.entries,
-            is_verified=True,
-            admitted_labels=admitted_labels,
+    def _dependent_keys(self, parent: ChildSet) -> list[_SetKey]:
+        name = None if parent.name == self._template_name else parent.name
+        return [(shape, name) for shape, of in self._encoder.parents.items() if of == parent.shape]
+
+    def _parent(self, children: ChildSet) -> ChildSet | None:
+        shape = self._encoder.parents.get(children.shape, -1)
+        return self._sets.get((shape, children.name or self._template_name))
+
+    def _allow_creation(self, children: ChildSet) -> bool:
+        """False while its parent is to be made. If that is someone else's, the set is emptied."""
+        parent = self._parent(children)
+        is_missing = bool(parent and parent.index.desired_count and not parent.index.slices)
+        if parent and is_missing and any(hold.reason == "NameTaken" for hold in parent.holds()):
+            self._without_parent[children] = None
+            children.withhold_all()
+        elif children in self._without_parent and not is_missing:
+            del self._without_parent[children]
+            children.release_all()
+        return not is_missing
+
+    def _has_departing_dependents(self, parent: ChildSet) -> bool:
+        if any(children.index.desired_count for children in self._dependents(parent)):
+            return False
+        # The template's set may keep a placeholder.
+        return any(
+            key in self._by_name
+            if key[1] is not None
+            else any(slice_.stored for slice_ in self._sets[key].index.slices.values())
+            for key in self._dependent_keys(parent)
         )
-        self._set(key, verified, is_ours=True)
 
-    def forget_owner(self, owner_key: str) -> None:
-        for key in self._uncertain_by_owner.pop(owner_key, ()):
-            del self._uncertain[key]
-
-    # The watch.
-
-    def list_started(self, namespace: str) -> set[str]:
-        self._listing.add(namespace)
-        self._on_listing()
-        for key, request in self._in_flight.items():
-            request.overlaps_list |= _is_within(key, namespace)
-        # The list is newer than every reply, even if a restore of etcd gave it a lower version.
-        self._floors = {k: v for k, v in self._floors.items() if not _is_within(k, namespace)}
-        return {key for key in self._children if _is_within(key, namespace)}
-
-    def put(self, key: str, obj: Object, encoded: Encoded) -> None:
-        if key in self._in_flight:
-            self._in_flight[key].events.append(partial(self.put, key, obj, encoded))
-        elif self._is_newer_than_reply(key, obj):
-            self._observe(key, obj["metadata"], encoded)
-
-    def remove(self, key: str, obj: Object) -> None:
-        if key in self._in_flight:
-            self._in_flight[key].events.append(partial(self.remove, key, obj))
-        elif self._is_newer_than_reply(key, obj):
-            self._set(key, None)
-
-    def list_ended(self, namespace: str, gone: set[str]) -> None:
-        for key in gone - self._in_flight.keys():
-            self._set(key, None)
-        self._listing.discard(namespace)
-        self._on_listing()
-
-    def _forget_uncertain(self, key: str) -> None:
-        if owner_key := self._uncertain.pop(key, None):
-            del self._uncertain_by_owner[owner_key][key]
-            if not self._uncertain_by_owner[owner_key]:
-                del self._uncertain_by_owner[owner_key]
-
-    def _read_reply(self, key: str, reply: bytes) -> Object:
-        metadata: Object = self._decode_head(reply)["metadata"]
-        self._floors[key] = int(metadata["resourceVersion"])
-        return metadata
-
-    def _is_newer_than_reply(self, key: str, obj: Object) -> bool:
-        floor = self._floors.get(key)
-        if floor is None:
-            return True
-        version = int(obj["metadata"]["resourceVersion"])
-        if version >= floor:
-            del self._floors[key]
-        return version > floor
-
-    def _observe(self, key: str, metadata: Object, encoded: Encoded) -> None:
-        known = self._children.get(key)
-        if not known or known.metadata != metadata:
-            self._set(key, observed_child(self.marks, metadata, encoded, known))
-
-    def _set(self, key: str, child: Child | None, *, is_ours: bool = False) -> None:
-        if old := self._children.pop(key, None):
-            del self._by_owner[old.owner_key][key]
-            if not self._by_owner[old.owner_key]:
-                del self._by_owner[old.owner_key]
-        if child:
-            self._children[key] = child
-            self._by_owner.setdefault(child.owner_key, {})[key] = None
-        for owner_key in dict.fromkeys(each.owner_key for each in (old, child) if each):
-            self._on_change(owner_key, key, is_ours)
-
-
-def _is_within(key: str, namespace: str) -> bool:
-    return not namespace or split_key(key)[0] == namespace
+    def _wake_deletable_parents(self, changed: ChildSet) -> None:
+        # The template's set holds the slices of every name that has no set of its own.
+        parents = [self._parent(changed)] if changed.name else [*self._awaiting_deletion]
+        for parent in parents:
+            if parent in self._awaiting_deletion and not self._has_departing_dependents(parent):
+                del self._awaiting_deletion[parent]
+                self._wake(parent)

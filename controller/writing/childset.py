@@ -1,21 +1,51 @@
-"""The children of one owner, shape and published name, and what is to be written to them."""
+"""The children of one owner, shape and published name: their next request, and its outcome.
+
+A set makes one request at a time. Only creates of full slices may overlap.
+"""
 
 import enum
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count
 
 import attrs
 import orjson
 
+from slicekit.controller.kinds import split_key
+from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.index import SliceIndex
 from slicekit.controller.planning.items import Group
-from slicekit.controller.planning.objects import APPLIED_ANNOTATION, applied_hash
 from slicekit.controller.planning.planner import Planner
 from slicekit.controller.planning.writes import Policy, Target, Write
-from slicekit.controller.writing.child import Child, covers
-from slicekit.controller.writing.children import ChildCache
-from slicekit.controller.writing.marks import Stamp, Standing, controller_reference
-from slicekit.controller.writing.tracking import Tracking
+from slicekit.controller.problems import Hold, Problem
+from slicekit.controller.writing.batching import Batching
+from slicekit.controller.writing.child import Child
+from slicekit.controller.writing.child_cache import ChildCache
+from slicekit.controller.writing.equivalence import (
+    is_stored_already,
+    may_be_stored_already,
+    possibly_admitted_labels,
+)
+from slicekit.controller.writing.marks import Ownership, Stamp, controller_reference
+from slicekit.controller.writing.refusals import RETRY_SECONDS, Refusals
+from slicekit.controller.writing.requests import (
+    Outcome,
+    Request,
+    Urgency,
+    WriteContext,
+    Written,
+    delete_request,
+    emptying_request,
+    read_request,
+    write_request,
+)
+from slicekit.controller.writing.retries import Obstacles, is_refusal
+
+_SIBLING_WAIT = 0.1
+_MOST_CREATES = 4
+_PLACEHOLDERS = "placeholders"
+"""In `index.unstored`, while the empty slices are not those that are wanted."""
 
 
 @attrs.frozen
@@ -30,83 +60,271 @@ class Blueprint:
     is_urgent: bool = False
 
 
-class Finding(enum.Flag):
-    """What a change to a child means, beyond the write that it may need."""
+class Action(enum.Enum):
+    WRITE = enum.auto()
+    READ = enum.auto()
+    """Learns what became of a child after a write that failed, or may have."""
+    COMPARE = enum.auto()
+    """A dry run, to learn whether a child differs only by what the server adds."""
+    TRIAL = enum.auto()
+    """A dry run of a part of a refused write."""
 
-    NOTHING = 0
-    OWNER_IN_DOUBT = enum.auto()
-    """It suggests that our copy of the owner is old, as when the child has been collected."""
-    NEEDS_REPAIR = enum.auto()
-    UNDONE = enum.auto()
-    """It has lost items or marks that it had from us."""
+
+@attrs.define(eq=False)
+class Step:
+    """A request that a set wants to make."""
+
+    action: Action
+    key: str
+    write: Write | None = None
+    urgency: Urgency = Urgency.URGENT
+    stamp: Stamp | None = None
+    """What it was sent with. The blueprint may change while it is in flight."""
+    sent_at: float = math.inf
+
+    @property
+    def is_create(self) -> bool:
+        return self.action is Action.WRITE and bool(self.write and self.write.verb == "create")
 
 
 class ChildSet:
     __slots__ = (
+        "_awaits_sibling",
+        "_batching",
+        "_compared",
+        "_context",
+        "_failures",
+        "_interference",
+        "_is_first_sync",
+        "_is_trial_next",
+        "_names_expire_at",
         "_number",
+        "_obstacles",
+        "_refusals",
         "_taken",
+        "_was_unanswered",
         "blueprint",
         "cache",
+        "in_flight",
         "index",
         "is_closed",
+        "name",
         "owner_key",
         "planner",
+        "wake_at",
     )
 
-    def __init__(self, cache: ChildCache, owner_key: str, blueprint: Blueprint) -> None:
+    def __init__(
+        self,
+        context: WriteContext,
+        cache: ChildCache,
+        owner_key: str,
+        name: str | None,
+        blueprint: Blueprint,
+    ) -> None:
+        """`name` is None for the template's."""
         self.cache = cache
         self.owner_key = owner_key
+        self.name = name
         self.blueprint = blueprint
-        self.index = SliceIndex(cache.marks.codec.limits)
+        self.index = SliceIndex(cache.marks.codec.limits, context.clock)
         self.planner = Planner(self.index)
+        self.in_flight: tuple[Step, ...] = ()
         self.is_closed = False
+        self.wake_at = math.inf
+        """When `next_step` may have a step although nothing has changed."""
+        self._context = context
+        self._batching = Batching(self.planner)
+        self._is_first_sync = True  # Until the children have been right once under our lead.
+        self._awaits_sibling = False
+        self._compared = ""  # A child that a dry run has just shown to need its write.
+        self._number = 0  # Where the search for a new child's name starts.
         self._taken: tuple[str, ...] = ()  # Names of objects that are not in the cache.
-        self._number = 0
+        self._names_expire_at = math.inf
+        # These two are made at the first failure, since most owners never have one.
+        self._obstacles: Obstacles | None = None
+        self._refusals: Refusals | None = None
+        self._failures = 0  # Failed writes since the last success, or change of what is desired.
+        self._is_trial_next = False
+        self._interference: Hold | None = None  # What to report if the next repair is one of many.
+        self._was_unanswered = False  # If so, the next change to the child may be our own write.
+
+    @property
+    def shape(self) -> int:
+        return self.cache.marks.codec.position
+
+    @property
+    def is_converged(self) -> bool:
+        """As of the last `next_step`."""
+        return not (self.in_flight or self.index.unstored or self.index.jobs)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it desires nothing, and neither has nor may have a child."""
+        return not (self.index.groups or self.in_flight or self.cache.uncertain_child(self))
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether it has a step that only a short timer keeps back."""
+        return bool(self.index.jobs.postponed) or self._awaits_sibling
+
+    @property
+    def has_failed(self) -> bool:
+        return self._failures > 0
+
+    @property
+    def has_room_for_create(self) -> bool:
+        """Whether one more create may start beside those in flight.
+
+        Creates overlap only as far as earlier ones have succeeded, and only in a set that has had
+        no failure under our lead. So a set that can create nothing makes one request, not four.
+        """
+        stamp = self.blueprint.stamp
+        return (
+            0 < len(self.in_flight) < min(_MOST_CREATES, len(self.index.slices))
+            and all(step.is_create for step in self.in_flight)
+            and not (self._obstacles or self._refusals or self.index.jobs.postponed)
+            and bool(stamp and not stamp.has_fixed_names)
+        )
+
+    def holds(self) -> Iterator[Hold]:
+        return self._obstacles.holds() if self._obstacles else iter(())
+
+    def problems(self) -> Iterator[Problem]:
+        if self._refusals:
+            yield from self._refusals.problems(is_slowed=self._is_search_a_retry)
+
+    @property
+    def _is_search_a_retry(self) -> bool:
+        # The search that follows a first refusal is no retry: it frees the good items.
+        return self._failures > 1
 
     def close(self) -> None:
         self.is_closed = True
+        self._end_searches()
 
-    def set_blueprint(self, blueprint: Blueprint) -> None:
-        """The caller records every child again afterwards."""
-        self.blueprint = blueprint
+    # What is desired, and what is stored.
 
-    def record(self, key: str, child: Child | None) -> Finding:
-        """Tells the planner about a child. None if it is gone, or no longer in this set."""
+    def record_desired_change(self) -> None:
+        """Makes the next write a change, and no retry."""
+        self._failures = 0
+
+    def retry(self) -> None:
+        """Tries again at once what was refused or taken."""
+        self._end_searches()
+        self._taken = ()
+        if self._obstacles:
+            self._obstacles.lift_blocks()
+
+    def withhold_all(self) -> None:
+        """Takes down every item, until `release_all`."""
+        for group, entries in list(self.index.desired()):
+            for key in list(entries):
+                self.index.withhold(group, key, keep_stored=False)
+
+    def release_all(self) -> None:
+        for group, state in list(self.index.groups.items()):
+            for key in list(state.withheld):
+                self.index.release(group, key)
+
+    def record(self, key: str, child: Child | None, *, is_edit: bool = False) -> bool:
+        """Tells the planner about a child, or with None that it is no longer in this set.
+
+        `is_edit` says that someone else has just changed it. Returns whether our copy of the owner
+        may be old, as when the child has been collected.
+        """
         stamp, before = self.blueprint.stamp, self.index.slices.get(key)
-        if child is None:
+        ownership = child and self._ownership(child)
+        if not child or not ownership:
             self.index.record_gone(key)
-            return ~Finding.NOTHING if before else Finding.NOTHING
-        standing = self._standing(child)
-        finding = Finding.NOTHING
-        if standing in (Standing.ORPHAN, Standing.SUPERSEDED, None):
-            finding |= Finding.OWNER_IN_DOUBT
-        if standing is None:
-            self.index.record_gone(key)
-            return finding
-        is_outdated = standing is not Standing.RIGHT or not child.is_tidy
-        if before and (before.group, before.stored) != (child.group, child.entries):
-            finding |= Finding.NEEDS_REPAIR | Finding.UNDONE
-        elif before and is_outdated and not before.is_outdated:
-            finding |= Finding.NEEDS_REPAIR
-            if stamp and not stamp.is_on(child.metadata):
-                finding |= Finding.UNDONE
+            if is_edit and before and not child:
+                self._record_interference("", is_undone=True)
+            return bool(child or before)
+        is_outdated = ownership is not Ownership.RIGHT or not child.is_tidy
+        if is_edit and before:
+            if (before.group, before.stored) != (child.group, child.entries):
+                self._record_interference(child.last_writer, is_undone=True)
+            elif is_outdated and not before.is_outdated:
+                has_lost_marks = stamp is not None and not stamp.is_on(child.metadata)
+                self._record_interference(child.last_writer, is_undone=has_lost_marks)
+        is_retired = ownership is Ownership.SUPERSEDED
         self.index.record_stored(
-            key,
-            child.group,
-            child.entries,
-            is_outdated=is_outdated,
-            is_retired=standing is Standing.SUPERSEDED,
+            key, child.group, child.entries, is_outdated=is_outdated, is_retired=is_retired
         )
-        return finding
+        return is_retired or ownership is Ownership.ORPHAN
 
     def is_recorded(self, key: str, child: Child) -> bool:
         """Whether the planner's record of a child is what `record` would make of it."""
-        standing, slice_ = self._standing(child), self.index.slices.get(key)
-        if standing is None or slice_ is None:
-            return standing is None and slice_ is None
-        is_outdated = standing is not Standing.RIGHT or not child.is_tidy
+        ownership, slice_ = self._ownership(child), self.index.slices.get(key)
+        if ownership is None or slice_ is None:
+            return ownership is None and slice_ is None
+        is_outdated = ownership is not Ownership.RIGHT or not child.is_tidy
         expected = child.group, child.entries, is_outdated
         return (slice_.group, slice_.stored, slice_.is_outdated) == expected
+
+    def copy(self) -> "ChildSet":
+        """One with the same desired items and children, on which writes can be tried out."""
+        other = ChildSet(self._context, self.cache, self.owner_key, self.name, self.blueprint)
+        for key in self.index.slices:
+            other.record(key, self.cache.get(key))
+        for group, entries in self.index.desired():
+            state = self.index.groups[group]
+            for key, data in entries.items():
+                holder = state.holders.get(key)
+                cohort = holder.cohort if holder else state.unassigned.cohort_of(key)
+                other.index.desire(group, key, data, cohort)
+        return other
+
+    def _ownership(self, child: Child) -> Ownership | None:
+        """None for a child that its owner has let go, and that it may not take back."""
+        ownership = child.ownership(self.blueprint.stamp)
+        may_adopt = self.blueprint.stamp and self.blueprint.may_create
+        if not may_adopt and ownership in (Ownership.ORPHAN, Ownership.SUPERSEDED):
+            return ownership if controller_reference(child.metadata) else None
+        return ownership
+
+    def _record_interference(self, writer: str, *, is_undone: bool) -> None:
+        """Only someone who undoes our items or marks is a rival. Others only cost repairs."""
+        if self._is_first_sync and not self._batching.has_written:
+            return
+        writer = writer or "another client"
+        if is_undone:
+            message = (
+                f"{writer} keeps undoing our writes, so they are slowed; "
+                f"do two installs use the identity {self.cache.marks.identity}?"
+            )
+            self._interference = Hold("Contested", message, is_fault=True)
+        elif not self._interference:
+            message = f"{writer} keeps adding labels, which are removed slowly"
+            self._interference = Hold("ForeignLabels", message)
+
+    # Choosing the next step.
+
+    def next_step(self, now: float, *, is_leading: bool, may_create: bool) -> Step | None:
+        self.wake_at = math.inf
+        if self.in_flight:
+            return self._further_create(may_create) if self.has_room_for_create else None
+        if not is_leading:  # Whatever changes now is the leader's doing.
+            self._is_first_sync, self._interference, self._obstacles = True, None, None
+            self._batching.forget_writes()
+            self._failures = 0
+        if now >= self._names_expire_at:
+            self._taken, self._names_expire_at = (), math.inf
+        is_paused = self._obstacles and self._obstacles.is_paused(now)
+        step = None if is_paused else self._choose(now, may_create)
+        # Another set may have a request for the same child. That is rare and brief, so it polls.
+        self._awaits_sibling = step is not None and self.cache.is_in_flight(step.key)
+        if self._awaits_sibling:
+            step, self.wake_at = None, now + _SIBLING_WAIT
+        if not self.index.jobs and self.planner.placeholder_writes():
+            self.index.unstored.add(_PLACEHOLDERS)
+        else:
+            self.index.unstored.pop(_PLACEHOLDERS)
+        if step is None:
+            if is_leading and not self.index.jobs.postponed:
+                self._is_first_sync = False
+            self._set_timer(now)
+        return step
 
     def update_policy(
         self,
@@ -116,24 +334,123 @@ class ChildSet:
         may_repair: bool = True,
         user_of: Callable[[str], str | None] | None = None,
     ) -> None:
-        """Call it before planning, since other owners may have taken or freed a name."""
+        """Tells the planner what it may write. Other owners may have taken or freed a name."""
         blueprint, stamp, anchor = self.blueprint, self.blueprint.stamp, None
-        if stamp and stamp.is_ordinal and (blueprint.placeholders or blueprint.keeps_last):
+        if stamp and (blueprint.placeholders or blueprint.keeps_last) and stamp.is_ordinal:
             first = stamp.child_key(0)
             if first in self.index.slices or self._is_free(first, user_of):
                 anchor = first
-        may_create = may_create and blueprint.may_create and stamp is not None
-        may_empty = stamp is not None and stamp.marks.codec.is_harmless_when_empty
         policy = Policy(
             blueprint.placeholders,
             blueprint.keeps_last,
             anchor,
-            may_create,
+            may_create and blueprint.may_create and stamp is not None,
             blocked,
-            may_empty,
+            self.cache.marks.codec.is_harmless_when_empty,
             may_repair,
         )
         self.planner.set_policy(policy)
+
+    def _choose(self, now: float, may_create: bool) -> Step | None:
+        if key := self.cache.uncertain_child(self):
+            return Step(Action.READ, key, None, Urgency.RETRY if self._failures else Urgency.URGENT)
+        trial = None
+        if self._refusals:
+            if self._refusals.is_retry_due(now) and not self.index.jobs:
+                self._failures += 1
+            trial = self._refusals.next_trial(now)
+        step = self._write_step(now, may_create)
+        if step and self._interference:
+            self._get_obstacles().record_interference(self._interference, now)
+            self._interference = None
+            step = self._write_step(now, may_create)  # Repairs may have to wait now.
+        elif not self.index.jobs.postponed:
+            self._interference = None
+        if self._obstacles:
+            self._obstacles.drop_obsolete(now, has_write=bool(step or trial))
+        # Dry runs and writes take turns, or a backlog would keep good items withheld for ever.
+        if trial and (self._is_trial_next or not step):
+            return self._trial_step(trial, step) or step
+        return step
+
+    def _write_step(self, now: float, may_create: bool) -> Step | None:
+        context, obstacles, codec = self._context, self._obstacles, self.cache.marks.codec
+        may_wait = context.is_batching and context.outbox.is_busy(now)
+        may_repair = not (obstacles and obstacles.is_repair_paused(now))
+        while True:
+            blocked = [*self._obstacles.blocked(now)] if self._obstacles else []
+            blocked += self._refusals.blocked if self._refusals else ()
+            self.update_policy(frozenset(blocked), may_create=may_create, may_repair=may_repair)
+            due = self._batching.due_write(now, self._is_urgent, may_wait=may_wait)
+            if due is None:
+                return None
+            write, is_urgent = due
+            child, action = self.cache.get(write.name), Action.WRITE
+            if child and not child.is_verified:
+                if is_stored_already(codec, child, self.blueprint.stamp, write):
+                    self._record_equivalent(child, write)
+                    continue
+                action = Action.COMPARE if self._should_compare(child, write) else Action.WRITE
+                # An earlier leader's order of items is kept, or the server would see a difference.
+                known = {key: write.entries[key] for key in child.entries if key in write.entries}
+                write = attrs.evolve(write, entries=known | write.entries)
+            if key := write.name or self._name_new_child(write, now):
+                if obstacles and obstacles.has_failed(write.target):
+                    is_urgent = False
+                urgency = Urgency.URGENT if is_urgent else Urgency.QUIET
+                return Step(action, key, write, Urgency.RETRY if self._failures else urgency)
+
+    def _is_urgent(self, write: Write) -> bool:
+        """The shape judges changes to items. Any other change is urgent."""
+        slice_ = self.index.slices.get(write.name)
+        if self.blueprint.is_urgent or (
+            slice_ and (slice_.is_outdated or slice_.group != write.group)
+        ):
+            return True
+        return self.cache.marks.codec.is_urgent(slice_.stored if slice_ else {}, write.entries)
+
+    def _should_compare(self, child: Child, write: Write) -> bool:
+        """After the first sync, a child that we did not write has been edited by someone."""
+        codec = self.cache.marks.codec
+        is_worthwhile = self._is_first_sync or codec.is_whole_object
+        return (
+            is_worthwhile
+            and write.name != self._compared
+            and may_be_stored_already(codec, child, self.blueprint.stamp, write)
+        )
+
+    def _trial_step(self, trial: Write, instead_of: Step | None) -> Step | None:
+        slice_ = self.index.slices.get(trial.name)
+        is_there = slice_ and slice_.group.family == trial.group.family
+        key = trial.name if is_there else self.blueprint.stamp and self.names()[0]
+        if not key:
+            self._end_searches()
+            return None
+        if self._is_search_a_retry:
+            return Step(Action.TRIAL, key, trial, Urgency.RETRY)
+        is_urgent = instead_of and instead_of.urgency is Urgency.URGENT
+        return Step(Action.TRIAL, key, trial, Urgency.URGENT if is_urgent else Urgency.QUIET)
+
+    def _further_create(self, may_create: bool) -> Step | None:
+        if self.cache.uncertain_child(self):
+            return None
+        self.update_policy(may_create=may_create)
+        write = self.planner.create_beside([step.write for step in self.in_flight if step.write])
+        key = write and self.names()[0]
+        return Step(Action.WRITE, key, write, self.in_flight[0].urgency) if key else None
+
+    def _set_timer(self, now: float) -> None:
+        for time in (
+            self._names_expire_at,
+            self._batching.wake_at,
+            self._obstacles.wake_at(now) if self._obstacles else math.inf,
+            self._refusals.wake_at if self._refusals else math.inf,
+        ):
+            # What is due already waits for something else, which has its own time or event.
+            if now < time < self.wake_at:
+                self.wake_at = time
+
+    # The names of new children.
 
     def names(
         self, user_of: Callable[[str], str | None] | None = None
@@ -164,105 +481,209 @@ class ChildSet:
     def record_name_taken(self, key: str) -> None:
         self._taken += (key,)
 
-    def forget_taken_names(self) -> None:
-        self._taken = ()
-
-    def may_be_stored_already(self, write: Write) -> bool:
-        """Whether a child differs from a write only by what the server may have added."""
-        child, codec = self.cache.get(write.name), self.cache.marks.codec
-        if write.verb != "update" or not child or child.is_verified:
-            return False
-        if self.index.slices[write.name].is_outdated and not self._may_be_right(child):
-            return False
-        if not write.entries.keys() <= child.entries.keys():
-            return False
-        if codec.is_whole_object:
-            applied = child.metadata["annotations"].get(APPLIED_ANNOTATION)
-            return all(applied == applied_hash(data) for data in write.entries.values())
-        return self._covers(child, write)
-
-    def is_stored_already(self, write: Write) -> bool:
-        """For a whole object that can be told without asking the server."""
-        child = self.cache.get(write.name)
-        is_whole = self.cache.marks.codec.is_whole_object
-        return bool(
-            is_whole and child and self.may_be_stored_already(write) and self._covers(child, write)
-        )
-
-    def is_stored_as(self, name: str, dry_run: bytes) -> bool:
-        """Whether the reply to a dry run shows that its write would change nothing."""
-        child = self.cache.get(name)
-        return child is not None and child.is_same_as(
-            dry_run, self._possibly_admitted_labels(child)
-        )
-
-    def record_equivalent(self, write: Write) -> None:
-        """The server would turn this write into the very child that it stores."""
-        child = self.cache.get(write.name)
-        assert child
-        self.cache.record_equivalent(write.name, write, self._possibly_admitted_labels(child))
-
-    def in_stored_order(self, write: Write) -> Write:
-        """An earlier leader's order of items is kept, or the server would see a difference."""
-        child = self.cache.get(write.name)
-        if not child or child.is_verified:
-            return write
-        known = {key: write.entries[key] for key in child.entries if key in write.entries}
-        return attrs.evolve(write, entries=known | write.entries)
-
-    def withhold_all(self) -> None:
-        """Takes down every item, until `release_all`."""
-        for group, entries in list(self.index.desired()):
-            for key in list(entries):
-                self.index.withhold(group, key, keep_stored=False)
-
-    def release_all(self) -> None:
-        for group, state in list(self.index.groups.items()):
-            for key in list(state.withheld):
-                self.index.release(group, key)
-
-    def copy(self) -> "ChildSet":
-        """One with the same desired items and children, on which writes can be tried out."""
-        other = ChildSet(self.cache, self.owner_key, self.blueprint)
-        for key in self.index.slices:
-            other.record(key, self.cache.get(key))
-        for group, entries in self.index.desired():
-            backlog = self.index.groups[group].unassigned
-            for key, data in entries.items():
-                holder = self.index.groups[group].holders.get(key)
-                other.index.desire(
-                    group, key, data, holder.cohort if holder else backlog.cohort_of(key)
-                )
-        return other
-
-    def _standing(self, child: Child) -> Standing | None:
-        """None for a child that its owner has let go, and that it may not take back."""
-        standing = child.standing(self.blueprint.stamp)
-        may_adopt = self.blueprint.stamp and self.blueprint.may_create
-        if standing in (Standing.ORPHAN, Standing.SUPERSEDED) and not may_adopt:
-            return standing if controller_reference(child.metadata) else None
-        return standing
-
-    def _possibly_admitted_labels(self, child: Child) -> tuple[str, ...]:
-        """Without the server's record of who set them, any label but ours may be admission's."""
-        stamp = self.blueprint.stamp
-        if child.tracking is not Tracking.OFF or not stamp:
-            return child.admitted_labels
-        ours = stamp.labels.keys() | stamp.marks.codec.header_labels
-        return tuple(child.metadata["labels"].keys() - ours)
-
-    def _may_be_right(self, child: Child) -> bool:
-        """Whether nothing is wrong with a child but labels that admission may have added."""
-        stamp, labels = self.blueprint.stamp, self._possibly_admitted_labels(child)
-        standing = stamp and stamp.standing(child.metadata, labels)
-        return standing is Standing.RIGHT and child.is_tidy
-
     def _is_free(self, key: str, user_of: Callable[[str], str | None] | None) -> bool:
         return key not in self._taken and (user_of or self.cache.user_of)(key) is None
 
-    def _covers(self, child: Child, write: Write) -> bool:
-        value = self.cache.marks.codec.value
-        return covers(orjson.loads(child.group.header), orjson.loads(write.group.header)) and all(
-            child.entries[key] == data or covers(value(child.entries[key]), value(data))
-            for key, data in write.entries.items()
+    def _name_new_child(self, write: Write, now: float) -> str | None:
+        key, others = self.names()
+        messages = list(map(self.name_taken, others))
+        if key is None:
+            self._get_obstacles().block(write.target, "NameTaken", messages[0], now)
+            self._failures += 1
+            self._taken = ()  # The retry finds out whether it is still there.
+        for message in messages if key else ():
+            self._context.warn(self.owner_key, Problem("NameTaken", message))
+        return key
+
+    # Sending it.
+
+    def may_start(self, step: Step) -> bool:
+        """False if another owner or set has begun to use the child's name since `next_step`."""
+        is_new = step.write is not None and step.key not in self.index.slices
+        return not self.cache.is_in_flight(step.key) and not (
+            is_new and self.cache.user_of(step.key)
         )
+
+    def start(self, step: Step, now: float, trigger_time: str | None) -> Request:
+        cache, write, stamp = self.cache, step.write, self.blueprint.stamp
+        child, slice_ = cache.get(step.key), self.index.slices.get(step.key)
+        if write is None:
+            request = read_request(cache.marks, step.key)
+        elif child and write.verb == "delete":
+            request = delete_request(cache.marks, step.key, child)
+        elif child and slice_ and slice_.is_closed and step.action is Action.WRITE:
+            request, stamp = emptying_request(cache.marks, step.key, child), None
+        else:
+            assert stamp
+            request = write_request(
+                stamp,
+                step.key,
+                child,
+                write,
+                trigger_time=trigger_time,
+                is_dry_run=step.action is not Action.WRITE,
+                is_contested=bool(self._obstacles and self._obstacles.has_recent_repairs(now)),
+            )
+        if step.action is Action.WRITE:
+            self._batching.record_write(step.key, now)
+            self._context.outbox.record_child_write(now)
+        step.stamp, step.sent_at = stamp, now
+        self._is_trial_next = step.action is not Action.TRIAL
+        self.in_flight += (step,)
+        cache.begin_request(self, step.key)
+        return request
+
+    # Recording its outcome.
+
+    def finish(self, step: Step, request: Request, outcome: Outcome, now: float) -> None:
+        try:
+            if step.write is None:
+                self._finish_read(step.key, outcome, now)
+            elif step.action is Action.WRITE and not isinstance(outcome, ApiError):
+                self._record_written(step, step.write, request, outcome, now)
+            elif isinstance(outcome, ApiError) and not is_refusal(outcome):
+                self._record_failure(step, step.write, outcome, now)
+            elif step.action is Action.COMPARE:
+                self._finish_comparison(step.write, outcome)
+            elif step.action is Action.TRIAL:
+                self._finish_trial(step, outcome, now)
+            elif isinstance(outcome, ApiError):
+                self._record_refusal(step, step.write, self._quote(step, outcome), now)
+        finally:
+            self.cache.end_request(step.key)
+            # Last, since a set with no request in flight may be dropped as soon as it is empty.
+            self.in_flight = tuple(each for each in self.in_flight if each is not step)
+
+    def _record_written(
+        self, step: Step, write: Write, request: Request, reply: bytes, now: float
+    ) -> None:
+        cache, index, key = self.cache, self.index, step.key
+        self._compared, self._failures = "", 0
+        since, entries = min(step.sent_at, index.unstored.since(index.slices.get(key))), {}
+        if write.verb == "delete":
+            cache.record_deleted(key)
+        else:
+            assert request.body
+            entries = cache.record_written(key, step.stamp, write, request.body, reply).entries
+            if len(entries) < len(write.entries):
+                for dropped in write.entries.keys() - entries.keys():
+                    self._get_refusals().record_dropped(write, dropped, now)
+            if slice_ := index.slices.get(key):
+                since = min(since, index.record_covered(slice_, step.sent_at))
+        if self._obstacles:
+            self._obstacles.record_success(write.target, now)
+        if self._refusals:
+            self._refusals.record_success(write.group, entries)
+        self._context.count_write(write.verb, now - since)
+        if self._context.on_written:
+            stored = {} if write.verb == "delete" else orjson.loads(reply)
+            self._context.on_written(Written(write.verb, cache.kind.name, *split_key(key), stored))
+
+    def _finish_read(self, key: str, outcome: Outcome, now: float) -> None:
+        if not isinstance(outcome, ApiError):
+            self.cache.record_read(key, outcome)
+            if self.cache.get(key) is None:
+                self.record_name_taken(key)
+                self._names_expire_at = min(self._names_expire_at, now + RETRY_SECONDS)
+                self._get_obstacles().record_name_conflict()
+        elif outcome.status == 404 and not outcome.kind_is_missing:
+            self.cache.record_read(key, None)
+        else:
+            self._failures += 1
+            self._context.count_error("write")
+            self._get_obstacles().record_failure(outcome, None, now)
+        if self._was_unanswered:
+            self._interference = None
+
+    def _finish_comparison(self, write: Write, outcome: Outcome) -> None:
+        child = self.cache.get(write.name)
+        if child and not isinstance(outcome, ApiError):
+            admitted = possibly_admitted_labels(child, self.blueprint.stamp)
+            if child.is_same_as(outcome, admitted):
+                self._record_equivalent(child, write)
+                return
+        self._compared = write.name
+
+    def _record_equivalent(self, child: Child, write: Write) -> None:
+        """Notes that the server would turn this write into the very child that it stores."""
+        admitted = possibly_admitted_labels(child, self.blueprint.stamp)
+        self.cache.record_equivalent(write.name, write, admitted)
+
+    def _finish_trial(self, step: Step, outcome: Outcome, now: float) -> None:
+        if not self._refusals:  # The search was given up while its trial was in flight.
+            return
+        objection = self._quote(step, outcome) if isinstance(outcome, ApiError) else None
+        rejected = self._refusals.record_trial(objection, now)
+        for target, message in rejected:
+            self._get_obstacles().record_verdict(target, message, now)
+            self._block(target, message, now)
+        if objection is None and not rejected and self.index.jobs.current:
+            self.record_desired_change()  # The items that it has released are good.
+
+    def _record_refusal(self, step: Step, write: Write, message: str, now: float) -> None:
+        self._failures += 1
+        is_known = self._get_obstacles().is_known_refusal(write.target, message, now)
+        # Without a stamp, it was a superseded child that was to be deleted or emptied.
+        has_parts = step.stamp and write.verb != "delete"
+        may_search = has_parts and not self.cache.marks.codec.is_whole_object and not is_known
+        if not (may_search and self._get_refusals().start_search(write, message, now)):
+            self._block(write.target, message, now)
+
+    def _record_failure(self, step: Step, write: Write, error: ApiError, now: float) -> None:
+        cache, obstacles = self.cache, self._get_obstacles()
+        if "NamespaceTerminating" in error.causes:
+            # An owner in that namespace is about to go too, and then there is nothing to report.
+            obstacles.block(
+                write.target,
+                "NamespaceTerminating",
+                f"namespace {split_key(step.key)[0]} is being deleted, so no child can be created",
+                now,
+                is_fault=not cache.marks.owner_kind.namespaced,
+            )
+            self._failures += 1
+            self._end_searches()
+            return
+        if error.status in (0, 404, 409) or error.status >= 500:
+            cache.record_uncertain(step.key)
+            self._was_unanswered = error.status not in (404, 409)
+        if cache.marks.codec.is_secret and error.status and not error.lacks_right:
+            # The server answers 500 to a value of the wrong type, and quotes it.
+            action, words = f"write Secret {step.key}", {"message": self._quote(step, error)}
+            error = ApiError(action, error.status, words, retry_after=error.retry_after)
+        target = write.target if step.action is Action.WRITE else None
+        is_race = obstacles.record_failure(error, target, now)
+        self._failures += not is_race
+        self._context.count_error("conflict" if is_race else "write")
+
+    def _block(self, target: Target, message: str, now: float) -> None:
+        self._context.count_error("write")
+        stamp, key = self.blueprint.stamp, target.name
+        if not key and stamp and self.cache.marks.codec.is_whole_object:
+            key = stamp.child_key(0)  # A planned create has no name, but this one's is fixed.
+        what = " ".join(filter(None, (self.cache.kind.name, key)))
+        words = f"cannot {target.verb} {what}: {message}"
+        self._get_obstacles().block(target, "WriteFailed", words, now)
+
+    def _quote(self, step: Step, refusal: ApiError) -> str:
+        # A policy's message can repeat the very values that it refuses.
+        if self.cache.marks.codec.is_secret:
+            return f"status {refusal.status} {refusal.reason}; the message may quote the Secret"
+        # Refusals are told apart by their words, and a new child's name varies between tries.
+        stamp = step.stamp
+        if step.write and step.write.verb == "create" and stamp and not stamp.has_fixed_names:
+            return refusal.message.replace(split_key(step.key)[1], f"{stamp.name}-*")
+        return refusal.message
+
+    def _end_searches(self) -> None:
+        if self._refusals:
+            self._refusals.close()
+            self._refusals = None
+
+    def _get_obstacles(self) -> Obstacles:
+        self._obstacles = self._obstacles or Obstacles()
+        return self._obstacles
+
+    def _get_refusals(self) -> Refusals:
+        count_error = partial(self._context.count_error, "item")
+        self._refusals = self._refusals or Refusals(self.index, count_error)
+        return self._refusals

@@ -29,7 +29,7 @@ TEMPLATE_ANNOTATION = "slicekit.dev/template"
 """On whole objects, which keep other people's labels: a hash that shows when ours have changed."""
 
 
-class Standing(enum.Enum):
+class Ownership(enum.Enum):
     RIGHT = enum.auto()
     OUTDATED = enum.auto()
     """Ours, with metadata that needs a write."""
@@ -118,6 +118,9 @@ class Marks:
         for key, value in template.labels.items():
             _check("label key", key, key_problem(key))
             _check("label value", value, value_problem(value))
+        for key, value in template.annotations.items():
+            is_text = isinstance(key, str) and isinstance(value, str)
+            _check("annotation", key, None if is_text else "needs text as its key and its value")
         labels = {
             **{
                 k: v for k, v in template.labels.items() if not is_owner_key(k) and k != SHAPE_LABEL
@@ -191,20 +194,20 @@ class Stamp:
             name = self.marks.identity.child_name(self._stem, self.owner_uid, number)
         return object_key(self.namespace, name)
 
-    def standing(self, metadata: Object, admitted_labels: Collection[str] = ()) -> Standing:
+    def ownership(self, metadata: Object, admitted_labels: Collection[str] = ()) -> Ownership:
         """Of a child that names this owner. `admitted_labels` were added by admission."""
         codec = self.marks.codec
         is_renamed = metadata["labels"].get(codec.name_label) != self.name_label_value
         if metadata.get("namespace", "") != self.namespace or (
             is_renamed and not self._could_have_named(metadata["name"])
         ):
-            return Standing.SUPERSEDED
+            return Ownership.SUPERSEDED
         reference = controller_reference(metadata)
         if reference is None:
-            return Standing.ORPHAN
+            return Ownership.ORPHAN
         if reference["uid"] != self.owner_uid:
             # A volume is mounted by name, so such a child passes to the new owner instead.
-            return Standing.ORPHAN if self.has_fixed_names else Standing.SUPERSEDED
+            return Ownership.ORPHAN if self.has_fixed_names else Ownership.SUPERSEDED
         extra = metadata["labels"].keys() - self.labels.keys() - codec.header_labels
         is_right = self.is_on(metadata) and (
             codec.is_whole_object
@@ -213,7 +216,7 @@ class Stamp:
                 and metadata["annotations"] == self._annotations_over(metadata)
             )
         )
-        return Standing.RIGHT if is_right else Standing.OUTDATED
+        return Ownership.RIGHT if is_right else Ownership.OUTDATED
 
     def is_on(self, metadata: Object) -> bool:
         """Whether a child has all our marks, whatever else it has."""

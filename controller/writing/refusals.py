@@ -59,20 +59,20 @@ class Refusals:
     def blocked(self) -> Iterator[Target]:
         return (search.write.target for search in self._searches if search.blocks_target)
 
-    @property
-    def is_searching(self) -> bool:
-        return self._current() is not None
+    def is_retry_due(self, now: float) -> bool:
+        return now >= self._retry_at
 
     @property
     def wake_at(self) -> float:
         is_paused = self._searches and not self._trials_left
         return min(self._retry_at, self._resume_at if is_paused else math.inf)
 
-    def problems(self) -> Iterator[Problem]:
+    def problems(self, *, is_slowed: bool) -> Iterator[Problem]:
+        """A search is a problem only while it is paused, or `is_slowed` to the pace of retries."""
         for (group, key), (data, message) in self._refused.items():
             if self._index.desired_value(group, key) == data:
                 yield Problem("ItemSkipped", f"the server refuses item {key!r}: {message}")
-        for search in () if self._trials_left else self._searches:
+        for search in self._searches if is_slowed or not self._trials_left else ():
             if self._suspects(search.write):
                 words = "the server refuses too many items to try each at once"
                 yield Problem("ItemSkipped", f"{words}: {search.message}")
@@ -116,7 +116,7 @@ class Refusals:
             self._retry_at = min(self._retry_at, now + RETRY_SECONDS)
 
     def next_trial(self, now: float) -> Write | None:
-        if now >= self._retry_at:
+        if self.is_retry_due(now):
             self.retry_refused()
         if not self._trials_left and now >= self._resume_at:
             self._trials_left = TRIALS_IN_A_ROW
@@ -249,11 +249,14 @@ class Refusals:
             if is_in_the_way and state.desired(key):
                 self._refused[write.group, key] = state.desired(key) or b"", words
                 self._index.withhold(write.group, key, keep_stored=False)
+                self._index.record_refused(write.group, key)
         return is_in_the_way
 
     def _refuse(self, write: Write, key: str, message: str) -> None:
         self._count_item_error()
         self._refused[write.group, key] = write.entries[key], message
+        if self._index.desired_value(write.group, key) == write.entries[key]:
+            self._index.record_refused(write.group, key)
 
     def _release(self, write: Write, keys: list[str]) -> None:
         for key in keys:

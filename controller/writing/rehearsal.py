@@ -8,6 +8,7 @@ from slicekit.controller.kinds import Kind
 from slicekit.controller.planning.items import Entries, Group
 from slicekit.controller.planning.writes import Write
 from slicekit.controller.writing.childset import ChildSet
+from slicekit.controller.writing.equivalence import is_stored_already
 
 
 @attrs.frozen
@@ -64,7 +65,9 @@ class Rehearsal:
                 children.record_name_taken(key)
                 continue
             slice_ = index.slices.get(key)
-            if not children.is_stored_already(write):
+            if not is_stored_already(
+                children.cache.marks.codec, children.cache.get(key), stamp, write
+            ):
                 before = (
                     (slice_.group, slice_.stored, slice_.is_outdated)
                     if slice_

@@ -1,5 +1,6 @@
 """Requests as values, and who makes them."""
 
+import enum
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
@@ -9,6 +10,7 @@ from slicekit.controller.kinds import Object, split_key
 from slicekit.controller.kube.client import JSON
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.writes import Write
+from slicekit.controller.problems import Problem
 from slicekit.controller.writing.child import Child
 from slicekit.controller.writing.marks import Marks, Stamp
 from slicekit.controller.writing.tracking import CLEARED, Managers, Tracking, first_entry
@@ -32,22 +34,28 @@ class Request:
     """If so, the server's warnings are not logged, since a policy's can quote the values."""
 
 
-@attrs.frozen(eq=False)
-class Exchange:
-    """A request, and what takes its outcome and the time."""
-
-    request: Request
-    on_outcome: Callable[[Outcome, float], None]
+class Urgency(enum.Enum):
+    URGENT = enum.auto()
+    """A change that moves traffic."""
+    QUIET = enum.auto()
+    """Any other change, a dry run, a status or an Event."""
+    RETRY = enum.auto()
+    """What has failed before, and has not changed since."""
 
 
 class Requester(Protocol):
     """Waits in the writer's queue. It says what to send only when its turn has come."""
 
-    def next_exchange(self, now: float) -> Exchange | None: ...
+    def next_request(self, now: float) -> Request | None: ...
+
+    def finish(self, request: Request, outcome: Outcome, now: float) -> None: ...
+
+    def record_crash(self, error: Exception) -> None:
+        """Takes what one of the other two methods has raised."""
 
 
 class Outbox(Protocol):
-    def submit(self, requester: Requester, namespace: str, *, is_urgent: bool) -> None:
+    def submit(self, requester: Requester, namespace: str, urgency: Urgency) -> None:
         """A requester stands in the queue once, however often it is submitted."""
 
     def withdraw(self, requester: Requester) -> None: ...
@@ -55,7 +63,7 @@ class Outbox(Protocol):
     def is_waiting(self, requester: Requester) -> bool: ...
 
     def is_busy(self, now: float) -> bool:
-        """Whether children are being written often enough for a change to wait for company."""
+        """Whether children are being written often enough for a change to be postponed."""
 
     def record_child_write(self, now: float) -> None: ...
 
@@ -73,6 +81,21 @@ class Written:
     """The child as the server stored it. Empty after a delete."""
 
 
+@attrs.frozen
+class WriteContext:
+    """What all the sets of children of one controller share."""
+
+    outbox: Outbox
+    clock: Callable[[], float]
+    is_batching: bool
+    count_write: Callable[[str, float], None]
+    """Takes the verb, and the seconds for which the write's oldest change has waited."""
+    count_error: Callable[[str], None]
+    warn: Callable[[str, Problem], None]
+    """Records a Warning event on the owner with that key."""
+    on_written: Callable[[Written], None] | None = None
+
+
 def read_request(marks: Marks, key: str) -> Request:
     return Request("GET", marks.codec.shape.kind.path(*split_key(key)))
 
@@ -83,6 +106,12 @@ def delete_request(marks: Marks, key: str, child: Child) -> Request:
     return Request(
         "DELETE", path, {"preconditions": preconditions}, is_secret=marks.codec.is_secret
     )
+
+
+def emptying_request(marks: Marks, key: str, child: Child) -> Request:
+    """Takes the items out of a superseded child, and leaves its marks as they are."""
+    body = marks.codec.body(child.metadata, child.group, {})
+    return Request("PUT", marks.codec.shape.kind.path(*split_key(key)), body)
 
 
 def write_request(

@@ -1,6 +1,7 @@
 """The one way out for a process's writes: who may write, in what order, and how fast."""
 
 import asyncio
+import logging
 import time
 
 from slicekit.controller.fairqueue import FairQueue
@@ -9,12 +10,16 @@ from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.writing.batching import BUSY_PROCESS, Activity
 from slicekit.controller.writing.marks import FIELD_MANAGER
 from slicekit.controller.writing.ratelimit import RateLimit
-from slicekit.controller.writing.requests import Exchange, Outcome, Request, Requester
+from slicekit.controller.writing.requests import Outcome, Request, Requester, Urgency
+
+log = logging.getLogger("slicekit")
 
 WRITE_TIMEOUT = 40
 """The server allows a write 34 s, all admission webhooks included."""
 # The 429 may be about one owner, whose own backoff honours Retry-After in full.
 _NAMESPACE_PAUSE = 1
+_RETRIES = "/retries"
+"""A namespace's retries have a line of their own, so that no status waits behind them."""
 
 
 async def send(client: Client, request: Request) -> bytes:
@@ -34,7 +39,10 @@ async def send(client: Client, request: Request) -> bytes:
 
 
 class Writer:
-    """Implements `Outbox`. A request is a task of its own, so one that hangs holds no worker."""
+    """Implements `Outbox`. A request is a task of its own, so one that hangs holds no worker.
+
+    Whatever is raised while a request is made, sent or recorded is charged to its requester.
+    """
 
     name = FIELD_MANAGER
 
@@ -42,7 +50,7 @@ class Writer:
         self._client = client
         self._limit = RateLimit(qps, burst)
         self._queue: FairQueue[Requester] = FairQueue(shared=32, reserved=2, total=256)
-        self._paused: dict[str, asyncio.TimerHandle] = {}
+        self._paused: set[str] = set()
         self._activity = Activity(*BUSY_PROCESS)
         # A deadline rather than a flag, so that a leader which was frozen wakes up silenced.
         self._allowed_until = 0.0
@@ -67,8 +75,9 @@ class Writer:
             self._has_finished.clear()
             await self._has_finished.wait()
 
-    def submit(self, requester: Requester, namespace: str, *, is_urgent: bool) -> None:
-        self._queue.add(requester, namespace, is_urgent=is_urgent)
+    def submit(self, requester: Requester, namespace: str, urgency: Urgency) -> None:
+        line = namespace + _RETRIES if urgency is Urgency.RETRY else namespace
+        self._queue.add(requester, line, is_urgent=urgency is Urgency.URGENT)
         self._may_proceed.set()
 
     def withdraw(self, requester: Requester) -> None:
@@ -98,37 +107,49 @@ class Writer:
         turn = self._queue.start_next(self._paused)
         if turn is None:
             return False
-        requester, namespace = turn
-        if exchange := requester.next_exchange(time.monotonic()):
-            if exchange.request.method != "GET":
-                self._limit.take()
-            tasks.create_task(self._exchange(exchange, namespace))
+        requester, line = turn
+        try:
+            request = requester.next_request(time.monotonic())
+        except Exception as error:
+            request = None
+            requester.record_crash(error)
+        if request is None:
+            self._queue.finish(line)
         else:
-            self._queue.finish(namespace)
+            if request.method != "GET":
+                self._limit.take()
+            tasks.create_task(self._exchange(requester, request, line))
         return True
 
-    async def _exchange(self, exchange: Exchange, namespace: str) -> None:
+    async def _exchange(self, requester: Requester, request: Request, line: str) -> None:
         outcome: Outcome
         try:
-            outcome = await send(self._client, exchange.request)
+            outcome = await send(self._client, request)
         except ApiError as error:
             # Its frames hold the request's body, and would form a reference cycle with this one.
             error.__traceback__ = error.__cause__ = error.__context__ = None
             outcome = error
             if error.status == 429:
-                self._pause(namespace)
+                self._pause(line.removesuffix(_RETRIES))
+        except Exception as error:
+            log.exception("cannot send %s %s", request.method, request.path)
+            words = f"sending it raised {type(error).__name__}, whose traceback is in the log"
+            outcome = ApiError(f"{request.method} {request.path}", 0, {"message": words})
         finally:
-            self._queue.finish(namespace)
+            self._queue.finish(line)
             self._has_finished.set()
             if self._queue:
                 self._may_proceed.set()
-        exchange.on_outcome(outcome, time.monotonic())
+        try:
+            requester.finish(request, outcome, time.monotonic())
+        except Exception as error:
+            requester.record_crash(error)
 
     def _pause(self, namespace: str) -> None:
         if namespace not in self._paused:
-            loop = asyncio.get_running_loop()
-            self._paused[namespace] = loop.call_later(_NAMESPACE_PAUSE, self._resume, namespace)
+            self._paused.update((namespace, namespace + _RETRIES))
+            asyncio.get_running_loop().call_later(_NAMESPACE_PAUSE, self._resume, namespace)
 
     def _resume(self, namespace: str) -> None:
-        del self._paused[namespace]
+        self._paused.difference_update((namespace, namespace + _RETRIES))
         self._may_proceed.set()

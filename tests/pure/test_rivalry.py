@@ -1,4 +1,4 @@
-from slicekit.controller.writing.rivalry import Rivalry
+from slicekit.controller.writing.retries import Rivalry
 
 
 def test_occasional_repairs_never_wait():

@@ -286,6 +286,9 @@ spec:
                     observedGeneration:
                       type: integer
                       format: int64
+                    reportedBy:
+                      type: string
+                      description: The identity that wrote it.
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type
@@ -658,6 +661,9 @@ spec:
                     observedGeneration:
                       type: integer
                       format: int64
+                    reportedBy:
+                      type: string
+                      description: The identity that wrote it.
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - type

@@ -17,12 +17,12 @@ class Outbox:
     def __init__(self):
         self.waiting = []
 
-    def submit(self, requester, namespace, *, is_urgent):
+    def submit(self, requester, namespace, urgency):
         self.waiting.append(requester)
 
     def take(self):
         waiting, self.waiting = self.waiting, []
-        return [each.next_exchange(0).request.body for each in waiting]
+        return [each.next_request(0).body for each in waiting]
 
 
 def find_owner(key):

@@ -62,10 +62,12 @@ def test_an_owner_that_is_no_longer_served_loses_our_status_alone(restarts):
     assert world.status() == {"conditions": [THEIRS]}
 
 
-def test_the_status_of_the_controller_that_has_taken_an_owner_over_is_left_alone():
+@pytest.mark.parametrize("author", [{}, {"reportedBy": "blue.example.com"}])
+def test_the_status_of_the_controller_that_has_taken_an_owner_over_is_left_alone(author):
     world = published(Books(a="1").controller(when=lambda shelf: shelf.spec.colour == "red"))
     world.add_shelf(colour="blue")
-    theirs = {"items": 7, "conditions": [{**world.ready(), "observedGeneration": 2}]}
+    ready = {field: value for field, value in world.ready().items() if field != "reportedBy"}
+    theirs = {"items": 7, "conditions": [{**ready, **author, "observedGeneration": 2}]}
     set_status(world, theirs)
     world.run()
     assert world.status() == theirs

@@ -272,11 +272,12 @@ def test_a_flood_that_outruns_the_writes_takes_bounded_memory(max_drop):
             catalog.give(*changes, seconds=1)
         return sum(map(sys.getsizeof, catalog.world.leader.reachable()))
 
-    early, late = map(memory_after_replacing, (range(500), range(500, 3500)))
+    # Tables reach their size within two rounds.
+    early, late = map(memory_after_replacing, (range(1000), range(1000, 4000)))
     assert late - early < 20_000  # Keeping 8 bytes for each record would take more.
     catalog.world.intercept = lambda request: None
     assert catalog.give() == ["update"] * 2
-    assert catalog.names == [str(number) for number in range(3500, 3510)]
+    assert catalog.names == [str(number) for number in range(4000, 4010)]
 
 
 def test_a_change_that_waits_for_a_slow_list_of_children_is_not_ready(catalog):

@@ -9,14 +9,13 @@ from typing import Any
 from slicekit.controller.api.owner import Opener, Resource
 from slicekit.controller.api.sources import Polled
 from slicekit.controller.cache.dependencies import Call, current_call
-from slicekit.controller.cache.lookups import Claims, Lookups
+from slicekit.controller.cache.lookups import Lookups, OwnerLookups
 from slicekit.controller.cache.views import Lag, View
-from slicekit.controller.crd.resources import status_json
+from slicekit.controller.crd.resources import status_json, unset_status
 from slicekit.controller.engine.context import Context
-from slicekit.controller.engine.reports import Condition
 from slicekit.controller.kinds import Kind, Object, object_key, split_key
 from slicekit.controller.planning.items import Item
-from slicekit.controller.problems import Problem
+from slicekit.controller.problems import Condition, Problem
 from slicekit.controller.sources.generators import TaskCall
 from slicekit.controller.sources.threads import on_event_loop
 from slicekit.labels import Selector
@@ -25,19 +24,19 @@ _CONDITION_TYPE = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_./]{0,252}")
 _MOST_CONDITIONS = 32
 
 
-class Services:
-    """Implements `OwnerServices`. It records what it is asked, and the reconciler reads that."""
+class OwnerApi:
+    """Implements `OwnerEngine`. It records what it is asked, and the reconciler reads that."""
 
     __slots__ = (
-        "_claims",
         "_context",
         "_has_set_status",
         "_key",
+        "_lookups",
         "_namespace",
         "_poll_delay",
-        "_waiters",
         "conditions",
         "status_fields",
+        "waiters",
     )
 
     def __init__(self, context: Context, key: str) -> None:
@@ -46,51 +45,51 @@ class Services:
         self._context = context
         self._key = key
         self._namespace = split_key(key)[0]
-        self._claims: Claims | None = None
+        self._lookups: OwnerLookups | None = None
         self._poll_delay: float | None = None
         self._has_set_status = False
-        self._waiters: tuple[tuple[asyncio.Future[None], float | None], ...] = ()
+        self.waiters: tuple[tuple[asyncio.Future[None], float | None], ...] = ()
 
     # For the reconciler.
 
     def lags(self) -> tuple[Lag, ...]:
         """Of the caches that the owner's functions have claimed."""
-        return tuple(self._claims.lags()) if self._claims else ()
+        return tuple(self._lookups.lags()) if self._lookups else ()
+
+    @property
+    def has_waiting_calls(self) -> bool:
+        return self._lookups is not None and self._lookups.has_waiting_calls
 
     def repeat_waiting_calls(self) -> None:
         """Invalidates the calls that were waiting for a cache which is complete now."""
-        if self._claims:
-            self._claims.repeat_waiting_calls()
+        if self._lookups:
+            self._lookups.repeat_waiting_calls()
 
     def keep_watched(self, view: View, namespace: str, call: Call) -> None:
-        self._get_claims().add(view, namespace, "", call)
+        self._get_lookups().add(view, namespace, "", call)
 
     def begin_intent(self) -> None:
         self._has_set_status = False
 
     def record_withdrawal(self) -> None:
         """Status fields describe items, so they go with those, unless they have just been set."""
-        if self.status_fields and not self._has_set_status:
-            self.status_fields = dict.fromkeys(self.status_fields)
+        if not self._has_set_status:
+            self.status_fields = unset_status(self._context.controller.owner)
 
     def take_poll_request(self) -> float | None:
         delay, self._poll_delay = self._poll_delay, None
         return delay
-
-    @property
-    def has_waiters(self) -> bool:
-        return bool(self._waiters)
 
     def release_waiters(self, now: float, is_published: Callable[[float], bool]) -> None:
         """A waiter needs only the changes that came before it.
 
         `is_published` says whether all changes up to a time have been written.
         """
-        dated = [(waiter, now if since is None else since) for waiter, since in self._waiters]
+        dated = [(waiter, now if since is None else since) for waiter, since in self.waiters]
         for waiter, since in dated:
             if not waiter.done() and is_published(since):
                 waiter.set_result(None)
-        self._waiters = tuple(each for each in dated if not each[0].done())
+        self.waiters = tuple(each for each in dated if not each[0].done())
 
     # For the Owner.
 
@@ -128,7 +127,7 @@ class Services:
     async def until_published(self) -> None:
         if not self.is_planning:
             waiter = asyncio.get_running_loop().create_future()
-            self._waiters += ((waiter, None),)
+            self.waiters += ((waiter, None),)
             self._context.enqueue(self._key)
             await waiter
 
@@ -192,9 +191,9 @@ class Services:
         if call is None:
             raise RuntimeError("an owner can look objects up only within a controller's function")
         only = name if name and names is not None else ""
-        self._get_claims().require(lookups.view, namespace, only, call)
+        self._get_lookups().require(lookups.view, namespace, only, call)
         return lookups
 
-    def _get_claims(self) -> Claims:
-        self._claims = self._claims or Claims()
-        return self._claims
+    def _get_lookups(self) -> OwnerLookups:
+        self._lookups = self._lookups or OwnerLookups()
+        return self._lookups

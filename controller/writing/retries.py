@@ -1,20 +1,31 @@
-"""What stands in the way of one set of children after requests have failed."""
+"""When a request may be made again: a budget for each owner, and backoff for each of its sets.
+
+Backoff is for the set, so that one name that fails holds back no other. The budget is for the
+owner, so that its retries stay a trickle however many of its sets fail.
+"""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+
+import attrs
 
 from slicekit.controller.kube.backoff import Backoff
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.writes import Target
-from slicekit.controller.problems import Hold, Scope
+from slicekit.controller.problems import Hold
 from slicekit.controller.writing.refusals import RETRY_SECONDS
-from slicekit.controller.writing.rivalry import Rivalry
+from slicekit.controller.writing.requests import Outcome, Request
 
+_RETRY_INTERVAL = 1
+_RETRY_BURST = 10
+_OWNER_OUTDATED = "the owner has changed or gone, and the watch has not shown that yet"
 _CONFLICTS_WITHOUT_PAUSE = 3
 _FAILURES_BEFORE_BLOCKING = 3
 _LONGEST_PAUSE = 1
 _SECONDS_PER_BLOCK = 2
 _OBSOLETE_AFTER = 30
+_REPAIR_WINDOW = 30
+_TOLERATED_REPAIRS = 10
 
 
 def is_refusal(error: ApiError) -> bool:
@@ -26,8 +37,63 @@ def is_refusal(error: ApiError) -> bool:
     return error.status in (400, 413, 422)
 
 
+class Retries:
+    """What holds back an owner's requests, whichever set they are for.
+
+    Besides the budget, that is a doubt whether the owner still exists. The watches of two kinds run
+    apart, so a child can be collected before we see its owner go, and must not be made again.
+    """
+
+    __slots__ = (
+        "_check_backoff",
+        "_is_current",
+        "_owner_path",
+        "_paid_until",
+        "hold",
+        "is_in_doubt",
+    )
+
+    def __init__(self, owner_path: str, is_current: Callable[[bytes], bool]) -> None:
+        """`is_current` says whether an encoded owner is the one in the cache."""
+        self.is_in_doubt = False
+        self.hold: Hold | None = None
+        """Why the last check of the owner has not ended the doubt."""
+        self._owner_path = owner_path
+        self._is_current = is_current
+        self._check_backoff = Backoff(longest=5)
+        self._paid_until = -math.inf
+
+    @property
+    def next_retry_at(self) -> float:
+        return self._paid_until - (_RETRY_BURST - 1) * _RETRY_INTERVAL
+
+    def record_retry(self, now: float) -> None:
+        self._paid_until = max(self._paid_until, now) + _RETRY_INTERVAL
+
+    def refund_retry(self) -> None:
+        """Makes a retry that has succeeded free, so that recovery goes at full speed."""
+        self._paid_until -= _RETRY_INTERVAL
+
+    def start_check(self) -> Request:
+        # A doubt that comes during the read may be about something later, and needs another.
+        self.is_in_doubt = False
+        return Request("GET", self._owner_path)
+
+    def finish_check(self, outcome: Outcome, now: float) -> None:
+        if not isinstance(outcome, ApiError) and self._is_current(outcome):
+            self.hold = None
+            self._check_backoff.reset()
+            return
+        self.is_in_doubt = True
+        if isinstance(outcome, ApiError) and outcome.status != 404:
+            until = now + self._check_backoff.next(outcome.retry_after)
+            self.hold = Hold("WriteFailed", str(outcome), until, is_fault=True)
+        else:
+            self.hold = Hold("CacheBehind", _OWNER_OUTDATED, now + self._check_backoff.next())
+
+
 class Obstacles:
-    """A *pause* stops all the set's requests. A *block* stops one write, and others go on.
+    """One set's failures. A *pause* stops all its requests. A *block* stops only one write.
 
     Either stays on record after its time, until the retry has succeeded or proved needless. So the
     owner does not look Ready between two failures.
@@ -55,6 +121,9 @@ class Obstacles:
     def has_recent_repairs(self, now: float) -> bool:
         return self._rivalry.has_recent_repairs(now)
 
+    def has_failed(self, target: Target) -> bool:
+        return target in self._blocks
+
     def blocked(self, now: float) -> Iterator[Target]:
         return (target for target, hold in self._blocks.items() if now < hold.until)
 
@@ -79,12 +148,11 @@ class Obstacles:
         message: str,
         now: float,
         *,
-        scope: Scope = Scope.WRITE,
         is_fault: bool = True,
     ) -> None:
         # However many writes are blocked, their retries add up to a low rate.
         delay = max(self._block_backoff.next(), _SECONDS_PER_BLOCK * (len(self._blocks) - 1))
-        self._blocks[target] = Hold(reason, message, scope, now + delay, is_fault)
+        self._blocks[target] = Hold(reason, message, now + delay, is_fault)
 
     def record_failure(self, error: ApiError, target: Target | None, now: float) -> bool:
         """For any failure but a refusal. True if it was an ordinary race with another writer."""
@@ -92,13 +160,13 @@ class Obstacles:
         if error.status in (404, 409) and self._backoff.failures <= _CONFLICTS_WITHOUT_PAUSE:
             return True
         if error.status == 429:
-            self._extend_pause(Hold("Throttled", str(error), Scope.OWNER, now + delay))
+            self._extend_pause(Hold("Throttled", str(error), now + delay))
             return False
         # A slice that keeps failing, as behind a webhook that hangs on it, must not stop the rest.
         if target and self._backoff.failures >= _FAILURES_BEFORE_BLOCKING:
-            self._blocks[target] = Hold("WriteFailed", str(error), Scope.WRITE, now + delay, True)
+            self._blocks[target] = Hold("WriteFailed", str(error), now + delay, True)
             delay = min(delay, _LONGEST_PAUSE)
-        self._extend_pause(Hold("WriteFailed", str(error), Scope.OWNER, now + delay, True))
+        self._extend_pause(Hold("WriteFailed", str(error), now + delay, True))
         return False
 
     def record_success(self, target: Target, now: float) -> None:
@@ -122,7 +190,7 @@ class Obstacles:
     def record_interference(self, hold: Hold, now: float) -> None:
         """Someone else's change needs a repair. `hold` says what to report if that goes on."""
         if pause := self._rivalry.pause_before_repair(now):
-            self._contest = Hold(hold.reason, hold.message, hold.scope, now + pause, hold.is_fault)
+            self._contest = attrs.evolve(hold, until=now + pause)
 
     def drop_obsolete(self, now: float, *, has_write: bool) -> None:
         """Forgets the failures of writes that are no longer needed."""
@@ -141,3 +209,31 @@ class Obstacles:
         """Creates that overlap can fail one after another."""
         if not self._pause or pause.until > self._pause.until:
             self._pause = pause
+
+
+class Rivalry:
+    """Notices that someone keeps undoing our writes, as a second install of one identity would."""
+
+    def __init__(self) -> None:
+        self._repairs: list[float] = []
+        self._backoff = Backoff(first=2, longest=60)
+        self.over_at = 0.0
+
+    def is_over(self, now: float) -> bool:
+        return now >= self.over_at
+
+    def has_recent_repairs(self, now: float) -> bool:
+        """Whether there is a fight, or there have been repairs that could add up to one."""
+        return not self.is_over(now) or any(each > now - _REPAIR_WINDOW for each in self._repairs)
+
+    def pause_before_repair(self, now: float) -> float:
+        """Counts a repair. Once there is a fight, each waits longer than the last."""
+        if self.is_over(now):
+            self._backoff.reset()
+            self._repairs = [*(each for each in self._repairs if each > now - _REPAIR_WINDOW), now]
+            if len(self._repairs) <= _TOLERATED_REPAIRS:
+                return 0
+        pause = self._backoff.next()
+        # A rival that backs off as we do can be silent for as long as our longest pause.
+        self.over_at = now + pause + 2 * self._backoff.longest
+        return pause
