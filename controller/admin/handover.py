@@ -8,7 +8,7 @@ import attrs
 from asyncio_throttle import Throttler
 
 from slicekit.controller.admin.inventory import Inventory, OwnerName
-from slicekit.controller.builtin.backends import BACKENDS
+from slicekit.controller.builtin.backends.spec import BACKENDS
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import (
     ENDPOINT_SLICE,

@@ -13,7 +13,7 @@ from slicekit.controller.admin.inventory import (
     child_shapes,
 )
 from slicekit.controller.api.controller import Controller
-from slicekit.controller.builtin.backends import BACKENDS
+from slicekit.controller.builtin.backends.spec import BACKENDS
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.kinds import (
     ENDPOINT_SLICE,

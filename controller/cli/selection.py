@@ -9,16 +9,16 @@ import attrs
 import click
 
 from slicekit.controller import Controller
-from slicekit.controller.builtin.allowlist import Allowlist, Network
+from slicekit.controller.builtin.backends.allowlist import Allowlist, Network
+from slicekit.controller.builtin.backends.dns.nameserver import Nameserver
 from slicekit.controller.builtin.mirroring import mirroring
-from slicekit.controller.builtin.nameserver import Nameserver
 from slicekit.controller.builtin.services import services
 from slicekit.controller.cli import options
 from slicekit.controller.cli.loading import load_controllers
 from slicekit.labels.identity import DEFAULT_IDENTITY
 
 if TYPE_CHECKING:
-    from slicekit.controller.builtin.coordination import Coordinator
+    from slicekit.controller.builtin.backends.coordination import Coordinator
 
 
 @attrs.frozen(kw_only=True)
@@ -38,8 +38,8 @@ class Choice:
     @cached_property
     def coordinator(self) -> "Coordinator":
         """Through which the backends of both kinds are judged together."""
-        from slicekit.controller.builtin.backends import CONTROLLER_NAMES
-        from slicekit.controller.builtin.coordination import Coordinator
+        from slicekit.controller.builtin.backends.coordination import Coordinator
+        from slicekit.controller.builtin.backends.spec import CONTROLLER_NAMES
 
         return Coordinator([k for k, name in CONTROLLER_NAMES.items() if name in self.built_ins])
 
@@ -52,13 +52,13 @@ class Choice:
 
 
 def _pod_backends(choice: Choice) -> Controller:
-    from slicekit.controller.builtin.pod_backends import pod_backends
+    from slicekit.controller.builtin.backends.pod_backends import pod_backends
 
     return pod_backends(choice.identity, Allowlist(choice.allow_cidrs), choice.coordinator)
 
 
 def _external_backends(choice: Choice) -> Controller:
-    from slicekit.controller.builtin.external_backends import external_backends
+    from slicekit.controller.builtin.backends.external_backends import external_backends
 
     return external_backends(
         choice.identity, Allowlist(choice.allow_cidrs), choice.coordinator, choice.nameservers

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import orjson
 
-from slicekit.controller.builtin.external_spec import ExternalBackend
-from slicekit.controller.builtin.pod_backends import PodBackend
+from slicekit.controller.builtin.backends.external_spec import ExternalBackend
+from slicekit.controller.builtin.backends.pod_backends import PodBackend
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.install.installation import Installation, labels_for
 from slicekit.controller.kinds import CRD, Kind, Object

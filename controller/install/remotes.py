@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from slicekit.controller.api.controller import Controller
 from slicekit.controller.api.sources import Members
-from slicekit.controller.builtin.grants import GRANTS
-from slicekit.controller.builtin.pod_spec import PodBackend
+from slicekit.controller.builtin.backends.grants import GRANTS
+from slicekit.controller.builtin.backends.pod_spec import PodBackend
 from slicekit.controller.install.extras import SecretMount
 from slicekit.controller.install.installation import Installation, name_for
 from slicekit.controller.install.rights import Right, reading

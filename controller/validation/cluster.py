@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 
-from slicekit.controller.builtin.backends import BACKENDS
+from slicekit.controller.builtin.backends.spec import BACKENDS
 from slicekit.controller.kinds import (
     CONFIG_MAP,
     CRD,

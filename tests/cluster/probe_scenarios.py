@@ -13,8 +13,8 @@ from running import running
 from slices import recording
 from waiting import eventually
 
-from slicekit.controller.builtin.external_spec import ExternalBackend
-from slicekit.controller.builtin.pod_spec import PodBackend
+from slicekit.controller.builtin.backends.external_spec import ExternalBackend
+from slicekit.controller.builtin.backends.pod_spec import PodBackend
 from slicekit.controller.crd.resources import crd_of
 from slicekit.controller.testing import ControlPlane, node, pod
 

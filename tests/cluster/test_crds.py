@@ -12,8 +12,8 @@ from backends import Backends
 from manual import DOCS, blocks_in, manual_blocks
 
 from slicekit.controller import Selector, custom_resource
-from slicekit.controller.builtin.external_spec import ExternalBackend
-from slicekit.controller.builtin.pod_backends import PodBackend
+from slicekit.controller.builtin.backends.external_spec import ExternalBackend
+from slicekit.controller.builtin.backends.pod_backends import PodBackend
 from slicekit.controller.crd.resources import crd_of, parse_spec, status_json, status_patch
 from slicekit.controller.testing import ControlPlane, Refused
 

@@ -7,7 +7,7 @@ from running import running
 from slices import MANAGED_BY, SERVICE_NAME, endpoints_in, recording
 from waiting import eventually, eventually_equal
 
-from slicekit.controller.builtin.external_spec import ExternalBackend
+from slicekit.controller.builtin.backends.external_spec import ExternalBackend
 from slicekit.controller.crd.resources import crd_of
 
 A, B, C, SIX = "192.0.2.1", "192.0.2.2", "192.0.2.3", "2001:db8::1"

@@ -8,8 +8,8 @@ from running import running, slicekit
 from slices import recording
 from waiting import eventually, eventually_equal
 
-from slicekit.controller.builtin.external_spec import ExternalBackend
-from slicekit.controller.builtin.pod_spec import PodBackend
+from slicekit.controller.builtin.backends.external_spec import ExternalBackend
+from slicekit.controller.builtin.backends.pod_spec import PodBackend
 from slicekit.controller.testing import node, pod, pod_status
 
 IDENTITY = "failover.example.com"

@@ -9,11 +9,11 @@ import pytest
 import uvloop
 from outside import NXDOMAIN, SERVFAIL, SILENCE, listener, nameserver
 
-from slicekit.controller.builtin.nameserver import Nameserver
-from slicekit.controller.builtin.probe_spec import Probe
-from slicekit.controller.builtin.probing import Prober, Socket
-from slicekit.controller.builtin.resolution import Names
-from slicekit.controller.builtin.resolver import Resolver
+from slicekit.controller.builtin.backends.dns.nameserver import Nameserver
+from slicekit.controller.builtin.backends.dns.resolution import Names
+from slicekit.controller.builtin.backends.dns.resolver import Resolver
+from slicekit.controller.builtin.backends.probes.probing import Prober, Socket
+from slicekit.controller.builtin.backends.probes.spec import Probe
 
 A, B, SIX = "192.0.2.1", "192.0.2.2", "2001:db8::1"
 
@@ -84,7 +84,7 @@ async def test_a_failure_keeps_the_last_addresses(zone, look_up, record, failure
 
 
 async def test_silence_is_a_failure(zone, look_up, monkeypatch):
-    monkeypatch.setattr("slicekit.controller.builtin.resolver._TIMEOUT_SECONDS", 0.1)
+    monkeypatch.setattr("slicekit.controller.builtin.backends.dns.resolver._TIMEOUT_SECONDS", 0.1)
     zone.records["db.test"] = SILENCE
     assert await look_up(0) == (set(), {"db.test got no answer in 0.1 s"})
 

@@ -106,7 +106,7 @@ from slicekit.controller.cli.run import selection
 
 for names in (("services", "mirroring"), ("pod-backends",), ("external-backends",)):
     selection.Choice(sources=(), enable=names, identity="a.example.com").controllers()
-    print("slicekit.controller.builtin.backends" in sys.modules, "dns" in sys.modules)
+    print("slicekit.controller.builtin.backends.spec" in sys.modules, "dns" in sys.modules)
 """
     result = run(installed.python, "-c", script, cwd=tmp_path)
     assert result.stdout.splitlines() == ["False False", "True False", "True True"], result.stderr

@@ -9,8 +9,8 @@ from running import environment, running
 from slices import addresses_in, endpoints_in, recording
 from waiting import eventually
 
-from slicekit.controller.builtin.multus import NETWORK_STATUS
-from slicekit.controller.builtin.pod_backends import PodBackend
+from slicekit.controller.builtin.backends.multus import NETWORK_STATUS
+from slicekit.controller.builtin.backends.pod_backends import PodBackend
 from slicekit.controller.crd.resources import crd_of
 from slicekit.controller.localcluster.programs import DEFAULT_VERSION, fetch
 from slicekit.controller.testing import node, pod, pod_status

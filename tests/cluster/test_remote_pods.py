@@ -6,7 +6,7 @@ from running import running, slicekit
 from slices import endpoints_in, recording
 from waiting import eventually
 
-from slicekit.controller.builtin.pod_spec import PodBackend
+from slicekit.controller.builtin.backends.pod_spec import PodBackend
 from slicekit.controller.testing import ControlPlane, node, pod, pod_status, service
 
 A, B, OUTSIDE, LOCAL, SECOND = "192.0.2.1", "192.0.2.2", "198.51.100.1", "10.0.0.1", "10.0.0.2"

@@ -6,8 +6,8 @@ from itertools import product
 
 import pytest
 
-from slicekit.controller.builtin.allocation import NoHints, Place, allocate, minimums
-from slicekit.controller.builtin.topology import zone_capacity
+from slicekit.controller.builtin.services.allocation import NoHints, Place, allocate, minimums
+from slicekit.controller.builtin.services.topology import zone_capacity
 from slicekit.controller.testing import node
 
 EVEN = {"a": 4000, "b": 4000}

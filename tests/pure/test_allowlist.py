@@ -8,8 +8,8 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from slicekit.controller.builtin.allowlist import Allowlist, parse_address
-from slicekit.controller.builtin.multus import NETWORK_STATUS, network_addresses
+from slicekit.controller.builtin.backends.allowlist import Allowlist, parse_address
+from slicekit.controller.builtin.backends.multus import NETWORK_STATUS, network_addresses
 from slicekit.controller.cli.selection import Choice, choice_options
 from slicekit.controller.planning.addresses import address_problem
 

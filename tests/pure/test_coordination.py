@@ -8,15 +8,19 @@ from types import SimpleNamespace
 import pytest
 
 from slicekit.controller import endpoint
-from slicekit.controller.builtin import coordination, siblings
-from slicekit.controller.builtin.backends import BACKENDS, Role
-from slicekit.controller.builtin.coordination import START_SECONDS, Coordinator, Participant
-from slicekit.controller.builtin.endpoints import address_of, family_of, takes_traffic
-from slicekit.controller.builtin.external_spec import ExternalBackend
-from slicekit.controller.builtin.failover import HANDOVER_SECONDS
-from slicekit.controller.builtin.health import State
-from slicekit.controller.builtin.probe_spec import Probe
-from slicekit.controller.builtin.target_service import OWNER_ANNOTATION
+from slicekit.controller.builtin.backends import coordination, siblings
+from slicekit.controller.builtin.backends.coordination import (
+    START_SECONDS,
+    Coordinator,
+    Participant,
+)
+from slicekit.controller.builtin.backends.endpoints import address_of, family_of, takes_traffic
+from slicekit.controller.builtin.backends.external_spec import ExternalBackend
+from slicekit.controller.builtin.backends.failover import HANDOVER_SECONDS
+from slicekit.controller.builtin.backends.probes.health import State
+from slicekit.controller.builtin.backends.probes.spec import Probe
+from slicekit.controller.builtin.backends.spec import BACKENDS, Role
+from slicekit.controller.builtin.backends.target_service import OWNER_ANNOTATION
 
 UP, PRESUMED, FAILING, DRAINING = State.UP, State.PRESUMED, State.FAILING, State.DRAINING
 A, B, C, SIX = "192.0.2.1", "192.0.2.2", "192.0.2.3", "2001:db8::1"

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from slicekit.controller.builtin.fairness import FairPool, Limit
+from slicekit.controller.builtin.backends.fairness import FairPool, Limit
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slicekit.controller.builtin.grants import names_granted
+from slicekit.controller.builtin.backends.grants import names_granted
 
 US = {"group": "slicekit.dev", "kind": "PodBackend", "namespace": "shop"}
 PODS = {"group": "", "kind": "Pod"}

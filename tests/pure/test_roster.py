@@ -1,8 +1,8 @@
 """Thresholds, draining and the priorities of SRV records, with made-up probes and times."""
 
-from slicekit.controller.builtin.health import HEALTHY, Health, State
-from slicekit.controller.builtin.probe_spec import Probe
-from slicekit.controller.builtin.roster import (
+from slicekit.controller.builtin.backends.probes.health import HEALTHY, Health, State
+from slicekit.controller.builtin.backends.probes.spec import Probe
+from slicekit.controller.builtin.backends.roster import (
     MAX_DRAINING,
     Details,
     Roster,

@@ -5,8 +5,8 @@ from running import running
 from slices import addresses_in, slices_of
 from waiting import eventually
 
-from slicekit.controller.builtin.external_spec import ExternalBackend
-from slicekit.controller.builtin.pod_backends import PodBackend
+from slicekit.controller.builtin.backends.external_spec import ExternalBackend
+from slicekit.controller.builtin.backends.pod_backends import PodBackend
 from slicekit.controller.crd.resources import crd_of
 from slicekit.controller.testing import pod, service
 

@@ -18,11 +18,13 @@ from slicekit.controller import (
     Template,
     endpoint,
 )
-from slicekit.controller.builtin.alarm import Alarm
-from slicekit.controller.builtin.allowlist import Allowlist
-from slicekit.controller.builtin.backends import CONTROLLER_NAMES, EXTERNAL_BACKEND
-from slicekit.controller.builtin.coordination import Coordinator, Participant, tracker_of
-from slicekit.controller.builtin.endpoints import (
+from slicekit.controller.builtin.backends.alarm import Alarm
+from slicekit.controller.builtin.backends.allowlist import Allowlist
+from slicekit.controller.builtin.backends.coordination import Coordinator, Participant, tracker_of
+from slicekit.controller.builtin.backends.dns.nameserver import Nameserver
+from slicekit.controller.builtin.backends.dns.resolution import Names
+from slicekit.controller.builtin.backends.dns.resolver import Question, Resolver
+from slicekit.controller.builtin.backends.endpoints import (
     SERVING,
     Assessed,
     address_of,
@@ -30,28 +32,32 @@ from slicekit.controller.builtin.endpoints import (
     is_terminating,
     takes_traffic,
 )
-from slicekit.controller.builtin.external_spec import ExternalBackend
-from slicekit.controller.builtin.external_targets import (
+from slicekit.controller.builtin.backends.external_spec import ExternalBackend
+from slicekit.controller.builtin.backends.external_targets import (
     Inheritance,
     Ports,
     allowed_targets,
     find_targets,
     stored_targets,
 )
-from slicekit.controller.builtin.health import HEALTHY, State
-from slicekit.controller.builtin.monitor import Monitor
-from slicekit.controller.builtin.nameserver import Nameserver
-from slicekit.controller.builtin.reporting import reporting_withdrawal
-from slicekit.controller.builtin.resolution import Names
-from slicekit.controller.builtin.resolver import Question, Resolver
-from slicekit.controller.builtin.roster import Details, Drain, Roster, Target, rank_srv_targets
-from slicekit.controller.builtin.service_spec import hints_for
-from slicekit.controller.builtin.target_service import (
+from slicekit.controller.builtin.backends.probes.health import HEALTHY, State
+from slicekit.controller.builtin.backends.probes.monitor import Monitor
+from slicekit.controller.builtin.backends.reporting import reporting_withdrawal
+from slicekit.controller.builtin.backends.roster import (
+    Details,
+    Drain,
+    Roster,
+    Target,
+    rank_srv_targets,
+)
+from slicekit.controller.builtin.backends.spec import CONTROLLER_NAMES, EXTERNAL_BACKEND
+from slicekit.controller.builtin.backends.target_service import (
     service_of,
     template,
     warn_of_local_policy,
     warn_of_missing_hints,
 )
+from slicekit.controller.builtin.service_spec import hints_for
 
 # Each lookup and probe has a timeout of its own. This is above the sum for the largest spec.
 _POLL_TIMEOUT = 3600

@@ -13,16 +13,15 @@ from functools import partial
 from typing import Any, TypeVar
 
 from slicekit.controller import Item, Kind, Object, Owner
-from slicekit.controller.builtin.alarm import Alarm, Loop
-from slicekit.controller.builtin.backends import BackendStatus, Role
-from slicekit.controller.builtin.endpoints import (
+from slicekit.controller.builtin.backends.alarm import Alarm, Loop
+from slicekit.controller.builtin.backends.endpoints import (
     SERVING,
     Assessed,
     family_of,
     in_modes,
     takes_traffic,
 )
-from slicekit.controller.builtin.failover import (
+from slicekit.controller.builtin.backends.failover import (
     Choice,
     Failover,
     Mode,
@@ -31,16 +30,17 @@ from slicekit.controller.builtin.failover import (
     choose,
     is_final,
 )
-from slicekit.controller.builtin.health import State
-from slicekit.controller.builtin.probing import Prober
-from slicekit.controller.builtin.reporting import (
+from slicekit.controller.builtin.backends.probes.health import State
+from slicekit.controller.builtin.backends.probes.probing import Prober
+from slicekit.controller.builtin.backends.reporting import (
     Tally,
     export_metrics,
     note_move,
     status_of,
     warn_of_outages,
 )
-from slicekit.controller.builtin.siblings import Directory, may_hide_health, stored_offer
+from slicekit.controller.builtin.backends.siblings import Directory, may_hide_health, stored_offer
+from slicekit.controller.builtin.backends.spec import BackendStatus, Role
 
 Tracker = TypeVar("Tracker")
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 
 from slicekit.controller import Item, Object, Owner
-from slicekit.controller.builtin.allowlist import ANY_RANGE, Allowlist, parse_address
-from slicekit.controller.builtin.endpoints import address_of, ports_of
-from slicekit.controller.builtin.external_spec import ExternalBackend, SrvName
-from slicekit.controller.builtin.resolution import RECORD_TYPES, Names
-from slicekit.controller.builtin.resolver import Question
-from slicekit.controller.builtin.roster import Details, Drain, Target
+from slicekit.controller.builtin.backends.allowlist import ANY_RANGE, Allowlist, parse_address
+from slicekit.controller.builtin.backends.dns.resolution import RECORD_TYPES, Names
+from slicekit.controller.builtin.backends.dns.resolver import Question
+from slicekit.controller.builtin.backends.endpoints import address_of, ports_of
+from slicekit.controller.builtin.backends.external_spec import ExternalBackend, SrvName
+from slicekit.controller.builtin.backends.roster import Details, Drain, Target
 from slicekit.controller.builtin.service_spec import slice_port
 
 MAX_SRV_ENDPOINTS = 1000

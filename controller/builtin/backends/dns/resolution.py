@@ -6,7 +6,7 @@ from typing import Literal
 
 import attrs
 
-from slicekit.controller.builtin.resolver import Answer, LookupFailed, Question, Srv
+from slicekit.controller.builtin.backends.dns.resolver import Answer, LookupFailed, Question, Srv
 
 _LONGEST_RETRY = 30
 RECORD_TYPES: dict[str, Literal["A", "AAAA"]] = {"IPv4": "A", "IPv6": "AAAA"}

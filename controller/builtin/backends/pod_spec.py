@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from slicekit.controller import Schema, Selector
-from slicekit.controller.builtin.backends import Backend, backend_resource
+from slicekit.controller.builtin.backends.spec import Backend, backend_resource
 
 _NETWORK = "^([a-z0-9][-a-z0-9]*/)?[A-Za-z0-9][-A-Za-z0-9_.]*$"
 

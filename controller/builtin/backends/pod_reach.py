@@ -6,13 +6,18 @@ from typing import Self
 import attrs
 
 from slicekit.controller import Item, Object, Owner
-from slicekit.controller.builtin.allowlist import ANY_RANGE, Address, Allowlist, parse_address
-from slicekit.controller.builtin.endpoints import address_of, not_serving
-from slicekit.controller.builtin.grants import granted_pods
-from slicekit.controller.builtin.multus import network_addresses
-from slicekit.controller.builtin.pod_spec import PodBackend
+from slicekit.controller.builtin.backends.allowlist import (
+    ANY_RANGE,
+    Address,
+    Allowlist,
+    parse_address,
+)
+from slicekit.controller.builtin.backends.endpoints import address_of, not_serving
+from slicekit.controller.builtin.backends.grants import granted_pods
+from slicekit.controller.builtin.backends.multus import network_addresses
+from slicekit.controller.builtin.backends.pod_spec import PodBackend
+from slicekit.controller.builtin.backends.target_service import service_of
 from slicekit.controller.builtin.pods import pod_addresses, pod_endpoints
-from slicekit.controller.builtin.target_service import service_of
 
 
 @attrs.frozen

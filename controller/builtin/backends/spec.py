@@ -6,7 +6,7 @@ from typing import Annotated
 import attrs
 
 from slicekit.controller import Column, Kind, Rule, Schema, custom_resource
-from slicekit.controller.builtin.probe_spec import CheckedProbe
+from slicekit.controller.builtin.backends.probes.spec import CheckedProbe
 from slicekit.labels.identity import DEFAULT_IDENTITY
 
 API_VERSION = "slicekit.dev/v1alpha1"

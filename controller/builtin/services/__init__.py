@@ -15,13 +15,13 @@ from slicekit.controller import (
     Selector,
     Template,
 )
-from slicekit.controller.builtin import topology
 from slicekit.controller.builtin.pods import POD_FIELDS, pod_addresses, pod_endpoints, ready_since
 from slicekit.controller.builtin.service_spec import (
     HEADLESS_LABEL,
     has_local_policy,
     headless_label,
 )
+from slicekit.controller.builtin.services import topology
 
 
 def services(identity: str) -> Controller:

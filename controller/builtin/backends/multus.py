@@ -3,7 +3,7 @@
 import msgspec
 
 from slicekit.controller import Object
-from slicekit.controller.builtin.allowlist import Address, parse_address
+from slicekit.controller.builtin.backends.allowlist import Address, parse_address
 
 NETWORK_STATUS = "k8s.v1.cni.cncf.io/network-status"
 MAX_ADDRESSES = 16

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from slicekit.controller import SERVICE, Item, Kind, NotReady, Object, Owner, Selector, Template
-from slicekit.controller.builtin.endpoints import address_of, takes_traffic
+from slicekit.controller.builtin.backends.endpoints import address_of, takes_traffic
 from slicekit.controller.builtin.service_spec import has_local_policy, headless_label
 
 OWNER_ANNOTATION = "slicekit.dev/owner"

@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import NamedTuple, TypeVar
 
-from slicekit.controller.builtin.fairness import FairPool, Limit
-from slicekit.controller.builtin.probe_spec import Probe
+from slicekit.controller.builtin.backends.fairness import FairPool, Limit
+from slicekit.controller.builtin.backends.probes.spec import Probe
 
 Key = TypeVar("Key")
 

@@ -20,11 +20,10 @@ from slicekit.controller import (
     Selection,
     Template,
 )
-from slicekit.controller.builtin.alarm import Alarm
-from slicekit.controller.builtin.allowlist import Allowlist
-from slicekit.controller.builtin.backends import CONTROLLER_NAMES, POD_BACKEND
-from slicekit.controller.builtin.coordination import Coordinator, Participant, tracker_of
-from slicekit.controller.builtin.endpoints import (
+from slicekit.controller.builtin.backends.alarm import Alarm
+from slicekit.controller.builtin.backends.allowlist import Allowlist
+from slicekit.controller.builtin.backends.coordination import Coordinator, Participant, tracker_of
+from slicekit.controller.builtin.backends.endpoints import (
     address_of,
     family_of,
     is_serving,
@@ -32,23 +31,24 @@ from slicekit.controller.builtin.endpoints import (
     not_serving,
     ports_of,
 )
-from slicekit.controller.builtin.failover import Mode
-from slicekit.controller.builtin.grants import GRANTS
-from slicekit.controller.builtin.health import HEALTHY, State
-from slicekit.controller.builtin.monitor import Monitor
-from slicekit.controller.builtin.multus import NETWORK_STATUS
-from slicekit.controller.builtin.pod_reach import Reach
-from slicekit.controller.builtin.pod_spec import PodBackend
-from slicekit.controller.builtin.pods import POD_FIELDS, ready_since
-from slicekit.controller.builtin.reporting import (
+from slicekit.controller.builtin.backends.failover import Mode
+from slicekit.controller.builtin.backends.grants import GRANTS
+from slicekit.controller.builtin.backends.multus import NETWORK_STATUS
+from slicekit.controller.builtin.backends.pod_reach import Reach
+from slicekit.controller.builtin.backends.pod_spec import PodBackend
+from slicekit.controller.builtin.backends.probes.health import HEALTHY, State
+from slicekit.controller.builtin.backends.probes.monitor import Monitor
+from slicekit.controller.builtin.backends.reporting import (
     reporting_withdrawal,
 )
-from slicekit.controller.builtin.target_service import (
+from slicekit.controller.builtin.backends.spec import CONTROLLER_NAMES, POD_BACKEND
+from slicekit.controller.builtin.backends.target_service import (
     service_of,
     template,
     warn_of_local_policy,
     warn_of_missing_hints,
 )
+from slicekit.controller.builtin.pods import POD_FIELDS, ready_since
 
 __all__ = ["PodBackend", "pod_backends"]
 

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import attrs
 
-from slicekit.controller.builtin.probe_spec import Probe
+from slicekit.controller.builtin.backends.probes.spec import Probe
 
 Key = TypeVar("Key", bound=Hashable)
 

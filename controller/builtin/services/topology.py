@@ -8,8 +8,8 @@ from decimal import Decimal
 from functools import lru_cache
 
 from slicekit.controller import NODE, Item, Object, Owner
-from slicekit.controller.builtin.allocation import NoHints, Place, allocate
 from slicekit.controller.builtin.pods import ZONE_LABEL
+from slicekit.controller.builtin.services.allocation import NoHints, Place, allocate
 
 NODES = NODE.only("status.allocatable.cpu", "status.conditions.type", "status.conditions.status")
 

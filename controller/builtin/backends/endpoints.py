@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 import attrs
 
 from slicekit.controller import Item, Object
-from slicekit.controller.builtin.failover import Mode
-from slicekit.controller.builtin.health import HEALTHY, State
+from slicekit.controller.builtin.backends.failover import Mode
+from slicekit.controller.builtin.backends.probes.health import HEALTHY, State
 
 Assessed = tuple[Item, State]
 """An endpoint as it is published if nothing holds it back, and what it is fit for."""

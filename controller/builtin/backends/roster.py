@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Container, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from slicekit.controller.builtin.endpoints import family_of_address
-from slicekit.controller.builtin.health import HEALTHY, State
+from slicekit.controller.builtin.backends.endpoints import family_of_address
+from slicekit.controller.builtin.backends.probes.health import HEALTHY, State
 
 MAX_DRAINING = 1000
 

@@ -12,9 +12,9 @@ import dns.rdata
 import dns.resolver
 from dns.rdtypes.IN.SRV import SRV
 
-from slicekit.controller.builtin.allowlist import parse_address
-from slicekit.controller.builtin.fairness import FairPool, Limit
-from slicekit.controller.builtin.nameserver import Nameserver
+from slicekit.controller.builtin.backends.allowlist import parse_address
+from slicekit.controller.builtin.backends.dns.nameserver import Nameserver
+from slicekit.controller.builtin.backends.fairness import FairPool, Limit
 
 MAX_ANSWER = 100
 MIN_TTL = 1

@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from slicekit.controller import Kind, Object, Owner
-from slicekit.controller.builtin.backends import Role
-from slicekit.controller.builtin.endpoints import is_serving, takes_traffic
-from slicekit.controller.builtin.failover import Offer
-from slicekit.controller.builtin.target_service import (
+from slicekit.controller.builtin.backends.endpoints import is_serving, takes_traffic
+from slicekit.controller.builtin.backends.failover import Offer
+from slicekit.controller.builtin.backends.spec import Role
+from slicekit.controller.builtin.backends.target_service import (
     MANAGED_BY,
     OWNER_ANNOTATION,
     SERVICES,

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic
 
 from slicekit.controller import Object, Owner
-from slicekit.controller.builtin.alarm import Alarm
-from slicekit.controller.builtin.health import Health, Key, State
-from slicekit.controller.builtin.probe_spec import Probe
-from slicekit.controller.builtin.probing import Prober, Socket
+from slicekit.controller.builtin.backends.alarm import Alarm
+from slicekit.controller.builtin.backends.probes.health import Health, Key, State
+from slicekit.controller.builtin.backends.probes.probing import Prober, Socket
+from slicekit.controller.builtin.backends.probes.spec import Probe
 
 _NOTES_PER_ROUND = 5
 

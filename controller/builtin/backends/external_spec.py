@@ -5,8 +5,8 @@ from typing import Annotated
 import attrs
 
 from slicekit.controller import Rule, Schema
-from slicekit.controller.builtin.backends import Backend, LabelValue, backend_resource
-from slicekit.controller.builtin.probe_spec import HostName, Port
+from slicekit.controller.builtin.backends.probes.spec import HostName, Port
+from slicekit.controller.builtin.backends.spec import Backend, LabelValue, backend_resource
 
 _OCTET = "(25[0-5]|(2[0-4]|1[0-9]|[1-9]?)[0-9])"
 _IPV4 = f"({_OCTET}[.]){{3}}{_OCTET}"

@@ -10,10 +10,10 @@ from typing import Any
 from prometheus_client import Gauge
 
 from slicekit.controller import Kind, NotReady, Owner
-from slicekit.controller.builtin.backends import CONTROLLER_NAMES, BackendStatus, Role
-from slicekit.controller.builtin.endpoints import SERVING, family_of_address
-from slicekit.controller.builtin.failover import Mode
-from slicekit.controller.builtin.health import State
+from slicekit.controller.builtin.backends.endpoints import SERVING, family_of_address
+from slicekit.controller.builtin.backends.failover import Mode
+from slicekit.controller.builtin.backends.probes.health import State
+from slicekit.controller.builtin.backends.spec import CONTROLLER_NAMES, BackendStatus, Role
 
 Tally = Mapping[str, Counter[State]]
 """How many endpoints of each family are in each state."""

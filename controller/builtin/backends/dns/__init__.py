@@ -1,0 +1,1 @@
+"""The names of an ExternalBackend: one lookup, and when to make the next."""
