@@ -223,9 +223,14 @@ class Reporter:
     def _look(self, now: float) -> float:
         reconciler = self.reconciler
         self._look_at, self._has_looked = math.inf, True
+        had_problems = bool(self._reported)
         self._record_events()
         if not self._context.has_status:
             return math.inf
+        if had_problems and not self._reported:
+            # What a problem has kept back is still to be written, and may be refused again.
+            reconciler.expect_convergence()
+            self._context.enqueue(reconciler.key)
         overdue_at = reconciler.unstored_since + READY_DELAY
         if now >= overdue_at or reconciler.faults():
             reconciler.expect_convergence()
@@ -273,7 +278,12 @@ class Reporter:
         peers = [p for p in self._peers(self.reconciler.key) if not p or not p._has_declined]
         if next((p for p in peers if p and p._is_served), None) is not self:
             return None
-        return _merge([report_on(p._context, p.reconciler, now) if p else None for p in peers])
+        return _merge([peer._report(now) if peer else None for peer in peers])
+
+    def _report(self, now: float) -> Report | None:
+        """The end of its problems counts only once a look has seen it."""
+        report = report_on(self._context, self.reconciler, now)
+        return None if self._reported and report and report.ready == PUBLISHED else report
 
     def is_served_by_none(self) -> bool:
         return all(peer and peer._has_declined for peer in self._peers(self.reconciler.key))

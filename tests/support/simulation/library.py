@@ -2,8 +2,22 @@
 
 from simulation.loop import until_resumed
 from simulation.store import failure
-from simulation.world import IDENTITY, NAMESPACE, Shelf
-from slicekit.controller import ConfigMaps, Controller, Item, Kind, Members, Polled, Selector
+from simulation.world import IDENTITY, NAMESPACE, Shelf, World
+from slicekit.controller import (
+    SERVICE,
+    ConfigMaps,
+    Controller,
+    EndpointSlices,
+    Item,
+    Kind,
+    Members,
+    NotReady,
+    Objects,
+    Polled,
+    Selector,
+    Template,
+    endpoint,
+)
 
 BOOK = Kind("v1", "Book")
 
@@ -20,7 +34,7 @@ class Books:
         while self.files is None:
             await until_resumed()
         if isinstance(self.files, BaseException):
-            raise self.files
+            raise self.files.with_traceback(None)  # Or the traceback would grow with each poll.
         return [Item(text, key=name) for name, text in self.files.items()]
 
     def controller(self, children=None, *, identity=IDENTITY, interval=1, **options):
@@ -42,6 +56,38 @@ def members(items, children=None, **options):
 
 def as_file(shelf, book):
     return [Item(book["spec"]["text"], key=book["metadata"]["name"])]
+
+
+def catalog(**options):
+    """A controller that makes a Service and its slice for each Book. The text is the zone."""
+    services = Objects(SERVICE)
+
+    def items(shelf, book):
+        name, text = book["metadata"]["name"], book["spec"]["text"]
+        return [services.item(name, {"spec": {}}), endpoint("10.0.0.1", service=name, zone=text)]
+
+    return members(items, [services, EndpointSlices()], **options)
+
+
+def only_red(ending):
+    """Options for a controller under which any other shelf is `unserved` or `withdrawn`."""
+
+    def template(shelf):
+        if shelf.spec.colour != "red":
+            raise NotReady("NotRed", "it is not red", withdraw=True)
+        return Template()
+
+    if ending == "withdrawn":
+        return {"template": template}
+    return {"when": lambda shelf: shelf.spec.colour == "red"}
+
+
+def published(controller, **settings):
+    """A world with one shelf, which is Ready."""
+    world = World(controller, **settings)
+    world.add_shelf()
+    world.run_until(lambda: world.reason() == "Published", 60)
+    return world
 
 
 def put_book(world, name, **spec):

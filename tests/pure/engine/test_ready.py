@@ -1,0 +1,137 @@
+"""`Ready=True` means that the items are stored, also under backlogs, refusals and downtime."""
+
+from unittest.mock import ANY
+
+import attrs
+import pytest
+from simulation.library import Books, for_children, many_books, only_red, published, refusing
+from simulation.network import HANG
+from simulation.store import failure
+from simulation.world import IDENTITY, World
+
+from slicekit.controller import ConfigMaps, Controller, Polled, custom_resource
+
+
+@attrs.frozen
+class Stock:
+    note: str
+
+
+@custom_resource("sim.test/v1", plural="shelves", status=Stock)
+class StockedShelf:
+    colour: str = "red"
+
+
+def statuses_from_now(world):
+    """A list that gets the status of `Ready` at each change to a shelf."""
+    seen = []
+    world.store.listeners["shelves"].append(lambda _: seen.append(world.ready().get("status")))
+    return seen
+
+
+def test_good_items_pass_a_refused_one_while_changes_outrun_the_rate_limit():
+    books = many_books(300)
+    world = published(books.controller(ConfigMaps(max_items=10)), qps=10, burst=5)
+    world.store.admit = refusing("bad")
+    new = {f"new-{number}": "good" if number else "bad" for number in range(10)}
+    for second in range(12):
+        books.files = many_books(300, str(second)).files | (new if second > 1 else {})
+        world.run(1)
+    assert new.keys() - world.files().keys() == {"new-0"}
+    assert world.reason() == "ItemSkipped"
+
+
+@pytest.mark.parametrize("key", ["a", "a{}"], ids=["changed", "replaced"])
+def test_a_throttled_item_that_changes_at_every_poll_is_not_ready(key):
+    books = Books()
+    world = published(books.controller())
+    world.intercept = for_children(failure(429), "POST")
+    for second in range(8):
+        books.files = {key.format(second): str(second)}
+        world.run(1)
+    assert (world.reason(), world.files()) == ("Throttled", {})
+
+
+def test_ready_does_not_return_between_two_refusals_of_a_changing_item():
+    books = Books(a="1")
+    world = published(books.controller())
+    world.store.admit, books.files = refusing("bad", "worse"), {"a": "1", "b": "bad"}
+    world.run()
+    seen, world.latency = statuses_from_now(world), 0.5
+    books.files = {"a": "1", "c": "worse"}
+    world.run(10)
+    assert set(seen) == {"False"}
+
+
+def test_ready_returns_after_an_outage_only_when_the_backlog_is_stored():
+    books = Books(a="1")
+    world = published(books.controller())
+    books.files = OSError("down")
+    world.run()
+    seen = statuses_from_now(world)
+    world.intercept, books.files = for_children(HANG), {"a": "2"}
+    world.run(20)
+    assert "True" not in seen
+    world.intercept = for_children(None)
+    world.run()
+    assert (world.reason(), world.files()) == ("Published", {"a": "2"})
+
+
+@pytest.mark.parametrize("ending", ["unserved", "withdrawn"])
+@pytest.mark.parametrize("files", [{}, {"a": "1"}], ids=["no children", "children"])
+def test_an_owner_that_ends_while_no_process_runs_loses_its_status(ending, files):
+    books = Books(**files)
+
+    async def fetch(shelf):
+        shelf.set_status(Stock(note="old"))
+        shelf.set_condition("Dusted", True, "Dusted")
+        return await books.fetch(shelf)
+
+    parts = {"children": ConfigMaps(), "source": Polled(fetch), **only_red(ending)}
+    world = published(Controller(IDENTITY, owner=StockedShelf, **parts))
+    assert (world.status()["note"], len(world.status()["conditions"])) == ("old", 2)
+    world.leader.kill()
+    world.add_shelf(colour="blue")
+    world.restart()
+    world.run()
+    assert world.children() == {}
+    if ending == "unserved":
+        assert world.status() == {}
+    else:
+        counts = {"items": 0, "slices": 0, "observedGeneration": 2}
+        assert world.status() == {**counts, "conditions": ANY}
+        assert world.reason() == "NotRed"
+
+
+@pytest.mark.parametrize("failure_comes", ["first", "last"])
+def test_the_problem_of_another_identity_is_not_overwritten_while_it_lasts(failure_comes):
+    good, bad = Books(a="1"), Books(b="2")
+    world = World(good.controller())
+    world.start(bad.controller(identity="bad.example.com", name="bad")).lead()
+    if failure_comes == "first":
+        bad.files = OSError("down")
+    world.add_shelf()
+    world.run()
+    bad.files = OSError("down")
+    world.run(5)
+    assert world.reason() == "SourceFailed"
+    seen = statuses_from_now(world)
+    for minute in range(12):
+        good.files = {f"a{number}": "1" for number in range(minute % 3)}
+        world.run(60)
+    assert "True" not in seen and len(seen) < 10
+    bad.files = {"b": "2"}
+    world.run_until(lambda: world.reason() == "Published", 120, step=5)
+
+
+def test_the_problem_of_an_identity_that_has_gone_does_not_last_for_ever():
+    bad = Books()
+    bad.files = OSError("down")
+    world = World(Books(a="1").controller(interval=None))
+    other = world.start(bad.controller(identity="bad.example.com", name="bad"))
+    other.lead()
+    world.add_shelf()
+    world.run(30)
+    other.kill()
+    assert world.reason() == "SourceFailed"
+    world.run_until(lambda: world.reason() == "Published", 660, step=30)
