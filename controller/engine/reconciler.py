@@ -153,6 +153,8 @@ class Reconciler:
             self.invalidate()
         if is_leading != self._is_leading:
             self._change_role(is_leading)
+        for cache in () if is_leading else self._context.caches.children:
+            cache.stand_by(self.key)
         self.api.repeat_waiting_calls()
         if not self._call.is_valid:
             self._read_owner()

@@ -57,7 +57,7 @@ class Batching:
 
     @property
     def has_written(self) -> bool:
-        return bool(self._slices)
+        return self._writes > 0
 
     @property
     def wake_at(self) -> float:
@@ -66,6 +66,10 @@ class Batching:
 
     def forget_writes(self) -> None:
         self._slices.clear()
+        self._writes = 0
+
+    def forget_slice(self, name: str) -> None:
+        self._slices.pop(name, None)
 
     def record_write(self, name: str, now: float) -> None:
         """Notes that the current job's write has started, and gives the next job its turn."""

@@ -54,7 +54,7 @@ class ChildCache:
         self._floors: dict[str, int] = {}  # Versions seen in replies, until the watch catches up.
         self._in_flight: dict[str, _InFlight] = {}
         self._uncertain: dict[str, str] = {}  # Children that have to be read, with their owners.
-        self._uncertain_by_owner: dict[str, dict[str, RequestingSet]] = {}
+        self._uncertain_by_owner: dict[str, dict[str, RequestingSet | None]] = {}
         self._listing: set[str] = set()
 
     def __len__(self) -> int:
@@ -92,7 +92,7 @@ class ChildCache:
         Each set reads its own, and also those that a closed set of the same owner has left.
         """
         for key, other in self._uncertain_by_owner.get(children.owner_key, {}).items():
-            if other is children or other.is_closed:
+            if other is children or not other or other.is_closed:
                 return key
         return None
 
@@ -145,6 +145,15 @@ class ChildCache:
             admitted_labels=admitted_labels,
         )
         self._set(key, verified, is_ours=True)
+
+    def stand_by(self, owner_key: str) -> None:
+        """Keeps only the doubts that a later lead needs. The watch shows a child that we lack."""
+        uncertain = self._uncertain_by_owner.get(owner_key, {})
+        for key, children in list(uncertain.items()):
+            if key not in self._children:
+                self._forget_uncertain(key)
+            elif children and children.is_closed:
+                uncertain[key] = None
 
     def forget_owner(self, owner_key: str) -> None:
         for key in self._uncertain_by_owner.pop(owner_key, ()):

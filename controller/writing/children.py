@@ -431,6 +431,7 @@ class Children:
             step = self._step(children, now, is_leading)
             if step is None:
                 self._put_to_sleep(children)
+                self._drop_if_empty(children)
                 continue
             if step.urgency is not urgency:
                 self._queue(children, step.urgency)
@@ -508,13 +509,15 @@ class Children:
     def _has_departing_dependents(self, parent: ChildSet) -> bool:
         if any(children.index.desired_count for children in self._dependents(parent)):
             return False
-        # The template's set may keep a placeholder.
-        return any(
-            key in self._by_name
-            if key[1] is not None
-            else any(slice_.stored for slice_ in self._sets[key].index.slices.values())
-            for key in self._dependent_keys(parent)
-        )
+        return any(map(self._has_slices_to_delete, self._dependent_keys(parent)))
+
+    def _has_slices_to_delete(self, key: _SetKey) -> bool:
+        """A placeholder stays, and so does a slice that the owner has let go."""
+        children = self._set_for(*key)
+        slices = children.index.slices if children else {}
+        if key[1] is None:
+            return any(slice_.stored for slice_ in slices.values())
+        return any(name in slices for name in self._by_name.get(key, ()))
 
     def _wake_deletable_parents(self, changed: ChildSet) -> None:
         # The template's set holds the slices of every name that has no set of its own.

@@ -237,6 +237,7 @@ class ChildSet:
         ownership = child and self._ownership(child)
         if not child or not ownership:
             self.index.record_gone(key)
+            self._batching.forget_slice(key)
             if is_edit and before and not child:
                 self._record_interference("", is_undone=True)
             return bool(child or before)

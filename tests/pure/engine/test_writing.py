@@ -1,7 +1,7 @@
 """What is written, and what is not, when requests fail or children change under us."""
 
 import pytest
-from simulation.library import Books, edit, for_children, refusing
+from simulation.library import Books, catalog, edit, for_children, only_red, put_book, refusing
 from simulation.network import HANG
 from simulation.store import failure
 from simulation.world import IDENTITY, MOMENT, NAMESPACE, Shelf, World
@@ -250,3 +250,16 @@ def test_a_service_goes_as_soon_as_its_slices_have_gone():
     world.add_shelf(colour="blue")
     assert world.run(MOMENT) == ["delete", "delete"]
     assert world.requests[-1].key == "shop/web"
+
+
+def test_a_service_does_not_wait_for_a_slice_that_its_owner_has_let_go():
+    world = World(catalog(**only_red("unserved")))
+    world.add_shelf()
+    put_book(world, "web", text="1")
+    world.run()
+    (released,) = world.children("endpointslices").values()
+    world.leader.kill()
+    edit(world, "endpointslices", released, ownerReferences=[])
+    world.add_shelf(colour="blue")
+    world.restart()
+    assert (world.run(), world.children("services")) == (["delete"], {})
