@@ -165,3 +165,16 @@ def test_a_deleted_owner_is_freed_without_the_garbage_collector(source, trouble)
     assert not world.leader.remembered(re.compile("first"))
     world.run(90)
     assert not world.leader.link(BOOK).watches
+
+
+def test_a_resync_has_no_effect_on_an_owners_state():
+    calls = []
+
+    def template(shelf):
+        shelf.state.setdefault("calls", calls).append(shelf.name)
+        return Template()
+
+    world = published(members(as_file, template=template))
+    before = calls.copy()
+    world.run(3 * PERIOD)
+    assert calls == before

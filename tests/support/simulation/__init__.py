@@ -11,5 +11,15 @@ The simulation sees only what a user could: requests, stored objects, metrics an
     world     stores, processes and requests together; a test starts here
     library   ready-made controllers and faults for examples
 
+Seeded histories are built on those:
+
+    layouts   for each kind of shape, from data to items, and from children back to data
+    scenario  a controller that the seed chooses, its data, and what ought to be stored
+    checker   the promises, judged at each change
+    history   the steps, which are changes and faults, and the checks at the end
+
+To add a kind of source or an option, let `Scenario` choose it and say what it makes desired. To add
+a fault, give `History` a step and a weight.
+
 A controller's functions must not use threads here, since the clock does not wait for them.
 """

@@ -209,9 +209,10 @@ class SimulatedClient(Client):
         if items[size:]:
             metadata["continue"] = token = str(asyncio.get_running_loop().time())
             self._lists[token] = version, items[size:]
-        while not link.pages:
-            await link.changed.wait()
-        link.pages -= 1
+        if "version-probe" not in params.get("fieldSelector", ""):
+            while not link.pages:
+                await link.changed.wait()
+            link.pages -= 1
         await asyncio.sleep(LATENCY)
         return orjson.dumps({"metadata": metadata, "items": items[:size]})
 

@@ -1,6 +1,7 @@
 """One process: a real `Manager`, with a client for each store."""
 
 import asyncio
+import functools
 import gc
 import math
 import types
@@ -14,6 +15,7 @@ _CODE = {
     types.GeneratorType: "gi_code",
     types.FrameType: "f_code",
 }
+_CACHED = type(functools.cache(print))
 _NOT_STATE = (type, types.ModuleType, types.CodeType, asyncio.AbstractEventLoop, Controller)
 
 
@@ -42,6 +44,7 @@ class Process:
     def follow(self):
         """Does not wait for the requests in flight."""
         self._loop.call(lambda: self._loop.create_task(self.manager.follow()))
+        self._loop.run_for(0)  # A request that has been begun is sent on the loop's next turn.
 
     def kill(self):
         """The requests that it has sent may still land."""
@@ -50,7 +53,7 @@ class Process:
         self._task.cancel()
 
     def reachable(self):
-        """Every object that the process keeps, short of the test's own."""
+        """Every object that the process keeps, short of bounded memos and the test's own."""
         seen, pending = {}, [self.manager, self._task]
         while pending:
             each = pending.pop()
@@ -81,5 +84,7 @@ def _is_foreign(thing):
     kind = type(thing)
     if kind in _CODE:
         return "/tests/" in getattr(thing, _CODE[kind]).co_filename
+    if kind is _CACHED:
+        return thing.cache_info().maxsize is not None
     module = thing.__module__ if kind is types.FunctionType else kind.__module__
     return isinstance(thing, _NOT_STATE) or str(module).startswith(("simulation", "tests", "test_"))

@@ -58,6 +58,8 @@ class World:
 
         It is asked again about the requests that hang, at the start of each run.
         """
+        self.on_sent, self.on_executed = [], []
+        """Functions that are called with each `Flight`."""
         self.flights = []
         self.requests = []
         self.status_writes = 0
@@ -149,6 +151,8 @@ class World:
         elif request.plural in self._child_plurals:
             has_succeeded = isinstance(flight.outcome, bytes)
             self.requests.append(Sent(request.verb, request.key, self.now, has_succeeded))
+        for listener in self.on_executed:
+            listener(flight)
 
     def reply(self, flight, error=None):
         if not flight.reply.done():
@@ -162,6 +166,8 @@ class World:
 
         self.flights.append(flight)
         flight.reply.add_done_callback(forget)
+        for listener in self.on_sent:
+            listener(flight)
         self.loop.call_later(self.latency, self._arrive, flight, True)
 
     def _arrive(self, flight, is_new=False):
