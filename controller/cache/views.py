@@ -30,6 +30,8 @@ class Lag:
     failing_since: float | None = None
     """On the monotonic clock. None if nothing is wrong and the cache only needs a moment."""
     is_kind_missing: bool = False
+    denied_namespace: str = ""
+    """The one namespace in which the server refuses the watch, if that is the failure."""
 
     @property
     def hold(self) -> Hold:
@@ -101,7 +103,7 @@ class Caches(Protocol):
         Objects that a shared store has already are not announced: the caller reads `keys`.
         """
 
-    def feed(
+    def watch_children(
         self, kind: Kind, selector: str, sink: Sink, on_lag: Callable[[], None]
     ) -> Subscription:
         """Sends `sink` the objects that match `selector`, in all the namespaces of the process."""

@@ -1,20 +1,22 @@
-"""One informer, as the caches see it: where its objects go, and its state as a `Lag`."""
+"""The watches of one cluster: where each sends its objects, and its state as a `Lag`."""
 
-import time
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import attrs
 
-from slicekit.controller.cache.claims import Scope
-from slicekit.controller.cache.outages import Outages
-from slicekit.controller.cache.views import Lag
+from slicekit.controller.cache.plan import Scope, WatchPlan
+from slicekit.controller.cache.views import Lag, Sink
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.kube.client import Client
 from slicekit.controller.kube.collection import Collection
-from slicekit.controller.kube.fields import Decoder, Encoded
+from slicekit.controller.kube.fields import Decoder, Encoded, decoder
 from slicekit.controller.kube.informer import Informer, Spawn
-from slicekit.controller.kube.progress import Step
+from slicekit.controller.kube.liveness import Liveness
+from slicekit.controller.kube.progress import Failure, Step
+
+log = logging.getLogger("slicekit")
 
 
 class Cluster:
@@ -24,29 +26,60 @@ class Cluster:
         self.name = name
         self.client = client
         self.namespaces = namespaces
-        self.outages = Outages(name)
+        self.outages = _Outages(name)
+        self.liveness = Liveness()
         self.watches: set[Watch] = set()
-        self._spawn: Spawn | None = None
+        self.spawn: Spawn | None = None
+        """Starts a task, while the cluster is started."""
 
     def start(self, spawn: Spawn) -> None:
-        self._spawn = spawn
-        for watch in self.watches:
-            watch.informer.start(spawn)
+        self.spawn = spawn
+        spawn(self.liveness.run())
+        for informer in self.liveness.informers:
+            informer.start(spawn)
 
     def stop(self) -> None:
-        self._spawn = None
-        for watch in self.watches:
-            watch.informer.stop()
+        self.spawn = None
+        for informer in self.liveness.informers:
+            informer.stop()
 
     def open(self, watch: "Watch") -> None:
         self.watches.add(watch)
-        if self._spawn:
-            watch.informer.start(self._spawn)
+        self.liveness.informers[watch.informer] = None
+        if self.spawn:
+            watch.informer.start(self.spawn)
 
     def close(self, watch: "Watch") -> None:
         self.watches.discard(watch)
+        self.liveness.informers.pop(watch.informer, None)
         watch.informer.stop()
         self.outages.ended(watch, has_recovered=False)
+
+
+class _Outages:
+    """Logs the failures of watches: a line when a cause begins, and one at its end."""
+
+    def __init__(self, cluster: str) -> None:
+        self._prefix = f"cluster {cluster}: " if cluster else ""
+        self._affected: dict[str, set[object]] = {}  # The watches, by what they cannot read.
+        self._causes: dict[object, set[str]] = {}
+
+    def failing(self, watch: object, kind: Kind, failure: Failure) -> None:
+        is_about_kind = failure.status in (400, 403, 404, 410)
+        cause = kind.resource if is_about_kind else "the API server"
+        if cause not in self._affected:
+            extra = {"reason": "WatchFailed"}
+            log.warning("%s%s; retrying", self._prefix, failure.message, extra=extra)
+        self._affected.setdefault(cause, set()).add(watch)
+        self._causes.setdefault(watch, set()).add(cause)
+
+    def ended(self, watch: object, *, has_recovered: bool) -> None:
+        for cause in self._causes.pop(watch, ()):
+            self._affected[cause].remove(watch)
+            if not self._affected[cause]:
+                del self._affected[cause]
+                if has_recovered:
+                    log.info("%s%s can be read again", self._prefix, cause)
 
 
 class Watch(ABC):
@@ -57,17 +90,15 @@ class Watch(ABC):
     ) -> None:
         self.scope = scope
         collection = Collection(cluster.client, kind, scope.namespace, scope.name, selector)
-        self.informer = Informer(collection, decode, self, is_remote=bool(cluster.name))
+        self.informer = Informer(
+            collection, decode, self, cluster.liveness.heartbeats, is_remote=bool(cluster.name)
+        )
         self._cluster = cluster
         self._subject = (
             f"{collection} of cluster {cluster.name}" if cluster.name else f"{collection}"
         )
         self.listing = Lag(f"listing {self._subject}", is_usable=False)
         self.lag: Lag | None = self.listing
-
-    def check_silence(self) -> None:
-        self.informer.progress.check_silence(time.monotonic())
-        self.progressed()
 
     def progressed(self) -> None:
         lag = self._current_lag()
@@ -86,7 +117,9 @@ class Watch(ABC):
         is_complete = kind.optional if is_missing else progress.has_listed
         is_usable = is_complete and not progress.is_behind
         if failure := progress.failure:
-            return Lag(f"{self._subject}: {failure.message}", is_usable, failure.since)
+            message = f"{self._subject}: {failure.message}"
+            denied = self.scope.namespace if failure.status == 403 else ""
+            return Lag(message, is_usable, failure.since, denied_namespace=denied)
         if is_missing and not kind.optional:
             where = f" by cluster {self._cluster.name}" if self._cluster.name else ""
             message = f"{kind.resource} is not served as {kind.api_version}{where}"
@@ -109,20 +142,82 @@ class Watch(ABC):
     def list_started(self) -> set[str]: ...
 
     @abstractmethod
-    def put(self, key: str, obj: Object, encoded: Encoded, version: int) -> None: ...
+    def put(self, key: str, obj: Object, encoded: Encoded) -> None: ...
 
     @abstractmethod
-    def remove(self, key: str, obj: Object, version: int) -> None: ...
+    def remove(self, key: str, obj: Object) -> None: ...
 
     @abstractmethod
-    async def list_ended(self, gone: set[str], version: int) -> None: ...
+    async def list_ended(self, gone: set[str]) -> None: ...
 
 
-def severity(lag: Lag | None) -> tuple[bool, ...]:
-    """Sorts lags from none to the worst."""
-    if lag is None:
-        return ()
-    return not lag.is_usable, lag.is_kind_missing, lag.failing_since is not None
+class ChildWatch:
+    """A `Subscription` to a kind in all the namespaces of the process.
+
+    Its objects go to a sink of one controller, and not to a shared store.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        kind: Kind,
+        selector: str,
+        sink: Sink,
+        on_lag: Callable[[], None],
+        on_restart: Callable[[], None],
+    ) -> None:
+        self.sink = sink
+        self.on_lag = on_lag
+        self.on_restart = on_restart
+        self._cluster = cluster
+        self._plan = WatchPlan(kind, cluster.namespaces)
+        self._watches = {
+            scope.namespace: _SinkWatch(self, cluster, kind, scope, selector)
+            for scope in self._plan.scopes("", "")
+        }
+        for watch in self._watches.values():
+            cluster.open(watch)
+
+    def lag(self, namespace: str, name: str = "") -> Lag | None:
+        if watch := self._watches.get(namespace) or self._watches.get(""):
+            return watch.lag
+        if not namespace:
+            return worst(watch.lag for watch in self._watches.values())
+        return Lag(self._plan.refusal(Scope(namespace)) or "", is_usable=False)
+
+    def lags(self) -> list[Lag]:
+        """Of each of its watches that has one."""
+        return [watch.lag for watch in self._watches.values() if watch.lag]
+
+    def close(self) -> None:
+        for watch in self._watches.values():
+            self._cluster.close(watch)
+
+
+class _SinkWatch(Watch):
+    def __init__(
+        self, subscription: ChildWatch, cluster: Cluster, kind: Kind, scope: Scope, selector: str
+    ):
+        super().__init__(cluster, kind, scope, selector, decoder(kind))
+        self._subscription = subscription
+
+    def lag_changed(self) -> None:
+        self._subscription.on_lag()
+
+    def restarted(self) -> None:
+        self._subscription.on_restart()
+
+    def list_started(self) -> set[str]:
+        return self._subscription.sink.list_started(self.scope.namespace)
+
+    def put(self, key: str, obj: Object, encoded: Encoded) -> None:
+        self._subscription.sink.put(key, obj, encoded)
+
+    def remove(self, key: str, obj: Object) -> None:
+        self._subscription.sink.remove(key, obj)
+
+    async def list_ended(self, gone: set[str]) -> None:
+        self._subscription.sink.list_ended(self.scope.namespace, gone)
 
 
 def worst(lags: Iterable[Lag | None]) -> Lag | None:

@@ -2,18 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 
-from slicekit.controller.cache.feed import Feed
 from slicekit.controller.cache.misspellings import warn_of_unknown_fields
-from slicekit.controller.cache.shared import SharedCache
-from slicekit.controller.cache.shared_view import SharedView
+from slicekit.controller.cache.shared import SharedCache, SharedView
 from slicekit.controller.cache.views import ChangeListener, Sink
-from slicekit.controller.cache.watch import Cluster, Watch
+from slicekit.controller.cache.watch import ChildWatch, Cluster, Watch
 from slicekit.controller.errors import SlicekitError, first_leaf
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.kube.client import Client
+from slicekit.controller.kube.fields import Fields, fields_of, includes, union
 from slicekit.controller.kube.informer import Spawn
 
 _TICK_SECONDS = 1
@@ -28,7 +27,13 @@ class Watches:
         client: Client,
         namespaces: Sequence[str],
         remotes: Mapping[str, Client] = MappingProxyType({}),
+        kinds: Iterable[Kind] = (),
     ) -> None:
+        """The views of `kinds` will share stores, each with the fields that any of them needs."""
+        self._fields: dict[Hashable, Fields] = {}
+        for kind in kinds:
+            known = self._fields.get(_sharing_key(kind), frozenset())
+            self._fields[_sharing_key(kind)] = union(known, fields_of(kind))
         self._clusters = {name: Cluster(name, remote, ()) for name, remote in remotes.items()}
         self._clusters[""] = Cluster("", client, namespaces)
         self._caches: dict[Hashable, SharedCache] = {}
@@ -45,15 +50,18 @@ class Watches:
     ) -> SharedView:
         if cluster not in self._clusters:
             raise SlicekitError(f"there is no cluster {cluster}; run with --remote {cluster}=FILE")
-        key = cluster, _sharing_key(kind)
+        fields = self._fields.get(_sharing_key(kind), frozenset())
+        if not includes(fields, fields_of(kind)):
+            fields = fields_of(kind)
+        key = cluster, _sharing_key(kind), fields
         if key not in self._caches:
-            self._caches[key] = SharedCache(self._clusters[cluster], kind)
+            self._caches[key] = SharedCache(self._clusters[cluster], kind, fields)
         view = SharedView(self._caches[key], kind, on_change, on_lag, on_restart)
         if kind.fields:
             self._unchecked.append((kind, self._caches[key], view))
         return view
 
-    def feed(
+    def watch_children(
         self,
         kind: Kind,
         selector: str,
@@ -61,8 +69,8 @@ class Watches:
         on_lag: Callable[[], None],
         *,
         on_restart: Callable[[], None] = lambda: None,
-    ) -> Feed:
-        return Feed(self._clusters[""], kind, selector, sink, on_lag, on_restart)
+    ) -> ChildWatch:
+        return ChildWatch(self._clusters[""], kind, selector, sink, on_lag, on_restart)
 
     def catch_up(self) -> None:
         """Makes each cache unusable until it has reached a version read after this call."""
@@ -88,10 +96,11 @@ class Watches:
             raise first_leaf(group) from None
 
     def _tick(self) -> None:
-        for watch in self._watches():
-            watch.check_silence()
+        now = time.monotonic()
+        for cluster in self._clusters.values():
+            cluster.liveness.check_silence(now)
         for key, cache in list(self._caches.items()):
-            cache.expire(time.monotonic())
+            cache.tick(now)
             if cache.is_unused:
                 del self._caches[key]
 

@@ -60,7 +60,7 @@ class ControllerCaches:
             cache = ChildCache(marks, partial(on_child, codec.position), self._lag_changed)
             self.children.append(cache)
             self._child_watches.append(
-                caches.feed(cache.kind, marks.selector, cache, self._lag_changed)
+                caches.watch_children(cache.kind, marks.selector, cache, self._lag_changed)
             )
         self._memberships: dict[str, Membership] = {}
         self._lookups: dict[tuple[Kind, str], Lookups] = {}
@@ -185,6 +185,12 @@ class ControllerCaches:
     def _lag_changed(self) -> None:
         self._lags.clear()
         self._on_lag()
+
+
+def viewed_kinds(controller: Controller) -> list[Kind]:
+    """The kinds that its caches take views of, each with its fields."""
+    members = [controller.source.kind] if isinstance(controller.source, Members) else []
+    return [_with_engine_fields(controller.owner), *members, *controller.reads]
 
 
 def _with_engine_fields(owner: Kind | type) -> Kind:

@@ -49,6 +49,7 @@ class Engine:
         self.owners: dict[str, Reconciler] = {}
         self.reporters: dict[str, Reporter] = {}
         self.is_leading = False
+        self._may_lead = False
         self._on_work = on_work
         self._peers = peers
         self._queue: OrderedDict[str, None] = OrderedDict()
@@ -118,6 +119,13 @@ class Engine:
         )
 
     def set_leading(self, is_leading: bool) -> None:
+        self._may_lead = is_leading
+        self._update_role()
+
+    def _update_role(self) -> None:
+        """While the owners' kind is not served it stands by, so no source runs for them."""
+        is_missing = any(lag.is_kind_missing for lag in self.context.caches.owners.lags())
+        is_leading = self._may_lead and not is_missing
         if is_leading != self.is_leading:
             self.is_leading = is_leading
             for key in self.owners:
@@ -127,6 +135,7 @@ class Engine:
         """Takes one short step. False if there was nothing to do."""
         if self._has_lag_changed:
             self._has_lag_changed = False
+            self._update_role()
             for key, reconciler in self.owners.items():
                 if key not in self._queue and reconciler.has_lag_changed():
                     self._enqueue(key)

@@ -20,6 +20,11 @@ WATCH_RESTARTS = Counter(
     "slicekit_watch_restarts", "Lists and watches that failed or expired.", ["controller", "kind"]
 )
 AWAITED = Gauge("slicekit_kind_awaited", "1 while a kind is not served.", ["controller", "kind"])
+NAMESPACE_DENIED = Gauge(
+    "slicekit_namespace_denied",
+    "1 while the server refuses a watch in a namespace that --namespace names.",
+    ["controller", "namespace"],
+)
 ITEMS = Gauge("slicekit_items", "Items that children hold.", _BY_CONTROLLER)
 SLICES = Gauge("slicekit_slices", "Children.", _BY_CONTROLLER)
 QUEUE_DEPTH = Gauge("slicekit_queue_depth", "Owners waiting for their turn.", _BY_CONTROLLER)

@@ -10,6 +10,9 @@ from slicekit.controller.kinds import Kind
 from slicekit.controller.kube.client import Client, Page, name_selector
 from slicekit.controller.kube.errors import ApiError
 
+PROBE_SECONDS = 10
+"""How long the server may take to read one key."""
+
 
 @attrs.frozen
 class Collection:
@@ -56,9 +59,18 @@ class Collection:
         """
         namespace, name = self.namespace or "default", self.name or "slicekit-version-probe"
         async with aclosing(
-            self.client.pages(self.kind, namespace, name=name, timeout=10)
+            self.client.pages(self.kind, namespace, name=name, timeout=PROBE_SECONDS)
         ) as pages:
             return self.version_of(await anext(pages))
+
+    async def check_readable(self) -> None:
+        """Raises ApiError unless the collection can be listed."""
+        async with aclosing(
+            self.client.pages(
+                self.kind, self.namespace, self.selector, size=1, timeout=PROBE_SECONDS
+            )
+        ) as pages:
+            await anext(pages)
 
     def lines(self, version: int, seconds: int, silence: float) -> AsyncGenerator[list[bytes]]:
         """The events after `version`, in batches, until the server ends them after `seconds`."""

@@ -1,11 +1,16 @@
 """What a server serves, asked in a way that needs no rights on CRDs."""
 
+import asyncio
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import Kind, Object
+from slicekit.controller.kube.backoff import Backoff
 from slicekit.controller.kube.client import Client
 from slicekit.controller.kube.errors import ApiError
+
+_POLL_SECONDS = 0.5
 
 
 class Resource(NamedTuple):
@@ -86,3 +91,26 @@ async def is_served(client: Client, kind: Kind) -> bool:
 def may_be_custom(kind: Kind) -> bool:
     """Whether a CRD could define the kind. A CRD's group must hold a dot."""
     return "." in kind.group and kind.group != "discovery.k8s.io"
+
+
+async def wait_until_served(
+    client: Client,
+    kinds: Sequence[Kind],
+    on_waiting: Callable[[list[Kind], str], None],
+) -> None:
+    """Calls `on_waiting` after each look that does not find all of `kinds`. It may raise.
+
+    It gets the kinds that are not known to be served, and why discovery failed, or else "".
+    """
+    backoff = Backoff(first=_POLL_SECONDS, longest=2)
+    missing = list(kinds)
+    while True:
+        failure, pause = "", _POLL_SECONDS
+        try:
+            missing = [kind for kind in kinds if not await is_served(client, kind)]
+        except ApiError as error:
+            failure, pause = str(error), backoff.next(error.retry_after)
+        if not missing:
+            return
+        on_waiting(missing, failure)
+        await asyncio.sleep(pause)

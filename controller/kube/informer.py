@@ -13,33 +13,38 @@ import msgspec
 import orjson
 
 from slicekit.controller.errors import SlicekitError
-from slicekit.controller.kinds import Object, key_of
+from slicekit.controller.kinds import Kind, Object, key_of
 from slicekit.controller.kube.collection import Collection
 from slicekit.controller.kube.discovery import is_served, may_be_custom
 from slicekit.controller.kube.errors import ApiError, KindNotServed
 from slicekit.controller.kube.fields import Decoder, Encoded, decoder_of
-from slicekit.controller.kube.progress import Event, Progress, Step
+from slicekit.controller.kube.progress import Event, Failure, Progress, Step
+from slicekit.controller.pacing import Pacer
 
 log = logging.getLogger("slicekit")
 
 Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 
 _DELETION = re.compile(rb'"DELETED"|"deletionTimestamp"')
-_TURN_SECONDS = 0.01
 _WARN_EVERY = 60
+_LIST_GRACE = 2
 
 
 class Receiver(Protocol):
-    """Keeps the copy. `version` is that of the event, or of the list that has the object."""
+    """Keeps the copy."""
+
+    @property
+    def lag(self) -> object:
+        """None if it takes the copy for current."""
 
     def list_started(self) -> set[str]:
         """Returns the keys held. The informer takes those that it finds out of that set."""
 
-    def put(self, key: str, obj: Object, encoded: Encoded, version: int) -> None: ...
+    def put(self, key: str, obj: Object, encoded: Encoded) -> None: ...
 
-    def remove(self, key: str, obj: Object, version: int) -> None: ...
+    def remove(self, key: str, obj: Object) -> None: ...
 
-    async def list_ended(self, gone: set[str], version: int) -> None: ...
+    async def list_ended(self, gone: set[str]) -> None: ...
 
     def progressed(self) -> None:
         """The informer's `progress` may have changed."""
@@ -63,19 +68,28 @@ _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionErro
 
 class Informer:
     def __init__(
-        self, collection: Collection, decode: Decoder, receiver: Receiver, *, is_remote: bool
+        self,
+        collection: Collection,
+        decode: Decoder,
+        receiver: Receiver,
+        heartbeats: set[Kind],
+        *,
+        is_remote: bool,
     ) -> None:
+        """`heartbeats` has the kinds of which some informer of this server has a short watch."""
         self.collection = collection
         # Listing a kind that is not installed gives 403 if nobody has granted a right to it.
         first = Step.DISCOVER if collection.kind.optional else Step.LIST
         self.progress = Progress(first, time.monotonic())
         self._decode = decode
         self._receiver = receiver
+        self._heartbeats = heartbeats
         self._is_remote = is_remote
         self._may_be_custom = may_be_custom(collection.kind)
         self._listed_from = ""
         self._running: tuple[Spawn, asyncio.Task[None]] | None = None
-        self._pause_at = self._warn_at = 0.0
+        self._pacer = Pacer()
+        self._warn_at = 0.0
 
     def start(self, spawn: Spawn) -> None:
         self.progress.heard(time.monotonic())
@@ -88,15 +102,35 @@ class Informer:
 
     def catch_up(self) -> None:
         if self.progress.catch_up():
-            self._abandon_step()
+            self.abandon_step()
 
-    def decode_with(self, decode: Decoder) -> None:
-        """Lists again, for other fields."""
-        self._decode = decode
+    def restart(self, failure: Failure | None = None) -> None:
+        """Gives up a watch that may be dead. The next waits for a consistent read."""
+        if self.progress.step is Step.WATCH:
+            if failure:
+                self.progress.server_failed(failure)
+            self._receiver.restarted()
+            self.abandon_step()
+
+    def list_again(self) -> None:
+        """Gives up the step in progress, and starts a list."""
         self.progress.list_again()
-        self._abandon_step()
+        self.abandon_step()
 
-    def _abandon_step(self) -> None:
+    def check(self, now: float) -> bool:
+        """Notices what a long request hides. Returns whether its watch has just proved silent."""
+        progress = self.progress
+        is_watching = progress.step is Step.WATCH
+        if progress.check_silence(now):
+            self._receiver.progressed()
+            return is_watching
+        # A watch that began before a list was needed may have minutes left.
+        if is_watching and (self._has_moved() or progress.is_list_due(now - _LIST_GRACE)):
+            self.list_again()
+        return False
+
+    def abandon_step(self) -> None:
+        """Cancels the request in progress, and goes on with the next step."""
         self.progress.abandoned(time.monotonic())
         if self._running:
             spawn, task = self._running
@@ -114,7 +148,7 @@ class Informer:
         }
         while True:
             pause = 0.0
-            if self._listed_from not in ("", self._server()):
+            if self._has_moved():
                 self.progress.list_again()
             step = self.progress.begin(time.monotonic())
             self._receiver.progressed()
@@ -133,6 +167,9 @@ class Informer:
         """A remote's kubeconfig may come to name another cluster, whose versions are unrelated."""
         return self.collection.client.credentials.server if self._is_remote else ""
 
+    def _has_moved(self) -> bool:
+        return self._listed_from not in ("", self._server())
+
     async def _discover(self) -> None:
         await self._check_served()
         self.progress.served(time.monotonic())
@@ -144,41 +181,47 @@ class Informer:
                 version = self.collection.version_of(page)
                 self._listed_from = self._listed_from or self._server()
                 for encoded in page.items or ():
-                    if found := self._read(encoded, self._decode):
-                        self._put(*found, encoded, version)
-                    if found := found or self._read(encoded, _decode_head):
-                        unseen.discard(found[0])
+                    try:
+                        obj, is_whole = self._read(encoded)
+                        key = key_of(obj)
+                        unseen.discard(key)
+                        if is_whole:
+                            self._receiver.put(key, obj, encoded)
+                    except _UNREADABLE as error:
+                        self._warn(error)
                     size += 1
-                    if time.monotonic() > self._pause_at:
-                        await self._pause()
+                    if self._pacer.is_due():
+                        await self._pacer.pause()
                 self.progress.heard(time.monotonic())
         if self._may_be_custom:
             await self._check_served()
-        await self._receiver.list_ended(unseen, version)
+        await self._receiver.list_ended(unseen)
         self.progress.listed(version, size, time.monotonic())
 
     async def _probe(self) -> None:
         self.progress.probed(await self.collection.current_version(), time.monotonic())
 
     async def _watch(self) -> None:
-        version, seconds, silence = self.progress.watch_request()
-        started = time.monotonic()
-        async with aclosing(self.collection.lines(version, seconds, silence)) as batches:
-            async for batch in batches:
-                await self._take(batch)
-                if self.progress.step is not Step.WATCH:
-                    log.info("listing %s again: the server's history has changed", self.collection)
-                    return
-                self.progress.watch_works(time.monotonic())
-                self._receiver.progressed()
-        took = time.monotonic() - started
-        if took < 0.9 * seconds:
+        kind, started = self.collection.kind, time.monotonic()
+        is_heartbeat = kind not in self._heartbeats
+        version, seconds, silence = self.progress.watch_request(started, is_heartbeat=is_heartbeat)
+        self._heartbeats.add(kind)
+        try:
+            async with aclosing(self.collection.lines(version, seconds, silence)) as batches:
+                async for batch in batches:
+                    await self._take(batch)
+                    if self.progress.step is not Step.WATCH:
+                        log.info("listing %s again: its history has changed", self.collection)
+                        return
+        finally:
+            if is_heartbeat:
+                self._heartbeats.discard(kind)
+        if time.monotonic() - started < 0.9 * seconds:
             raise ApiError(f"watch {self.collection}", 0, {"message": "the server ended it early"})
         self.progress.watch_works(time.monotonic())
-        if took > silence:  # This process was stopped, and anything may have happened.
-            self.progress.abandoned(time.monotonic())
 
     async def _take(self, batch: list[bytes]) -> None:
+        progress = self.progress
         # Deleting a CRD first deletes its objects, which must not pass for ordinary deletions.
         if self._may_be_custom and any(map(_DELETION.search, batch)):
             await self._check_served()
@@ -187,11 +230,14 @@ class Informer:
                 self._apply(line)
             except _UNREADABLE as error:
                 self._warn(error)
-                self.progress.skipped(time.monotonic())
-            if self.progress.step is not Step.WATCH:
+                progress.skipped(time.monotonic())
+            if progress.step is not Step.WATCH:
                 return
-            if len(batch) > 1 and time.monotonic() > self._pause_at:
-                await self._pause()
+            if len(batch) > 1 and self._pacer.is_due():
+                await self._pacer.pause()
+        progress.watch_works(time.monotonic())
+        if self._receiver.lag:  # Events can only end a lag.
+            self._receiver.progressed()
 
     def _apply(self, text: bytes) -> None:
         line = _decode_line(text)
@@ -199,39 +245,32 @@ class Informer:
             status = orjson.loads(memoryview(line.object))
             raise ApiError(f"watch {self.collection}", status.get("code", 500), status)
         is_put = line.type in ("ADDED", "MODIFIED")
-        found = self._read(line.object, self._decode) if is_put else None
-        head = found[1] if found else _decode_head(line.object)
-        event = Event(line.type, int(head["metadata"]["resourceVersion"]), text)
-        if self.progress.is_news(event):
-            if found:
-                self._put(*found, line.object, event.version)
-            elif line.type == "DELETED":
-                self._receiver.remove(key_of(head), head, event.version)
-            self.progress.applied(event, time.monotonic())
+        obj, is_whole = self._read(line.object) if is_put else (_decode_head(line.object), False)
+        event = Event(line.type, int(obj["metadata"]["resourceVersion"]), text)
+        if not self.progress.is_news(event):
+            return
+        if is_whole:
+            key = key_of(obj)
+            try:
+                self._receiver.put(key, obj, line.object)
+            except _UNREADABLE as error:  # A list would bring the same object again.
+                self._warn(error, f"this version of {key}")
+        elif line.type == "DELETED":
+            self._receiver.remove(key_of(obj), obj)
+        self.progress.applied(event, time.monotonic())
 
-    def _read(self, encoded: Encoded, decode: Decoder) -> tuple[str, Object] | None:
-        """The object's key, and the object."""
+    def _read(self, encoded: Encoded) -> tuple[Object, bool]:
+        """The object and True, or if it cannot be decoded, its name and version and False."""
         try:
-            obj = decode(encoded)
-            return key_of(obj), obj
+            return self._decode(encoded), True
         except _UNREADABLE as error:
             self._warn(error)
-            return None
-
-    def _put(self, key: str, obj: Object, encoded: Encoded, version: int) -> None:
-        try:
-            self._receiver.put(key, obj, encoded, version)
-        except _UNREADABLE as error:
-            self._warn(error, f"this version of {key}")
+            return _decode_head(encoded), False
 
     def _warn(self, error: Exception, what: str = "an object") -> None:
         if time.monotonic() >= self._warn_at:
             self._warn_at = time.monotonic() + _WARN_EVERY
             log.warning("%s: ignoring %s, which cannot be read: %s", self.collection, what, error)
-
-    async def _pause(self) -> None:
-        await asyncio.sleep(0)
-        self._pause_at = time.monotonic() + _TURN_SECONDS
 
     async def _check_served(self) -> None:
         if not await is_served(self.collection.client, self.collection.kind):
@@ -239,7 +278,7 @@ class Informer:
 
     async def _not_served(self) -> float:
         if self.collection.kind.optional:
-            await self._receiver.list_ended(self._receiver.list_started(), 0)
+            await self._receiver.list_ended(self._receiver.list_started())
         return self.progress.not_served(time.monotonic())
 
     def _failed(self, error: SlicekitError) -> float:

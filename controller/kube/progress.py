@@ -20,10 +20,11 @@ from typing import NamedTuple
 
 from slicekit.controller.kube.backoff import Backoff
 
-# Bookmarks are no heartbeat. Only the punctual end of a short watch shows that the connection is
-# alive, and only a new watch shows that we still have the right to it.
-WATCH_SECONDS = (6, 8)
+WATCH_SECONDS = (180, 300)
+HEARTBEAT_SECONDS = (24, 28)
+"""How long a watch lasts whose punctual end has to show that connections are alive."""
 SILENCE_SECONDS = 12
+"""How long an answer, or the end of a watch, may be overdue."""
 VERIFY_AFTER_SECONDS = (20, 40)
 """From a break to the list that rules out a restore. One list serves all breaks until then."""
 QUICK_LIST = 10_000
@@ -71,6 +72,7 @@ class Progress:
         self.page_size = _PAGE_SIZE
         self._size = 0
         self._heard_at = now
+        self._watch_ends_at = -math.inf  # Until then, a watch may rightly send nothing.
         self._advanced_at = -math.inf
         self._backoff = Backoff(longest=5)
         self._last_status = 0  # Of the last failed request.
@@ -88,6 +90,7 @@ class Progress:
         if self.step is Step.LIST:
             self._verify_at = self._catch_up_by = math.inf
         self._began_after_catch_up = True
+        self._watch_ends_at = min(self._watch_ends_at, now)
         return self.step
 
     def catch_up(self) -> bool:
@@ -98,6 +101,7 @@ class Progress:
 
     def abandoned(self, now: float) -> None:
         """The step was cut short. A watch may have been dead already, so that is a break."""
+        self._watch_ends_at = min(self._watch_ends_at, now)
         if self.step in (Step.WATCH, Step.PROBE):
             self._distrust(now)
             self._awaits_replay = self._last_event is not None
@@ -109,6 +113,12 @@ class Progress:
         self._last_event, self._awaits_replay = None, False
         self._distrust(now)
 
+    def has_open_watch(self, now: float) -> bool:
+        return now < self._watch_ends_at
+
+    def is_list_due(self, now: float) -> bool:
+        return now >= self._verify_at
+
     def list_again(self) -> None:
         """A list that is in progress does not count."""
         self._verify_at, self._last_event, self._awaits_replay = -math.inf, None, False
@@ -116,9 +126,17 @@ class Progress:
     def heard(self, now: float) -> None:
         self._heard_at = now
 
-    def check_silence(self, now: float) -> None:
-        if not self.failure and now - self._heard_at > SILENCE_SECONDS:
-            self.failure = Failure(f"no answer for {SILENCE_SECONDS} s", 0, self._heard_at)
+    def check_silence(self, now: float) -> bool:
+        """Makes an overdue answer a failure. Returns whether it has just become one."""
+        since = max(self._heard_at, self._watch_ends_at)
+        if self.failure or now - since <= SILENCE_SECONDS:
+            return False
+        self.failure = Failure(f"no answer for {SILENCE_SECONDS} s", 0, since)
+        return True
+
+    def server_failed(self, failure: Failure) -> None:
+        """The server cannot read its storage, so a watch that works proves nothing."""
+        self.failure = self.failure or failure
 
     def served(self, now: float) -> None:
         self.step, self._heard_at = Step.LIST, now
@@ -126,6 +144,7 @@ class Progress:
     def not_served(self, now: float) -> float:
         """Returns how long to wait."""
         self.step, self.failure, self._heard_at = Step.DISCOVER, None, now
+        self._watch_ends_at = -math.inf
         if self.missing_since is None:
             self.missing_since = now
         self.is_behind &= not self._began_after_catch_up
@@ -150,15 +169,21 @@ class Progress:
             self._target, self._catch_up_by = version, now + _BOOKMARK_SECONDS - 1
             self._check_target()
 
-    def watch_request(self) -> tuple[int, int, float]:
-        """The version to watch from, for how many seconds, and after what silence to give up."""
+    def watch_request(self, now: float, *, is_heartbeat: bool) -> tuple[int, int, float]:
+        """Starts a watch: from which version, for how many seconds, and its longest silence."""
         start = self.version
         if self._awaits_replay and self._last_event:
             start = self._last_event.version - 1
         if self.is_behind:
-            return start, _BOOKMARK_SECONDS, SILENCE_SECONDS
-        # After a failure, a watch that ends soon shows soon that all is well.
-        return start, 1 if self.failure else random.randint(*WATCH_SECONDS), SILENCE_SECONDS
+            seconds = _BOOKMARK_SECONDS
+        elif self.failure or self._backoff.failures:
+            seconds = 1  # A watch that ends soon shows soon that all is well.
+        else:
+            seconds = random.randint(*(HEARTBEAT_SECONDS if is_heartbeat else WATCH_SECONDS))
+            seconds = math.ceil(min(seconds, max(self._verify_at - now, 1)))
+        self._watch_ends_at = now + seconds
+        # The margin lets `check_silence` notice first.
+        return start, seconds, seconds + SILENCE_SECONDS + 2
 
     def is_news(self, event: Event) -> bool:
         """Whether to apply an event. If it shows another history, the step becomes LIST."""
@@ -193,7 +218,7 @@ class Progress:
         is_routine = self.has_listed and not self._backoff.failures
         # A 404 is a failure only if it comes again after discovery has said that all is well.
         is_unexplained = status != 404 or self._last_status == 404
-        self._last_status = status
+        self._last_status, self._watch_ends_at = status, min(self._watch_ends_at, now)
         if self.failure or (is_unexplained and not is_routine):
             self.failure = Failure(message, status, self.failure.since if self.failure else now)
         self.check_silence(now)

@@ -4,8 +4,8 @@ import asyncio
 import math
 import time
 
-from slicekit.controller.cache.pacing import Pacer
 from slicekit.controller.engine.engine import Engine
+from slicekit.controller.pacing import Pacer
 
 
 class Driver:

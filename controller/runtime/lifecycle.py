@@ -1,21 +1,22 @@
-"""One controller's life: wait for its kinds, work, and wait again if one goes away."""
+"""One controller's life: wait for its kinds, run its engine, and say whether it is ready."""
 
 import asyncio
 import logging
 import math
 import time
 from collections.abc import Callable
-from contextlib import aclosing
 
 from slicekit.controller.api.controller import Controller, watched_kinds
+from slicekit.controller.cache.views import Lag
 from slicekit.controller.engine import metrics
 from slicekit.controller.engine.engine import Engine
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import Kind
 from slicekit.controller.kube.client import Client
+from slicekit.controller.kube.collection import Collection
+from slicekit.controller.kube.discovery import wait_until_served
 from slicekit.controller.kube.errors import ApiError
-from slicekit.controller.kube.waiting import wait_until_served
 from slicekit.controller.runtime.driver import Driver
 
 log = logging.getLogger("slicekit")
@@ -27,7 +28,11 @@ _LOOK_EVERY_AT_FIRST = 0.02
 
 class Lifecycle:
     """It is *waiting* for kinds and has no engine, *starting* until its caches have been filled
-    or have failed, and then *running*."""
+    or have failed, and then *running*.
+
+    A kind that goes away later stops nothing. Its cache is unusable, so the engine writes no child
+    that depends on it, and can still tell the owners why.
+    """
 
     def __init__(
         self,
@@ -48,6 +53,7 @@ class Lifecycle:
         self._kinds = [kind for kind in watched_kinds(controller) if not kind.optional]
         self._fields = {"controller": controller.name}
         self._discovery_failure = ""
+        self._denied: set[str] = set()
         self._waiting_since = self._remind_at = 0.0
         self._export_metrics()
 
@@ -62,42 +68,43 @@ class Lifecycle:
         elif not self.engine or not self.has_started:
             reasons.append("listing objects")
         if self.engine:
-            lags = self.engine.context.caches.lags()
-            reasons += dict.fromkeys(lag.message for _, lag in lags if lag.hold.is_fault)
+            lags = [lag for _, lag in self.engine.context.caches.lags()]
+            # A namespace takes its RoleBindings with it when it is deleted. To be unready for that
+            # would stop every later rollout, while the other namespaces are served well.
+            named, denied = set(self._settings.namespaces), {lag.denied_namespace for lag in lags}
+            tolerated = named if named - denied else set()
+            reasons += dict.fromkeys(
+                lag.message
+                for lag in lags
+                if lag.hold.is_fault
+                and not lag.is_kind_missing
+                and lag.denied_namespace not in tolerated
+            )
         return [f"{self.controller.name}: {reason}" for reason in reasons]
 
     async def run(self) -> None:
         """Runs until cancelled. Raises SlicekitError for what waiting cannot mend."""
-        while True:
-            self._waiting_since = self._remind_at = time.monotonic()
-            await wait_until_served(self._client, self._kinds, self._still_waiting)
-            self._set_awaited([], "")
-            self.driver = Driver()
-            self.engine = engine = self._new_engine(self.driver.wake)
-            try:
-                async with asyncio.TaskGroup() as tasks:
-                    driving = tasks.create_task(self.driver.run(engine))
-                    await self._supervise(engine)
-                    driving.cancel()
-            finally:
-                self.engine, self.has_started = None, False
-                engine.close()
-            await asyncio.sleep(_LOOK_EVERY)  # Discovery can lag behind the 404.
+        await wait_until_served(self._client, self._kinds, self._still_waiting)
+        self._set_awaited([], "")
+        self.engine = engine = self._new_engine(self.driver.wake)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.driver.run(engine))
+                await self._supervise(engine)
+        finally:
+            self.engine, self.has_started = None, False
+            engine.close()
 
     async def _supervise(self, engine: Engine) -> None:
-        """Returns when one of the controller's kinds is no longer served."""
         caches = engine.context.caches
         while True:
             await asyncio.sleep(_LOOK_EVERY if self.has_started else _LOOK_EVERY_AT_FIRST)
             lags = list(caches.lags())
-            if missing := [lag for _, lag in lags if lag.is_kind_missing]:
-                log.warning(
-                    "%s: stopping, as %s",
-                    self.controller.name,
-                    missing[0].message,
-                    extra=self._fields,
-                )
-                return
+            if missing := list(dict.fromkeys(kind for kind, lag in lags if lag.is_kind_missing)):
+                self._still_waiting(missing, "")
+            elif self.awaited:
+                self._set_awaited([], "")
+            self._report_denied([lag for _, lag in lags])
             is_filled = all(lag.is_usable or lag.hold.is_fault for _, lag in lags)
             if not self.has_started and is_filled and not engine.has_work:
                 for kind in {kind for kind, lag in lags if not lag.is_usable}:
@@ -116,17 +123,18 @@ class Lifecycle:
         namespaces = (kind.namespaced and self._settings.namespaces) or [""]
         for namespace in namespaces:
             try:
-                async with aclosing(self._client.pages(kind, namespace, size=1)) as pages:
-                    await anext(pages)
+                await Collection(self._client, kind, namespace).check_readable()
             except ApiError as error:
                 denials += [error] if error.lacks_right else []
         if len(denials) == len(namespaces):
             raise denials[0]
 
-    async def _still_waiting(self, kinds: list[Kind], failure: str) -> None:
+    def _still_waiting(self, kinds: list[Kind], failure: str) -> None:
         now, is_news = time.monotonic(), (kinds, failure) != (self.awaited, self._discovery_failure)
+        if not self.awaited:
+            self._waiting_since = now
         self._set_awaited(kinds, failure)
-        (reason,) = self.unready()
+        reason = self.unready()[0]
         if is_news or now >= self._remind_at:
             self._remind_at = now + _REMIND_EVERY
             advice = "" if failure else "; `slicekit manifests --crds` prints slicekit's"
@@ -135,6 +143,21 @@ class Lifecycle:
         if timeout is not None and now - self._waiting_since >= timeout:
             advice = "" if failure else "; install it"
             raise SlicekitError(f"{reason}, for {timeout:g} s in vain{advice}")
+
+    def _report_denied(self, lags: list[Lag]) -> None:
+        named, name = self._settings.namespaces, self.controller.name
+        denied = {lag.denied_namespace for lag in lags}.intersection(named)
+        for namespace in denied - self._denied:
+            log.warning(
+                "%s: namespace %s may not be read; grant the rights there, "
+                "or if it has been deleted, take it out of --namespace",
+                name,
+                namespace,
+                extra=self._fields | {"reason": "NamespaceDenied"},
+            )
+        for namespace in denied ^ self._denied:
+            metrics.NAMESPACE_DENIED.labels(name, namespace).set(namespace in denied)
+        self._denied = denied
 
     def _set_awaited(self, kinds: list[Kind], failure: str) -> None:
         self.awaited, self._discovery_failure = kinds, failure
@@ -147,6 +170,8 @@ class Lifecycle:
         metrics.ControllerMetrics(name)
         for kind in watched_kinds(self.controller):
             metrics.WATCH_RESTARTS.labels(name, kind.resource)
+        for namespace in self._settings.namespaces:
+            metrics.NAMESPACE_DENIED.labels(name, namespace).set(0)
 
         def reading(measure: Callable[[Engine], float]) -> Callable[[], float]:
             return lambda: measure(self.engine) if self.engine else 0

@@ -8,16 +8,20 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import combinations
 
+import attrs
+
 from slicekit.controller.api.controller import Controller
+from slicekit.controller.cache.views import ChangeListener, Sink, Subscription, View
 from slicekit.controller.cache.watches import Watches
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.engine import metrics
+from slicekit.controller.engine.caches import viewed_kinds
 from slicekit.controller.engine.engine import Engine
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.errors import SlicekitError, first_leaf
+from slicekit.controller.kinds import Kind
 from slicekit.controller.kube.client import Client
 from slicekit.controller.runtime.lifecycle import Lifecycle
-from slicekit.controller.runtime.restarts import CountedWatches
 from slicekit.controller.sources.resources import SharedResources
 from slicekit.controller.sources.tasks import TaskRunner
 from slicekit.controller.writing.requests import Written
@@ -49,7 +53,8 @@ class Manager:
             for each in controllers
         ]
         self._client = client
-        self._watches = Watches(client, settings.namespaces, remotes or {})
+        kinds = [kind for each in controllers for kind in viewed_kinds(each)]
+        self._watches = Watches(client, settings.namespaces, remotes or {}, kinds)
         self._runner = TaskRunner()
         self._resources = SharedResources()
         self._on_written = on_written
@@ -117,7 +122,7 @@ class Manager:
 
     def is_idle(self) -> bool:
         """Whether it has done all that it can with what it has seen."""
-        has_started = all(each.has_started for each in self.lifecycles)
+        has_started = all(each.has_started and not each.awaited for each in self.lifecycles)
         now = time.monotonic()
         return has_started and self.writer.is_idle and all(e.is_idle(now) for e in self.engines)
 
@@ -136,7 +141,7 @@ class Manager:
         engine = Engine(
             controller,
             self.settings,
-            caches=CountedWatches(self._watches, controller.name),
+            caches=_CountedWatches(self._watches, controller.name),
             outbox=self.writer,
             runner=self._runner,
             shared=self._resources.get,
@@ -146,6 +151,36 @@ class Manager:
         )
         engine.set_leading(self._is_leading)
         return engine
+
+
+@attrs.frozen
+class _CountedWatches:
+    """Implements `Caches`, and counts the restarts of the watches that one controller uses."""
+
+    watches: Watches
+    controller: str
+
+    def view(
+        self,
+        kind: Kind,
+        on_change: ChangeListener,
+        on_lag: Callable[[], None],
+        *,
+        cluster: str = "",
+    ) -> View:
+        return self.watches.view(
+            kind, on_change, on_lag, cluster=cluster, on_restart=self._count(kind)
+        )
+
+    def watch_children(
+        self, kind: Kind, selector: str, sink: Sink, on_lag: Callable[[], None]
+    ) -> Subscription:
+        return self.watches.watch_children(
+            kind, selector, sink, on_lag, on_restart=self._count(kind)
+        )
+
+    def _count(self, kind: Kind) -> Callable[[], None]:
+        return metrics.WATCH_RESTARTS.labels(self.controller, kind.resource).inc
 
 
 def _check_distinct(controllers: Sequence[Controller]) -> None:

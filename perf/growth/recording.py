@@ -4,6 +4,7 @@ It checks and stores nothing. Everything above the HTTP library is the real thin
 """
 
 import asyncio
+import sys
 from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
@@ -74,6 +75,8 @@ class Recording(Client):
         await asyncio.sleep(0)
         if method != "GET":
             return self._echo(method, body)
+        if "fieldSelector" in (options.get("params") or {}):  # The check of the server.
+            return b'{"metadata":{"resourceVersion":"%d"}}' % sys.maxsize
         if (plural := _plural(path)) in self._lists:
             return self._page(plural, int(options["params"]["limit"]))
         resources = [

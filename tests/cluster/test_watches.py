@@ -10,12 +10,12 @@ from proxy import proxied
 from watching import grant, open_view, until, watching
 
 from slicekit.controller.builtin.pods import POD_FIELDS
-from slicekit.controller.cache import claims, watches
+from slicekit.controller.cache import plan, watches
 from slicekit.controller.errors import SlicekitError, first_leaf
 from slicekit.controller.kinds import CONFIG_MAP, POD, SECRET, Kind
 from slicekit.controller.kube import progress
 from slicekit.controller.kube.client import Target, connect
-from slicekit.controller.kube.waiting import wait_until_served
+from slicekit.controller.kube.discovery import wait_until_served
 from slicekit.controller.testing import pod
 from slicekit.labels import Selector
 
@@ -23,6 +23,7 @@ from slicekit.labels import Selector
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr(progress, "WATCH_SECONDS", (1, 1))
+    monkeypatch.setattr(progress, "HEARTBEAT_SECONDS", (1, 1))
     monkeypatch.setattr(watches, "_TICK_SECONDS", 0.05)
 
 
@@ -54,13 +55,25 @@ async def test_past_the_bound_one_watch_serves_all_namespaces(cluster, namespace
         view = open_view(layer, CONFIG_MAP.only("data"), namespace)
         await until(lambda: not view.lag(namespace))
         assert view.keys("") == [f"{namespace}/first"]
-        for number in range(claims.MAX_NAMESPACES):
+        for number in range(plan.MAX_NAMESPACES):
             view.acquire(f"absent-{number}")
         assert view.lag(namespace) is None
         add(cluster, namespace, "second")
         await until(lambda: not view.lags() and len(view.changes) > 1)
         assert view.changes == [(f"{namespace}/first", True), (f"{namespace}/second", True)]
         assert len(layer._watches()) == 1
+
+
+async def test_past_the_bound_each_namespace_is_watched_if_all_may_not_be(cluster, namespace):
+    namespaces = [new_namespace(cluster) for _ in range(plan.MAX_NAMESPACES + 1)]
+    for each in namespaces:
+        grant(cluster, namespace, each, reading("secrets"))
+        add(cluster, each, "one", SECRET)
+    reader = cluster.kubeconfig_for("reader", namespace)
+    async with watching(cluster.kubeconfig, east=reader) as layer:
+        view = open_view(layer, SECRET, *namespaces, cluster="east")
+        await until(lambda: not view.lags())
+        assert len(view.keys("")) == len(namespaces)
 
 
 async def test_matching_leaves_other_objects_on_the_server(cluster, namespace):
@@ -232,7 +245,7 @@ async def test_an_unreachable_remote_delays_nothing_else(cluster, namespace, tmp
 
 
 async def test_the_wait_for_a_kind_can_be_ended_while_discovery_fails(cluster, namespace, tmp_path):
-    async def give_up(kinds, failure):
+    def give_up(kinds, failure):
         raise SlicekitError(f"{kinds[0].name}: {failure}")
 
     with proxied(cluster, namespace, tmp_path) as (proxy, kubeconfig):

@@ -23,6 +23,10 @@ def receive(progress, *fields, now=0):
     return is_news
 
 
+def request(progress, now):
+    return progress.watch_request(now, is_heartbeat=False)
+
+
 def reconnect(progress, now, server_version):
     progress.failed("reset", 0, 0, now)
     assert progress.begin(now) is Step.PROBE
@@ -49,16 +53,30 @@ def test_one_broken_connection_is_no_failure_but_two_are():
     assert progress.failure is None
 
 
-def test_silence_is_a_failure_since_the_last_sign_of_life():
+@pytest.mark.parametrize("is_heartbeat", [True, False])
+def test_silence_is_a_failure_since_the_watch_should_have_ended(is_heartbeat):
     progress, now = watching(), 0
     for _ in range(500):
-        now += progress.watch_request()[1]
-        progress.check_silence(now + 3)
-        assert progress.failure is None
+        seconds = progress.watch_request(now, is_heartbeat=is_heartbeat)[1]
+        assert seconds < 30 if is_heartbeat else seconds > 120
+        now += seconds
+        assert not progress.check_silence(now + 3)
         progress.watch_works(now)
         assert progress.begin(now) is Step.WATCH
-    progress.check_silence(now + 13)
+    assert progress.check_silence(now + 13)
     assert progress.failure.since == now
+
+
+def test_the_break_of_a_long_quiet_watch_is_routine_each_time():
+    progress = watching()
+    for now in (100, 200):
+        request(progress, now - 99)
+        assert reconnect(progress, now, 130) is Step.WATCH
+        assert progress.failure is None
+        progress.watch_works(now + request(progress, now)[1])
+        progress.list_again()
+        progress.begin(now + 1)
+        progress.listed(130, LARGE, now + 1)
 
 
 def test_a_404_is_a_failure_only_if_discovery_has_the_kind():
@@ -85,7 +103,7 @@ def test_a_server_that_repeats_our_last_event_is_not_listed():
     receive(progress, "MODIFIED", 110, "a")
     receive(progress, "BOOKMARK", 120)
     assert reconnect(progress, 1, 130) is Step.WATCH
-    assert progress.watch_request()[0] == 109
+    assert request(progress, 1)[0] == 109
     assert not receive(progress, "MODIFIED", 110, "a")
     assert progress.begin(1000) is Step.WATCH
 
@@ -103,7 +121,7 @@ def test_a_last_event_that_has_expired_leaves_the_watch_going_until_a_later_list
     receive(progress, "MODIFIED", 110, "a")
     reconnect(progress, 1, 130)
     progress.failed("too old", 410, 0, 1)
-    assert (progress.begin(2), progress.watch_request()[0]) == (Step.WATCH, 110)
+    assert (progress.begin(2), request(progress, 2)[0]) == (Step.WATCH, 110)
     assert progress.begin(42) is Step.LIST
 
 
@@ -142,7 +160,7 @@ def test_a_watch_that_ends_on_time_is_no_proof_of_having_caught_up():
     catch_up(progress, 1)
     progress.probed(150, 1)
     assert progress.begin(1) is Step.WATCH
-    end = 1 + progress.watch_request()[1]
+    end = 1 + request(progress, 1)[1]
     progress.watch_works(end)
     assert progress.is_behind
     assert progress.begin(end) is Step.LIST
@@ -159,7 +177,7 @@ def test_only_a_list_that_began_after_the_call_has_caught_up():
     assert not progress.is_behind
 
 
-def test_a_list_in_progress_does_not_serve_as_the_list_for_new_fields():
+def test_a_list_in_progress_does_not_serve_as_a_list_that_is_asked_for_later():
     progress = Progress(Step.LIST, 0)
     progress.begin(0)
     progress.list_again()
@@ -199,7 +217,7 @@ class History:
             case Step.PROBE:
                 progress.probed(len(self.log), self.now)
             case Step.WATCH:
-                start, seconds, _ = progress.watch_request()
+                start, seconds, _ = progress.watch_request(self.now, is_heartbeat=True)
                 for version in range(start + 1, len(self.log) + 1 - behind):
                     change = self.log[version - 1]
                     event = ("MODIFIED", version, str(change)) if change else ("BOOKMARK", version)

@@ -1,16 +1,23 @@
 """Claims, views and the shared store. The watches are never started: the test plays their part."""
 
-import random
 import time
 
 import orjson
 import pytest
 
-from slicekit.controller.cache.claims import ALL, LINGER_SECONDS, MAX_NAMES, MAX_NAMESPACES, Scope
-from slicekit.controller.cache.shared import SharedCache
-from slicekit.controller.cache.shared_view import SharedView
+from slicekit.controller.cache.plan import (
+    ALL,
+    LINGER_SECONDS,
+    MAX_NAMES,
+    MAX_NAMES_IN_ALL,
+    MAX_NAMESPACES,
+    Scope,
+)
+from slicekit.controller.cache.shared import SharedCache, SharedView
 from slicekit.controller.cache.watch import Cluster
+from slicekit.controller.cache.watches import Watches
 from slicekit.controller.kinds import NODE, POD, SECRET, key_of
+from slicekit.controller.kube.fields import decoder_of, fields_of, with_version
 from slicekit.labels import Selector
 
 IPS, NODE_NAMES = POD.only("status.podIP"), POD.only("spec.nodeName")
@@ -26,7 +33,7 @@ def pod(key, ip="1", node="x"):
 class Shared:
     def __init__(self, kind=IPS, namespaces=()):
         self.cluster = Cluster("", None, namespaces)
-        self.cache = SharedCache(self.cluster, kind)
+        self.cache = SharedCache(self.cluster, kind, fields_of(kind))
 
     @property
     def watches(self):
@@ -42,47 +49,41 @@ class Shared:
             view.acquire(namespace)
         return view, changes
 
-    def put(self, scope, obj, version):
+    def put(self, scope, obj):
         encoded = orjson.dumps(obj)
-        self.watches[scope].put(key_of(obj), self.cache.decoder()(encoded), encoded, version)
+        decoded = decoder_of(with_version(self.cache.fields))(encoded)
+        self.watches[scope].put(key_of(obj), decoded, encoded)
 
-    async def list(self, scope, objects, version):
-        for _ in self.listing(scope, objects, version):
-            pass
-        await self.end_list(scope, version)
-
-    def listing(self, scope, objects, version):
-        """Starts a list, and returns an iterator that takes one object at each step."""
+    async def list(self, scope, objects):
         watch = self.watches[scope]
         watch.informer.progress.begin(0)
-        unseen = watch.list_started()
-        return ((self.put(scope, obj, version), unseen.discard(key_of(obj))) for obj in objects)
-
-    async def end_list(self, scope, version):
-        watch = self.watches[scope]
-        await watch.list_ended(watch.unseen, version)
-        watch.informer.progress.listed(version, 0, time.monotonic())
+        gone = watch.list_started() - set(map(key_of, objects))
+        for obj in objects:
+            self.put(scope, obj)
+        await watch.list_ended(gone)
+        watch.informer.progress.listed(1, 0, time.monotonic())
         watch.progressed()
 
+    def fail(self, scope, status):
+        for _ in range(2):
+            self.watches[scope].informer.progress.failed("refused", status, 0, 5)
+        self.watches[scope].progressed()
+
     def let_linger_pass(self):
-        self.cache.expire(time.monotonic() + LINGER_SECONDS + 1)
+        self.cache.tick(time.monotonic() + LINGER_SECONDS + 1)
 
 
 async def test_views_share_a_watch_and_each_has_its_own_fields():
-    shared = Shared()
+    shared = Shared(POD.only("status.podIP", "spec.nodeName"))
     ips, ip_changes = shared.view(IPS, "a")
-    await shared.list(Scope("a"), [pod("a/p")], 1)
+    await shared.list(Scope("a"), [pod("a/p")])
     nodes, node_changes = shared.view(NODE_NAMES, "a")
-    assert not nodes.lag("a").is_usable
-    assert ips.lag("a") is None or ips.lag("a").is_usable
-    await shared.list(Scope("a"), [pod("a/p")], 2)
     assert (ips.lag("a"), nodes.lag("a"), list(shared.watches)) == (None, None, [Scope("a")])
     metadata = {"namespace": "a", "name": "p"}
     assert ips.get("a/p") == {"metadata": metadata, "status": {"podIP": "1"}}
     assert nodes.get("a/p") == {"metadata": metadata, "spec": {"nodeName": "x"}}
-    node_changes.clear()
     before = ips.get("a/p")
-    shared.put(Scope("a"), pod("a/p", ip="2"), 3)
+    shared.put(Scope("a"), pod("a/p", ip="2"))
     assert ip_changes == [("a/p", None, before), ("a/p", before, ips.get("a/p"))]
     assert node_changes == []
 
@@ -90,7 +91,7 @@ async def test_views_share_a_watch_and_each_has_its_own_fields():
 async def test_only_whole_objects_keep_their_version():
     shared = Shared(POD)
     (whole, _), (ips, _) = shared.view(POD, ""), shared.view(IPS, "")
-    await shared.list(ALL, [pod("a/p")], 1)
+    await shared.list(ALL, [pod("a/p")])
     assert whole.get("a/p") == pod("a/p")
     assert "resourceVersion" not in ips.get("a/p")["metadata"]
 
@@ -98,9 +99,9 @@ async def test_only_whole_objects_keep_their_version():
 async def test_a_view_hears_only_of_what_it_has_claimed_and_nothing_once_closed():
     shared = Shared()
     (_, everywhere), (view, changes) = shared.view(IPS, ""), shared.view(IPS, "a")
-    await shared.list(ALL, [pod("a/p"), pod("b/p")], 1)
+    await shared.list(ALL, [pod("a/p"), pod("b/p")])
     view.close()
-    shared.put(ALL, pod("a/q"), 2)
+    shared.put(ALL, pod("a/q"))
     assert ([key for key, *_ in changes], len(everywhere)) == (["a/p"], 3)
 
 
@@ -108,7 +109,7 @@ async def test_a_listener_that_raises_does_not_keep_a_change_from_the_others(cap
     shared = Shared()
     SharedView(shared.cache, IPS, lambda *_: 1 / 0, lambda: None, lambda: None).acquire("a")
     _, changes = shared.view(IPS, "a")
-    await shared.list(Scope("a"), [pod("a/p")], 1)
+    await shared.list(Scope("a"), [pod("a/p")])
     assert len(changes) == 1
     assert "ZeroDivisionError" in caplog.text
 
@@ -116,11 +117,11 @@ async def test_a_listener_that_raises_does_not_keep_a_change_from_the_others(cap
 async def test_a_released_claim_lingers_and_then_its_objects_go_unannounced():
     shared = Shared()
     view, changes = shared.view(IPS, "a", "a")
-    await shared.list(Scope("a"), [pod("a/p")], 1)
+    await shared.list(Scope("a"), [pod("a/p")])
     view.release("a")
     shared.let_linger_pass()
     view.release("a")
-    shared.cache.expire(time.monotonic())
+    shared.cache.tick(time.monotonic())
     assert (view.lag("a"), view.keys("a")) == (None, ["a/p"])
     shared.let_linger_pass()
     assert (shared.watches, view.keys(""), len(changes)) == ({}, [], 1)
@@ -132,7 +133,7 @@ async def test_the_namespaces_of_the_process_are_watched_one_by_one_and_no_other
     view, _ = shared.view(IPS, "", "other")
     assert set(shared.watches) == set(map(Scope, MANY))
     for namespace in MANY[1:]:
-        await shared.list(Scope(namespace), [], 1)
+        await shared.list(Scope(namespace), [])
     shared.watches[Scope("n0")].informer.progress.failed("forbidden", 403, 0, 5)
     shared.watches[Scope("n0")].progressed()
     assert view.lag("n1") is None
@@ -159,9 +160,9 @@ def test_objects_read_by_name_are_watched_alone_up_to_a_bound():
     assert set(shared.watches) == {Scope("a", str(number)) for number in range(MAX_NAMES)}
     assert f"more than {MAX_NAMES} secrets" in view.lag("a", str(MAX_NAMES)).message
     view.release("a", "0")
-    shared.cache.expire(time.monotonic())
+    shared.cache.tick(time.monotonic())
     assert Scope("a", "0") in shared.watches
-    shared.cache.expire(time.monotonic() + LINGER_SECONDS)
+    shared.cache.tick(time.monotonic() + LINGER_SECONDS)
     assert Scope("a", str(MAX_NAMES)) in shared.watches
 
 
@@ -175,90 +176,75 @@ def test_narrowing_a_kind_does_not_change_which_kind_it_is():
         SECRET.by_name(["x"])
 
 
-async def test_namespaces_keep_their_own_watches_while_all_namespaces_are_forbidden():
+def test_declared_kinds_share_a_store_and_an_undeclared_field_gets_its_own():
+    watches = Watches(None, (), kinds=[IPS, NODE_NAMES])
+    counts = []
+    for kind in (IPS, NODE_NAMES, POD.only("status.phase")):
+        watches.view(kind, print, lambda: None).acquire("a")
+        counts.append(len(watches._watches()))
+    assert counts == [1, 1, 2]
+
+
+def test_greedy_namespaces_share_the_watches_by_name_with_a_late_and_modest_one():
+    shared = Shared(SECRET.by_name())
+    view, _ = shared.view(SECRET.by_name())
+    for namespace in MANY[:6]:
+        for number in range(MAX_NAMES):
+            view.acquire(namespace, str(number))
+    for name in "abc":
+        view.acquire("modest", name)
+    assert len(shared.watches) == MAX_NAMES_IN_ALL
+    assert {Scope("modest", name) for name in "abc"} <= set(shared.watches)
+
+
+def test_names_past_the_bound_cause_no_new_plan(monkeypatch):
+    shared, plans = Shared(SECRET.by_name()), []
+    view, _ = shared.view(SECRET.by_name())
+    update = shared.cache.plan.update
+    monkeypatch.setattr(shared.cache.plan, "update", lambda: plans.append(update()))
+    for number in range(3 * MAX_NAMES):
+        view.acquire("greedy", str(number))
+    assert len(plans) == len(shared.watches) == MAX_NAMES
+
+
+async def test_a_switch_between_one_watch_and_many_keeps_the_store_usable_and_loses_no_change():
     shared = Shared()
-    view, _ = shared.view(IPS, "n0")
-    await shared.list(Scope("n0"), [], 1)
-    for namespace in MANY:
+    view, changes = shared.view(IPS, "n0")
+    await shared.list(Scope("n0"), [pod("n0/kept"), pod("n0/first")])
+    shared.cache.plan.may_widen = True
+    for namespace in MANY[1:]:
         view.acquire(namespace)
-    shared.watches[ALL].informer.progress.failed("forbidden", 403, 0, 5)
-    shared.watches[ALL].progressed()
-    assert set(shared.watches) == {ALL, Scope("n0")}
-    assert view.lag("n0") is None
-    assert "forbidden" in view.lag("n1").message
+    assert set(shared.watches) == {ALL}
+    assert (view.lag("n0").is_usable, view.lag("n1").is_usable) == (True, False)
+    await shared.list(ALL, [pod("n0/kept"), pod("n0/second"), pod("other/p")])
+    for namespace in MANY[1:]:
+        view.release(namespace)
+    shared.let_linger_pass()
+    assert (set(shared.watches), view.lag("n0").is_usable) == ({Scope("n0")}, True)
+    await shared.list(Scope("n0"), [pod("n0/kept")])
+    assert (view.keys(""), view.lag("n0")) == (["n0/kept"], None)
+    heard = [(key, bool(new)) for key, _, new in changes[2:]]
+    assert heard == [("n0/second", True), ("n0/first", False), ("n0/second", False)]
 
 
-class Switch:
-    """One namespace's history, read by two watches at their own pace. A Pod's IP is its version."""
-
-    def __init__(self, chance, shared):
-        self.chance, self.shared, self.log, self.positions = chance, shared, [], {}
-
-    def write(self):
-        key, version = f"n0/{self.chance.choice('pqr')}", len(self.log) + 1
-        self.log.append((key, self.chance.choice([None, pod(key, version), pod(key, version)])))
-
-    def state(self):
-        return [obj for obj in dict(self.log).values() if obj]
-
-    def deliver(self, scope):
-        if self.positions[scope] < len(self.log):
-            key, obj = self.log[self.positions[scope]]
-            self.positions[scope] += 1
-            if obj:
-                self.shared.put(scope, obj, self.positions[scope])
-            else:
-                self.shared.watches[scope].remove(key, {}, self.positions[scope])
-
-    def meanwhile(self, scope):
-        for _ in range(self.chance.randrange(5)):
-            self.chance.choice([self.write, lambda: self.deliver(scope)])()
-
-    async def list(self, scope, running=None):
-        version = self.positions[scope] = len(self.log)
-        steps = self.shared.listing(scope, self.state(), version)
-        while running:
-            self.meanwhile(running)
-            if not next(steps, None):
-                break
-        await self.shared.end_list(scope, version)
-
-    def assert_only_forwards(self, changes):
-        """Each key's announced states are a subsequence of its history."""
-        for key in {key for key, _ in self.log}:
-            history = (obj and obj["status"]["podIP"] for each, obj in self.log if each == key)
-            heard = [new and new["status"]["podIP"] for each, _, new in changes if each == key]
-            assert all(state in history for state in heard)
-
-
-@pytest.mark.parametrize("seed", range(4))
-async def test_a_switch_between_one_watch_and_many_never_goes_back_or_loses_a_change(seed):
-    chance = random.Random(seed)
-    for _ in range(150):
-        shared = Shared()
-        view, changes = shared.view(IPS, "n0")
-        switch, old, new = Switch(chance, shared), Scope("n0"), ALL
-        await switch.list(old)
-        for _ in range(4):
-            switch.meanwhile(old)
-            for namespace in MANY[1:]:
-                (view.acquire if new == ALL else view.release)(namespace)
-            shared.let_linger_pass()
-            assert (set(shared.watches), view.lag("n0")) == ({old, new}, None)
-            await switch.list(new, running=old)
-            assert (set(shared.watches), view.lag("n0")) == ({new}, None)
-            old, new = new, old
-        for _ in switch.log:
-            switch.deliver(old)
-        switch.assert_only_forwards(changes)
-        stored = {key: view.get(key)["status"] for key in view.keys("n0")}
-        assert stored == {key_of(obj): obj["status"] for obj in switch.state()}
-
-
-async def test_a_restore_during_a_switch_does_not_make_the_new_list_look_old():
+async def test_a_switch_hides_neither_a_failure_nor_the_need_to_catch_up():
     shared = Shared()
     view, _ = shared.view(IPS, "n0")
-    await shared.list(Scope("n0"), [pod("n0/lost")], 100)
+    await shared.list(Scope("n0"), [])
+    shared.fail(Scope("n0"), 500)
+    shared.cache.plan.may_widen = True
     view.acquire("")
-    await shared.list(ALL, [pod("n0/restored")], 50)
-    assert view.keys("n0") == ["n0/restored"]
+    assert (view.lag("n0").is_usable, view.lag("n0").failing_since) == (True, 5)
+    shared.watches[ALL].informer.catch_up()
+    assert not view.lag("n0").is_usable
+
+
+async def test_namespaces_get_their_own_watches_when_the_right_to_all_goes():
+    shared = Shared()
+    view, _ = shared.view(IPS, "", "n0")
+    await shared.list(ALL, [pod("n0/p")])
+    shared.fail(ALL, 403)
+    assert set(shared.watches) == {Scope("n0")}
+    await shared.list(Scope("n0"), [pod("n0/p")])
+    assert view.lag("n0") is None
+    assert (view.lag("").message, view.lag("").is_usable) == ("pods: refused", False)

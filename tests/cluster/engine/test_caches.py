@@ -24,7 +24,7 @@ from watching import open_view, until, watching
 
 from slicekit.controller.builtin.services import services
 from slicekit.controller.kinds import POD
-from slicekit.controller.kube import progress
+from slicekit.controller.kube import collection, liveness, progress
 from slicekit.controller.testing import service
 
 
@@ -98,7 +98,7 @@ def test_a_restore_is_noticed_though_versions_have_passed_ours(plane, tmp_path, 
 async def test_a_remote_whose_kubeconfig_names_another_cluster_is_listed_again(
     cluster, namespace, plane, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(progress, "WATCH_SECONDS", (1, 1))
+    monkeypatch.setattr(liveness, "CHECK_SECONDS", 0.5)
     plane.api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
     add_pod(plane, namespace, 1)
     add_pod(cluster, namespace, 2)
@@ -108,6 +108,25 @@ async def test_a_remote_whose_kubeconfig_names_another_cluster_is_listed_again(
         await until(lambda: view.keys("") == [f"{namespace}/web-2"])
         shutil.copy(plane.kubeconfig, kubeconfig)
         await until(lambda: view.keys("") == [f"{namespace}/web-1"], timeout=15)
+
+
+async def test_a_server_that_has_lost_its_etcd_is_noticed(plane, tmp_path, monkeypatch):
+    monkeypatch.setattr(liveness, "CHECK_SECONDS", 0.2)
+    monkeypatch.setattr(collection, "PROBE_SECONDS", 1)
+    namespace = new_namespace(plane)
+    with (
+        plane.second_apiserver() as (second, hears_from_etcd),
+        proxied(plane, namespace, tmp_path) as (proxy, kubeconfig),
+    ):
+        proxy.server_for = lambda _: second
+        async with watching(kubeconfig) as layer:
+            view = open_view(layer, POD.only(), namespace)
+            await until(lambda: not view.lag(namespace))
+            hears_from_etcd.clear()
+            add_pod(plane, namespace, 1)
+            assert (await until(lambda: view.lag(namespace), timeout=15)).failing_since
+            hears_from_etcd.set()
+            await until(lambda: view.keys("") and not view.lag(namespace))
 
 
 def test_a_namespace_whose_rights_are_gone_is_reported_and_holds_up_no_other(cluster, namespace):
@@ -124,11 +143,14 @@ def test_a_namespace_whose_rights_are_gone_is_reported_and_holds_up_no_other(clu
             grant(cluster, a, [], b)
             leader.stop()
             wait_for_pod(cluster, a, 1)
-            eventually(lambda: f'in the namespace "{b}"' in standby.get("/readyz")[1])
+            denied = f'slicekit_namespace_denied{{controller="services",namespace="{b}"}}'
+            eventually(lambda: f"{denied} 1" in standby.get("/metrics")[1])
+            assert f"namespace {b} may not be read" in standby.log
+            assert standby.get("/readyz") == (200, "ok\n")
             assert addresses_in(slices_of(cluster, b)) == ["10.0.0.1"]
             grant(cluster, a, SERVICES_RULES, b)
             wait_for_pod(cluster, b, 2)
-            eventually_equal(lambda: standby.get("/readyz"), (200, "ok\n"))
+            eventually(lambda: f"{denied} 0" in standby.get("/metrics")[1])
 
 
 def test_readyz_says_why_a_controller_cannot_read(cluster, namespace, tmp_path):
@@ -149,6 +171,6 @@ def test_readyz_says_why_a_controller_cannot_read(cluster, namespace, tmp_path):
         proxy.fault_for = lambda _, path: "stall" if "/pods" in path else None
         proxy.silence_watches("pods")
         for process, words in ((denied, "pods is forbidden"), (blackholed, "no answer")):
-            eventually(lambda process=process, words=words: words in process.get("/readyz")[1], 25)
+            eventually(lambda process=process, words=words: words in process.get("/readyz")[1], 50)
             print(f"{words}: {time.monotonic() - started:.1f} s")
             assert (process.get("/readyz")[0], process.get("/healthz")[0]) == (503, 200)

@@ -117,7 +117,7 @@ def test_a_collected_slice_is_not_recreated_for_an_owner_that_we_still_see(app, 
 
 
 def test_a_watch_that_dies_in_silence_is_replaced(app, monkeypatch, request):
-    monkeypatch.setattr(progress, "WATCH_SECONDS", (1, 2))
+    monkeypatch.setattr(progress, "HEARTBEAT_SECONDS", (1, 2))
     monkeypatch.setattr(progress, "SILENCE_SECONDS", 3)
     proxy, _ = request.getfixturevalue("behind_proxy")
     app.add_service()

@@ -2,13 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
-from typing import TypeVar
-
-Thing = TypeVar("Thing")
 
 _TURN_SECONDS = 0.01
-_BATCH = 500
 
 
 class Pacer:
@@ -23,12 +18,3 @@ class Pacer:
     async def pause(self) -> None:
         await asyncio.sleep(0)
         self._since = time.monotonic()
-
-
-async def batches(things: Sequence[Thing]) -> AsyncIterator[Sequence[Thing]]:
-    """For a loop whose steps are too small to read the clock in each."""
-    pacer = Pacer()
-    for start in range(0, len(things), _BATCH):
-        yield things[start : start + _BATCH]
-        if pacer.is_due():
-            await pacer.pause()
