@@ -91,7 +91,7 @@ class Watch(ABC):
         self.scope = scope
         collection = Collection(cluster.client, kind, scope.namespace, scope.name, selector)
         self.informer = Informer(
-            collection, decode, self, cluster.liveness.heartbeats, is_remote=bool(cluster.name)
+            collection, decode, self, cluster.liveness.server, is_remote=bool(cluster.name)
         )
         self._cluster = cluster
         self._subject = (

@@ -9,6 +9,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import aclosing
 from typing import Any, Protocol
 
+import attrs
 import msgspec
 import orjson
 
@@ -28,6 +29,7 @@ Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
 _DELETION = re.compile(rb'"DELETED"|"deletionTimestamp"')
 _WARN_EVERY = 60
 _LIST_GRACE = 2
+_MISSING_SECONDS = 1
 
 
 class Receiver(Protocol):
@@ -66,24 +68,34 @@ _decode_head = decoder_of(
 _UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
 
+@attrs.define
+class ServerState:
+    """What the informers of one server share."""
+
+    heartbeats: set[Kind] = attrs.Factory(set)
+    """The kinds that have a short watch now."""
+    missing_until: dict[Kind, float] = attrs.Factory(dict)
+    """How long discovery's answer that a kind is not served stands for all of them."""
+
+
 class Informer:
     def __init__(
         self,
         collection: Collection,
         decode: Decoder,
         receiver: Receiver,
-        heartbeats: set[Kind],
+        server: ServerState,
         *,
         is_remote: bool,
     ) -> None:
-        """`heartbeats` has the kinds of which some informer of this server has a short watch."""
         self.collection = collection
         # Listing a kind that is not installed gives 403 if nobody has granted a right to it.
         first = Step.DISCOVER if collection.kind.optional else Step.LIST
         self.progress = Progress(first, time.monotonic())
         self._decode = decode
         self._receiver = receiver
-        self._heartbeats = heartbeats
+        self._heartbeats = server.heartbeats
+        self._missing_until = server.missing_until
         self._is_remote = is_remote
         self._may_be_custom = may_be_custom(collection.kind)
         self._listed_from = ""
@@ -171,6 +183,10 @@ class Informer:
         return self._listed_from not in ("", self._server())
 
     async def _discover(self) -> None:
+        kind = self.collection.kind
+        # Each namespace that waits for the kind would ask the same. Catching up needs a new answer.
+        if time.monotonic() < self._missing_until.get(kind, 0) and not self.progress.is_behind:
+            raise KindNotServed(kind)
         await self._check_served()
         self.progress.served(time.monotonic())
 
@@ -273,8 +289,10 @@ class Informer:
             log.warning("%s: ignoring %s, which cannot be read: %s", self.collection, what, error)
 
     async def _check_served(self) -> None:
-        if not await is_served(self.collection.client, self.collection.kind):
-            raise KindNotServed(self.collection.kind)
+        kind = self.collection.kind
+        if not await is_served(self.collection.client, kind):
+            self._missing_until[kind] = time.monotonic() + _MISSING_SECONDS
+            raise KindNotServed(kind)
 
     async def _not_served(self) -> float:
         if self.collection.kind.optional:

@@ -17,7 +17,7 @@ import time
 from slicekit.controller.kinds import Kind
 from slicekit.controller.kube.discovery import may_be_custom
 from slicekit.controller.kube.errors import ApiError
-from slicekit.controller.kube.informer import Informer
+from slicekit.controller.kube.informer import Informer, ServerState
 from slicekit.controller.kube.progress import Failure, Step
 
 CHECK_SECONDS = 10
@@ -27,8 +27,7 @@ _CONFIRM_SECONDS = 1
 class Liveness:
     def __init__(self) -> None:
         self.informers: dict[Informer, None] = {}
-        self.heartbeats: set[Kind] = set()
-        """The kinds that have a short watch now."""
+        self.server = ServerState()
 
     def check_silence(self, now: float) -> None:
         silent = [informer for informer in list(self.informers) if informer.check(now)]
@@ -76,7 +75,7 @@ class Liveness:
         candidates: dict[Kind, list[Informer]] = {}
         for informer in self.informers:
             kind = informer.collection.kind
-            if kind not in self.heartbeats and not informer.progress.failure:
+            if kind not in self.server.heartbeats and not informer.progress.failure:
                 candidates.setdefault(kind, []).append(informer)
         for informers in candidates.values():
             # Otherwise one of them is about to start a watch, which will be short.

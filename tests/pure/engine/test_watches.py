@@ -14,6 +14,7 @@ from slicekit.controller import (
     ConfigMaps,
     Controller,
     Item,
+    Kind,
     Members,
     Polled,
     Selection,
@@ -101,6 +102,24 @@ def test_an_idle_process_starts_few_watches_and_lists_nothing_again():
     world.run(600)
     assert (len(wire.started) < 600 / 2, wire.lists) == (True, [])
     assert world.metric("watch_restarts_total", kind="books") == restarts
+
+
+def test_many_namespaces_ask_as_one_whether_an_optional_kind_has_come():
+    kind = Kind("other.test/v1", "Grant", optional=True)
+    parts = {"children": ConfigMaps(), "source": members(as_file).source, "reads": [kind]}
+    world = world_with_shelves(Controller(IDENTITY, owner=Shelf, **parts), namespaces(10))
+    client, asked = world.leader.clients[""], []
+    discovery = client._discovery
+    client._discovery = lambda root: (
+        (asked.append(1) or {}) if root == kind.root else discovery(root)
+    )
+    world.run(10)
+    asked.clear()
+    world.run(60)
+    assert 0 < len(asked) < 70
+    client._discovery = discovery
+    world.run(4)
+    assert len(world.leader.link(kind).watches) == 10
 
 
 @pytest.mark.parametrize("after", [5, 19, 100])
