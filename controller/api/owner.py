@@ -13,20 +13,25 @@ from slicekit.labels import Selector
 
 Spec = TypeVar("Spec")
 Resource = TypeVar("Resource")
+Result = TypeVar("Result")
 Opener = Callable[[], AbstractAsyncContextManager[Resource]]
 
 
 class NotReady(Exception):
     """Raised by a controller's function to give the owner a condition and leave its children be.
 
-    With `withdraw`, the owner's items are taken down instead.
+    With `withdraw`, the owner's items are taken down instead. From `template` or `select`,
+    `despite_pause` takes them down even while the owner is paused, as when consent is revoked.
     """
 
-    def __init__(self, reason: str, message: str, *, withdraw: bool = False) -> None:
+    def __init__(
+        self, reason: str, message: str, *, withdraw: bool = False, despite_pause: bool = False
+    ) -> None:
         super().__init__(message)
         self.reason = reason
         self.message = message
         self.withdraw = withdraw
+        self.despite_pause = despite_pause
 
 
 @attrs.frozen(kw_only=True)
@@ -52,8 +57,19 @@ class OwnerEngine(Protocol):
     def is_planning(self) -> bool: ...
     def get(self, kind: Kind, namespace: str, name: str, cluster: str) -> Object | None: ...
     def list(
-        self, kind: Kind, namespace: str, selector: Selector, cluster: str
+        self,
+        kind: Kind,
+        namespace: str,
+        selector: Selector,
+        cluster: str,
+        where: tuple[str, str] | None,
     ) -> Sequence[Object]: ...
+    def observe(
+        self, function: Callable[[], Result], on_change: Callable[[], None]
+    ) -> Result | None: ...
+    def refresh(self) -> None: ...
+    def stored_status(self) -> Object: ...
+    def set_pending(self, is_pending: bool) -> None: ...
     def record_metadata_read(self) -> None: ...
     def published(self) -> Sequence[Item]: ...
     def until_published(self) -> Awaitable[None]: ...
@@ -92,6 +108,15 @@ class Owner(Generic[Spec]):
         return str(self._object["metadata"].get("namespace", ""))
 
     @property
+    def uid(self) -> str:
+        return str(self._object["metadata"]["uid"])
+
+    @property
+    def status(self) -> Object:
+        """The status that is stored now. A change to it has no function called again."""
+        return self._engine.stored_status()
+
+    @property
     def labels(self) -> Mapping[str, str]:
         return self.object["metadata"].get("labels") or {}
 
@@ -120,17 +145,34 @@ class Owner(Generic[Spec]):
         *,
         namespace: str | None = None,
         selector: Selector | None = None,
+        where: tuple[str, str] | None = None,
         cluster: str = "",
     ) -> list[Object]:
         """Like `get`, for all the objects of a kind in one namespace, or with "" in all.
 
-        With `selector`, the caller runs again only when an object that matches it changes.
+        With `selector`, the caller runs again only when an object that matches it changes. So it
+        does with `where`: a dotted path, and the text that must stand there.
         """
         if not isinstance(selector, Selector | None):
             raise TypeError("selector takes a Selector, such as Selector.from_labels({'a': 'b'})")
         kind = kind_of(kind)
         namespace = self._scope(kind, namespace)
-        return [*self._engine.list(kind, namespace, selector or Selector(), cluster)]
+        return [*self._engine.list(kind, namespace, selector or Selector(), cluster, where)]
+
+    def observe(
+        self, function: Callable[[], Result], on_change: Callable[[], None]
+    ) -> Result | None:
+        """Calls `function`, and then `on_change` whenever something that it has read changes.
+
+        That includes `published()`. The result is None if a lookup cannot be answered yet, and the
+        owner's writes do not wait for it. The observation lasts until the caller is called again,
+        or observes again with the same `on_change`.
+        """
+        return self._engine.observe(function, on_change)
+
+    def refresh(self) -> None:
+        """Has `when`, `template` and `select` called again, and then `fetch` or `items`."""
+        self._engine.refresh()
 
     def published(self) -> Sequence[Item]:
         """The items that the owner's children hold now."""
@@ -159,6 +201,10 @@ class Owner(Generic[Spec]):
     def set_status(self, status: Any) -> None:
         """Sets the status fields of `custom_resource(status=...)`, from an instance of that."""
         self._engine.set_status(status)
+
+    def set_pending(self, is_pending: bool) -> None:
+        """While True, the items are provisional: they are written, but the status waits."""
+        self._engine.set_pending(is_pending)
 
     def set_condition(self, type: str, status: bool | None, reason: str, message: str = "") -> None:
         """Sets a condition of your own. None stands for Unknown."""

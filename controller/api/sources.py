@@ -57,6 +57,11 @@ class Selection:
     """Seconds for which the members' cluster may be unreachable before `when_stale` applies."""
     when_stale: Callable[[Item], Item] | None = attrs.field(default=None, kw_only=True)
     """Gives what to publish in place of each published item, from then on."""
+    when_unreadable: Callable[[Owner[Any], float | None], Iterable[Item]] | None = attrs.field(
+        default=None, kw_only=True
+    )
+    """Gives all the owner's items while the members are not listed yet, or their watch fails. It
+    gets the `time.monotonic()` at which the failure began, if there is one."""
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.selector, Selector):
@@ -65,7 +70,9 @@ class Selection:
             raise ValueError("stale_after and when_stale go together")
         if self.stale_after is not None and self.stale_after < 0:
             raise ValueError("stale_after is a number of seconds, from 0 up")
-        check_not_async(self.combine, self.when_stale)
+        if self.when_stale and self.when_unreadable:
+            raise ValueError("give when_stale or when_unreadable, not both")
+        check_not_async(self.combine, self.when_stale, self.when_unreadable)
 
 
 @attrs.frozen

@@ -56,6 +56,19 @@ class Call:
             topic.remove(self)
 
 
+class Observation(Call):
+    """A call that `Owner.observe` has made. Nothing is repeated or held back for it."""
+
+    __slots__ = ("_on_change",)
+
+    def __init__(self, on_change: Callable[[], None]) -> None:
+        super().__init__()
+        self._on_change = on_change
+
+    def invalidate(self) -> None:
+        self._on_change()
+
+
 class Topic:
     """Something that can be read, and the calls that have read it."""
 

@@ -112,7 +112,9 @@ class ControllerCaches:
                 raise NotReady(
                     "ClusterNotAvailable",
                     f"the controller has no remote cluster {cluster!r} that this namespace may use",
-                    withdraw=True,
+                    # A remote that is not named may only have been forgotten.
+                    withdraw=users is not None,
+                    despite_pause=True,
                 )
         elif kind.namespaced and watched and namespace not in watched:
             raise NotReady(

@@ -209,6 +209,7 @@ class Engine:
     def _child_changed(self, shape: int, owner_key: str, key: str, is_ours: bool) -> None:
         reconciler = self._reconciler_of(owner_key)
         try:
+            reconciler.api.record_child_change()
             if reconciler.children:
                 reconciler.children.child_changed(shape, key, is_ours=is_ours)
         except Exception as error:

@@ -43,6 +43,8 @@ class Intent:
         default=None, eq=lambda each: each and (each.selector, each.namespace, each.cluster)
     )
 
+    despite_pause: bool = False
+
     place: tuple[str, str] | None = attrs.field(init=False)
     """The namespace and the name that the items are published under."""
 
@@ -85,7 +87,7 @@ def read_intent(
         call.warn(context.failures.of(error))
         if isinstance(error, NotReady) and error.withdraw:
             api.record_withdrawal()
-            return Intent(Phase.WITHDRAWN, blueprints=deleting)
+            return Intent(Phase.WITHDRAWN, blueprints=deleting, despite_pause=error.despite_pause)
         return Intent(Phase.FAILED)
     finally:
         current_call.reset(token)

@@ -2,13 +2,21 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
-from slicekit.controller.api.owner import Opener, Resource
+import attrs
+
+from slicekit.controller.api.owner import Opener, Resource, Result
 from slicekit.controller.api.sources import Polled
-from slicekit.controller.cache.dependencies import Call, current_call
+from slicekit.controller.cache.dependencies import (
+    Call,
+    NotCached,
+    Observation,
+    Topics,
+    current_call,
+)
 from slicekit.controller.cache.lookups import Lookups, OwnerLookups
 from slicekit.controller.cache.views import Lag, View
 from slicekit.controller.crd.resources import status_json, unset_status
@@ -22,6 +30,48 @@ from slicekit.labels import Selector
 
 _CONDITION_TYPE = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_./]{0,252}")
 _MOST_CONDITIONS = 32
+_MOST_OBSERVATIONS = 100
+
+
+@attrs.define
+class _Waiter:
+    """A call of `until_published`. The next reconcile dates it."""
+
+    future: asyncio.Future[None]
+    since: float | None = None
+    requests: tuple[object, ...] = ()
+
+
+class _Observations:
+    """One owner's observations, by their callback. Each ends with the call that began it."""
+
+    def __init__(self) -> None:
+        self.children = Topics()
+        self._by_callback: dict[object, Observation] = {}
+        self._callers = Topics(lambda callback: self._by_callback.pop(callback).reset())
+
+    def run(
+        self, function: Callable[[], Result], on_change: Callable[[], None], caller: Call
+    ) -> Result | None:
+        if on_change not in self._by_callback and len(self._by_callback) >= _MOST_OBSERVATIONS:
+            raise ValueError(
+                f"an owner has over {_MOST_OBSERVATIONS} observations; "
+                "pass `observe` the same `on_change` each time, not a new lambda"
+            )
+        observation = self._by_callback.setdefault(on_change, Observation(on_change))
+        observation.reset()
+        token = current_call.set(observation)
+        try:
+            result = function()
+        except NotCached:
+            return None
+        else:
+            return None if observation.is_waiting else result
+        finally:
+            current_call.reset(token)
+            for problem in observation.warnings or ():
+                caller.warn(problem)
+            self._callers.record(on_change, caller)
 
 
 class OwnerApi:
@@ -33,8 +83,11 @@ class OwnerApi:
         "_key",
         "_lookups",
         "_namespace",
+        "_observations",
         "_poll_delay",
         "conditions",
+        "is_pending",
+        "is_refresh_due",
         "status_fields",
         "waiters",
     )
@@ -42,13 +95,16 @@ class OwnerApi:
     def __init__(self, context: Context, key: str) -> None:
         self.status_fields: Object | None = None
         self.conditions: tuple[Condition, ...] = ()
+        self.is_pending = False
+        self.is_refresh_due = False
+        self._observations: _Observations | None = None
         self._context = context
         self._key = key
         self._namespace = split_key(key)[0]
         self._lookups: OwnerLookups | None = None
         self._poll_delay: float | None = None
         self._has_set_status = False
-        self.waiters: tuple[tuple[asyncio.Future[None], float | None], ...] = ()
+        self.waiters: tuple[_Waiter, ...] = ()
 
     # For the reconciler.
 
@@ -68,8 +124,12 @@ class OwnerApi:
     def keep_watched(self, view: View, namespace: str, call: Call) -> None:
         self._get_lookups().add(view, namespace, "", call)
 
+    def record_child_change(self) -> None:
+        if self._observations:
+            self._observations.children.invalidate(self._key)
+
     def begin_intent(self) -> None:
-        self._has_set_status = False
+        self._has_set_status = self.is_refresh_due = False
 
     def record_withdrawal(self) -> None:
         """Status fields describe items, so they go with those, unless they have just been set."""
@@ -80,16 +140,21 @@ class OwnerApi:
         delay, self._poll_delay = self._poll_delay, None
         return delay
 
-    def release_waiters(self, now: float, is_published: Callable[[float], bool]) -> None:
+    def release_waiters(
+        self, now: float, in_flight: Collection[object], is_published: Callable[[float], bool]
+    ) -> None:
         """A waiter needs only the changes that came before it.
 
-        `is_published` says whether all changes up to a time have been written.
+        `is_published` says whether all changes up to a time have been written. A request that was
+        in flight then may still store what has ceased to be desired.
         """
-        dated = [(waiter, now if since is None else since) for waiter, since in self.waiters]
-        for waiter, since in dated:
-            if not waiter.done() and is_published(since):
-                waiter.set_result(None)
-        self.waiters = tuple(each for each in dated if not each[0].done())
+        for waiter in self.waiters:
+            if waiter.since is None:
+                waiter.since, waiter.requests = now, tuple(in_flight)
+            is_writing = any(each in in_flight for each in waiter.requests)
+            if not (is_writing or waiter.future.done()) and is_published(waiter.since):
+                waiter.future.set_result(None)
+        self.waiters = tuple(each for each in self.waiters if not each.future.done())
 
     # For the Owner.
 
@@ -105,10 +170,43 @@ class OwnerApi:
 
     @on_event_loop
     def list(
-        self, kind: Kind, namespace: str, selector: Selector, cluster: str
+        self,
+        kind: Kind,
+        namespace: str,
+        selector: Selector,
+        cluster: str,
+        where: tuple[str, str] | None,
     ) -> Sequence[Object]:
         call = current_call.get()
-        return self._reach(kind, namespace, None, cluster, call).list(namespace, selector, call)
+        lookups = self._reach(kind, namespace, None, cluster, call)
+        if where:
+            return lookups.list_where(namespace, selector, *where, call)
+        return lookups.list(namespace, selector, call)
+
+    @on_event_loop
+    def observe(
+        self, function: Callable[[], Result], on_change: Callable[[], None]
+    ) -> Result | None:
+        caller = current_call.get()
+        if caller is None:
+            raise RuntimeError("an owner can observe only within a controller's function")
+        self._observations = self._observations or _Observations()
+        return self._observations.run(function, on_change, caller)
+
+    @on_event_loop
+    def refresh(self) -> None:
+        self.is_refresh_due = True
+        self._context.enqueue(self._key)
+
+    @on_event_loop
+    def stored_status(self) -> Object:
+        return (self._context.caches.owners.get(self._key) or {}).get("status") or {}
+
+    @on_event_loop
+    def set_pending(self, is_pending: bool) -> None:
+        if is_pending != self.is_pending:
+            self.is_pending = is_pending
+            self._context.enqueue(self._key)
 
     def record_metadata_read(self) -> None:
         call = current_call.get()
@@ -117,7 +215,10 @@ class OwnerApi:
 
     @on_event_loop
     def published(self) -> Sequence[Item]:
-        items = []
+        call, items = current_call.get(), []
+        # Any other function would be repeated after each write that it has itself caused.
+        if isinstance(call, Observation) and self._observations:
+            self._observations.children.record(self._key, call)
         for cache in self._context.caches.children:
             for child in cache.of_owner(self._key).values():
                 as_item = partial(cache.marks.codec.item, child.group, name=child.item_name)
@@ -127,7 +228,7 @@ class OwnerApi:
     async def until_published(self) -> None:
         if not self.is_planning:
             waiter = asyncio.get_running_loop().create_future()
-            self.waiters += ((waiter, None),)
+            self.waiters += (_Waiter(waiter),)
             self._context.enqueue(self._key)
             await waiter
 

@@ -156,6 +156,8 @@ class Reconciler:
         for cache in () if is_leading else self._context.caches.children:
             cache.stand_by(self.key)
         self.api.repeat_waiting_calls()
+        if self.api.is_refresh_due:
+            self._call.is_valid = False
         if not self._call.is_valid:
             self._read_owner()
         if not self.children:
@@ -221,7 +223,7 @@ class Reconciler:
         earlier, intent = self.intent, self._call.run(owner, self._state, self.api)
         self.owner, self.intent = owner, intent
         annotations = owner["metadata"].get("annotations") or {}
-        self.is_paused = annotations.get(PAUSED_ANNOTATION) == "true"
+        self.is_paused = annotations.get(PAUSED_ANNOTATION) == "true" and not intent.despite_pause
         self._is_responsible &= not self.is_paused
         self.expect_convergence()
         if not self.children or not intent.can_follow(earlier):
@@ -283,6 +285,7 @@ class Reconciler:
             self._earlier_members = feed.members()
         if feed:
             feed.close()
+            self.api.is_pending = False
 
     def _advance_feed(self, now: float) -> float:
         shared, feed, wake_at = self._shared_lags(), self.feed, math.inf
@@ -337,12 +340,12 @@ class Reconciler:
             return is_converged or (time < now and not children.has_unstored_from(time))
 
         is_complete = not (feed and feed.is_pending)
-        if is_complete:
+        if is_complete and not self.api.is_pending:
             self._complete_at = min(self._complete_at, now)
             self.has_converged = self.has_converged or is_published(self._complete_at)
         # A stream that waits for its own changes cannot give its snapshot meanwhile.
         if is_complete or isinstance(feed, StreamFeed):
-            self.api.release_waiters(now, is_published)
+            self.api.release_waiters(now, children.in_flight, is_published)
 
     def _offer(self, urgency: Urgency | None) -> None:
         outbox, place = self._context.writing.outbox, self.intent.place
@@ -419,6 +422,8 @@ class Reconciler:
             return True
         if not children or any(not lag.is_usable for lag in self.lags):
             return False
+        if self.api.is_pending:
+            return True
         return bool(self.feed and self.feed.is_running) or (not self.hold and children.is_working)
 
     @property

@@ -86,6 +86,8 @@ def _readiness(reconciler: Reconciler, now: float) -> Condition | None:
         # A backlog explains less than any problem does.
         cause = reconciler.cause_of_delay()
         return _not_ready([cause, *warnings] if cause else warnings or [BEHIND])
+    if reconciler.api.is_pending:
+        return None
     if warnings:
         return None if reconciler.is_settling else _not_ready(warnings)
     return PUBLISHED if reconciler.has_converged else None

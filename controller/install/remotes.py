@@ -45,6 +45,6 @@ def remote_rights(controller: Controller) -> Iterator[Right]:
 def _remote_kinds(controller: Controller) -> list[Kind]:
     """A declaration does not say in which cluster it reads, but Secrets are never assumed."""
     if controller.owner is PodBackend:
-        return [POD, NODE, GRANTS]
+        return [POD, NODE, *GRANTS]
     members = [controller.source.kind] if isinstance(controller.source, Members) else []
     return [*members, *(kind for kind in controller.reads if kind != SECRET)]

@@ -67,8 +67,10 @@ class Discovery:
             try:
                 self._documents[path] = await self._client.get(path)
             except ApiError as error:
-                if error.status != 404:
+                if error.status != 404 or path == "/apis":
                     raise
+                # Every API server has that list. A proxy that has lost its route says 404 to all.
+                await self._groups()
                 self._documents[path] = {}
         return self._documents[path]
 

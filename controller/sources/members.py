@@ -35,11 +35,11 @@ from slicekit.controller.sources.records import Records
 from slicekit.labels import Selector
 
 _WHOLE_OWNER = ""
-"""Stands for the call of `combine` or `when_stale`, where a member's key is expected."""
+"""Stands for the call that gives all of an owner's items, where a member's key is expected."""
 
 _MEMBERS_PER_BATCH = 100
 _MAPPING = Hold("Mapping", "changed members are being turned into items")
-_NOT_REWRITTEN = Hold("SourceFailed", "`when_stale` has failed")
+_NOT_REWRITTEN = Hold("SourceFailed", "`when_stale` or `when_unreadable` has failed")
 
 
 class Subscriber(Protocol):
@@ -117,9 +117,9 @@ class _State(enum.Enum):
     FOLLOWING = enum.auto()
     """It maps the members that have changed."""
     STALE = enum.auto()
-    """The members have been unreadable for too long, and `when_stale` gives the items."""
+    """The members cannot be read, and `when_stale` or `when_unreadable` gives the items."""
     STALE_AND_FAILED = enum.auto()
-    """The same, but `when_stale` has failed or waits for a lookup, and is to be called again."""
+    """The same, but that function has failed or waits for a lookup, and is to be called again."""
 
 
 _STALE = (_State.STALE, _State.STALE_AND_FAILED)
@@ -146,6 +146,7 @@ class MemberFeed(Feed):
         self._arrivals = 0  # How many member events have come while none was being mapped.
         self._changed: dict[str, Object | None] = {}  # With each member as it was before.
         self._repeat_at = math.inf  # When to repeat the calls that are stuck.
+        self._failing_since: float | None = None  # What `when_unreadable` was last told.
         self._items = MemberItems(context, membership.source, self, owner, selection)
         generator = membership.source.trigger
         self._trigger = generator and Trigger(context, generator, self._triggered)
@@ -220,7 +221,7 @@ class MemberFeed(Feed):
             self._changed[key] = None
             if len(self._changed) >= _MEMBERS_PER_BATCH:
                 self._wake()
-        elif self._state is _State.STALE_AND_FAILED and key == _WHOLE_OWNER:
+        elif self._state in _STALE and key == _WHOLE_OWNER:
             self._repeat_at = 0
             self._wake()
         else:  # All members will be mapped once their cache is usable.
@@ -235,14 +236,18 @@ class MemberFeed(Feed):
             if self._state is _State.FOLLOWING:
                 self._changed = dict.fromkeys(self._items.waiting) | self._changed
         lag, stale_at = self.lag, math.inf
-        if lag and lag.failing_since is not None and self._selection.stale_after is not None:
-            stale_at = lag.failing_since + self._selection.stale_after
+        failing_since = lag.failing_since if lag else None
+        if failing_since is not None and self._selection.stale_after is not None:
+            stale_at = failing_since + self._selection.stale_after
+        elif lag and self._selection.when_unreadable:
+            stale_at = math.inf if lag.is_usable and failing_since is None else now
+            is_repeat_due |= failing_since != self._failing_since
+            self._failing_since = failing_since
         if now >= stale_at:
             stale_at = math.inf
-            has_failed = self._state is _State.STALE_AND_FAILED
-            if self._state not in _STALE or (has_failed and is_repeat_due):
+            if self._state not in _STALE or is_repeat_due:
                 self._changed.clear()
-                has_succeeded = self._items.replace_with_stale()
+                has_succeeded = self._items.replace_with_stale(failing_since)
                 self._state = _State.STALE if has_succeeded else _State.STALE_AND_FAILED
         elif not lag or lag.is_usable:
             if self._state is not _State.FOLLOWING:
@@ -436,9 +441,9 @@ class MemberItems:
             self._unknown = {}  # An emptied dict keeps its size.
             self._records.drop_kept()
 
-    def replace_with_stale(self) -> bool:
-        """Desires what `when_stale` makes of the stored items, and no other. False if it fails."""
-        return self._run(_WHOLE_OWNER, self._rewrite_published)
+    def replace_with_stale(self, failing_since: float | None) -> bool:
+        """Desires only what `when_stale` or `when_unreadable` gives. False if that fails."""
+        return self._run(_WHOLE_OWNER, self._rewrite_published, failing_since)
 
     def remove_stray_items(self) -> int:
         """Removes the desired items that no member gives, and returns how many there were."""
@@ -484,10 +489,13 @@ class MemberItems:
             if each != _WHOLE_OWNER:
                 self._records.give(each, {})
 
-    def _rewrite_published(self, key: str, call: Call) -> None:
-        """Calls `when_stale` on the stored items, since after a restart there are no others."""
-        assert self._selection.when_stale
-        rewritten = map(self._selection.when_stale, self._owner.published())
+    def _rewrite_published(self, key: str, call: Call, failing_since: float | None) -> None:
+        """`when_stale` gets the stored items, since after a restart there are no others."""
+        if self._selection.when_unreadable:
+            rewritten = self._selection.when_unreadable(self._owner, failing_since)
+        else:
+            assert self._selection.when_stale
+            rewritten = map(self._selection.when_stale, self._owner.published())
         items = self._context.encode(rewritten, call)
         call.check_answered()
         self._records.keep_only(items)

@@ -5,15 +5,20 @@ from typing import Any
 
 from slicekit.controller import Kind, NotReady, Object, Owner
 
-# Every release of the Gateway API that has this kind in its standard channel serves v1beta1.
-GRANTS = Kind("gateway.networking.k8s.io/v1beta1", "ReferenceGrant", optional=True).only("spec")
+GRANTS = tuple(
+    Kind(f"gateway.networking.k8s.io/{version}", "ReferenceGrant", optional=True).only("spec")
+    for version in ("v1", "v1beta1", "v1alpha2")
+)
+"""Releases of the Gateway API serve different versions. Any that is served counts."""
 
 
 def granted_pods(backend: Owner[Any], namespace: str, cluster: str) -> frozenset[str] | None:
     """The names of the Pods that may be published, or None for all. Withdraws if none may."""
     try:
-        grants = backend.list(GRANTS, namespace=namespace, cluster=cluster)
+        grants = [g for k in GRANTS for g in backend.list(k, namespace=namespace, cluster=cluster)]
     except NotReady as error:  # A grant that cannot be seen could be revoked unseen.
+        if cluster:
+            raise
         raise NotReady(error.reason, error.message, withdraw=True) from error
     names = [name for grant in grants for name in names_granted(grant, backend.namespace)]
     if not names:

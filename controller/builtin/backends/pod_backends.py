@@ -86,7 +86,7 @@ def pod_backends(identity: str, allowlist: Allowlist, coordinator: Coordinator) 
             changed_at=ready_since,
             trigger=lambda backend: tracker(backend).changes(backend),
         ),
-        reads=[*coordinator.directory.reads, NODE.only(), GRANTS],
+        reads=[*coordinator.directory.reads, NODE.only(), *GRANTS],
     )
 
 
