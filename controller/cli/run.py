@@ -65,7 +65,7 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
     default=Timing().duration,
     show_default=True,
     metavar="SECONDS",
-    help="How long a standby waits for a leader that has gone silent.",
+    help="The longest wait for a silent leader. The usual wait is a quarter of it.",
 )
 @options.option(
     "--crd-timeout",

@@ -30,6 +30,10 @@ def held(lease: Object, holder: str, duration: int) -> Object:
     return {**lease, "spec": spec}
 
 
+def shortened(lease: Object, duration: int) -> Object:
+    return {**lease, "spec": {**lease["spec"], "leaseDurationSeconds": duration}}
+
+
 def released(lease: Object) -> Object:
     return {**lease, "spec": {**lease["spec"], "holderIdentity": ""}}
 
@@ -45,10 +49,12 @@ async def read_lease(client: Client, key: str, timeout: float = TIMEOUT) -> Obje
     return lease
 
 
-async def write_lease(client: Client, lease: Object, timeout: float) -> None:
-    """Raises ApiError with status 409 if someone else has written it since it was read."""
+async def write_lease(client: Client, lease: Object, timeout: float) -> Object:
+    """Returns it as stored. Raises ApiError with status 409 if it has changed since it was read."""
     namespace, name = split_key(key_of(lease))
     if "resourceVersion" in lease["metadata"]:
-        await client.request("PUT", LEASE.path(namespace, name), lease, timeout=timeout)
+        reply = await client.request("PUT", LEASE.path(namespace, name), lease, timeout=timeout)
     else:
-        await client.request("POST", LEASE.path(namespace), lease, timeout=timeout)
+        reply = await client.request("POST", LEASE.path(namespace), lease, timeout=timeout)
+    stored: Object = orjson.loads(reply)
+    return stored

@@ -2,8 +2,16 @@
 
 Clocks differ, so the times in a Lease are never compared with ours. A Lease has expired when we
 have seen it stay the same for its whole duration, on our own monotonic clock.
+
+That duration is long, so that slow renewals do not cost the lead. To be replaced sooner after a
+crash, the holder offers a *notice*: a standby that misses a renewal may shorten the duration to it.
+In return the holder writes only within a notice of last seeing the Lease unshortened. A read shows
+that as well as a renewal does, and no webhook holds up a read. A holder that is alive undoes the
+shortening with its next renewal.
 """
 
+import math
+from collections import deque
 from collections.abc import Sequence
 
 import attrs
@@ -11,12 +19,15 @@ import attrs
 from slicekit.controller.api.controller import Controller
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.kinds import Object
-from slicekit.controller.kube.lease import LEASE, duration_of, held, holder_of
+from slicekit.controller.kube.lease import LEASE, duration_of, held, holder_of, shortened
 from slicekit.labels.identity import digest
 
 IDENTITY_LABEL = "slicekit.dev/identity"
 _NAMESPACES_ANNOTATION = "slicekit.dev/namespaces"
 _OWNERS_ANNOTATION = "slicekit.dev/owners"
+_NOTICE_ANNOTATION = "slicekit.dev/notice"
+_WRITING_SHARE = 2 / 3  # Of a duration or a notice. The rest is for the writes in flight.
+_OVERDUE_SHARE = 0.55  # Of a notice. Renewals are at most half a notice apart.
 
 
 @attrs.frozen
@@ -26,22 +37,61 @@ class Timing:
     duration: int = 15
 
     @property
-    def term(self) -> float:
-        """How long a renewal allows writes. The rest of the duration is for those in flight."""
-        return self.duration * 2 / 3
-
-    @property
     def renew_every(self) -> float:
-        return self.term / 5
+        return self.duration / 15
 
     @property
     def look_every(self) -> float:
-        return min(self.renew_every, 0.5)
+        """A little longer than between renewals, so that one look is enough to miss one."""
+        return 1.15 * min(self.renew_every, 1)
+
+    @property
+    def least_notice(self) -> int:
+        return max(2, math.ceil(2 * self.renew_every))
 
     @property
     def timeout(self) -> float:
         """Of one request. Renewals that take less than this follow each other within a term."""
-        return self.term / 2
+        return self.duration * _WRITING_SHARE / 2
+
+
+class Term:
+    """How long the holder of one Lease may write. Times are those at which requests were sent."""
+
+    def __init__(self, timing: Timing) -> None:
+        self._timing = timing
+        self._renewed_at = self._confirmed_at = -math.inf
+        self._notice = timing.duration  # The least that the stored Lease may have, now or later.
+        self._latencies: deque[float] = deque([0], maxlen=5)
+
+    @property
+    def ends_at(self) -> float:
+        """Without a renewal by then, the lead is lost."""
+        return self._renewed_at + self._timing.duration * _WRITING_SHARE
+
+    @property
+    def writes_until(self) -> float:
+        return min(self.ends_at, self._confirmed_at + self._notice * _WRITING_SHARE)
+
+    def offer_notice(self) -> int:
+        """The notice for the next bid. It binds from now on, since the reply may never come."""
+        # Long enough for two of the slowest recent writes in a row.
+        needed = math.ceil(2 * max(self._latencies) / _WRITING_SHARE)
+        notice = min(max(needed, self._timing.least_notice), self._timing.duration)
+        self._notice = min(self._notice, notice)
+        return notice
+
+    def record_latency(self, seconds: float) -> None:
+        self._latencies.append(seconds)
+
+    def record_renewal(self, sent_at: float, notice: int) -> None:
+        """No earlier bid can land after this one, so their notices no longer bind."""
+        self._renewed_at, self._notice = sent_at, notice
+        self.record_confirmation(sent_at)
+
+    def record_confirmation(self, sent_at: float) -> None:
+        """The server has shown the Lease as ours, and not shortened."""
+        self._confirmed_at = max(self._confirmed_at, sent_at)
 
 
 @attrs.frozen
@@ -86,6 +136,10 @@ class Candidacy:
     def holder(self) -> str:
         return holder_of(self._last)
 
+    @property
+    def expires_at(self) -> float:
+        return self._unchanged_since + (duration_of(self._last) if self._last else 0)
+
     def name_beside(self, main: Object | None) -> str:
         """The Lease to stand for, given the one that is named after the identity.
 
@@ -107,7 +161,21 @@ class Candidacy:
     def is_open_to(self, candidate: str, now: float) -> bool:
         if not self._last or self.holder in ("", candidate):
             return True
-        return now - self._unchanged_since >= duration_of(self._last)
+        return now >= self.expires_at
+
+    def shortening(self, now: float) -> Object | None:
+        """The Lease to write if its holder is overdue, and has offered a notice."""
+        if not self.lease:
+            return None
+        annotations = self.lease["metadata"].get("annotations") or {}
+        # It names its author, since a holder that offers none keeps the annotations it finds.
+        seconds, _, author = annotations.get(_NOTICE_ANNOTATION, "").partition(" ")
+        if author != self.holder or not seconds.isdecimal():
+            return None
+        notice = int(seconds)
+        is_overdue = now - self._unchanged_since >= notice * _OVERDUE_SHARE
+        is_sooner = notice > 0 and now + notice < self.expires_at
+        return shortened(self.lease, notice) if is_overdue and is_sooner else None
 
     def is_held_by(self, candidate: str) -> bool:
         return holder_of(self.lease) == candidate
@@ -116,12 +184,16 @@ class Candidacy:
         """Whether nobody can have led since `moment`, at which it had been observed already."""
         return not self.holder and self._unchanged_since <= moment
 
-    def bid(self, namespace: str, candidate: str, duration: int) -> Object:
+    def bid(self, namespace: str, candidate: str, duration: int, notice: int) -> Object:
         """The Lease to write in order to take or renew it."""
         lease = self.lease or {"apiVersion": LEASE.api_version, "kind": LEASE.name}
         metadata = {"namespace": namespace, "name": self.name, **lease.get("metadata", {})}
         metadata["labels"] = {**metadata.get("labels", {}), IDENTITY_LABEL: self.identity}
-        metadata["annotations"] = {**metadata.get("annotations", {}), **self.scope.annotations}
+        metadata["annotations"] = {
+            **metadata.get("annotations", {}),
+            **self.scope.annotations,
+            _NOTICE_ANNOTATION: f"{notice} {candidate}",
+        }
         return held({**lease, "metadata": metadata}, candidate, duration)
 
 

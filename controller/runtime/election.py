@@ -5,6 +5,7 @@ import logging
 import math
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Iterable
 from contextlib import suppress
 
@@ -13,13 +14,15 @@ from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import Object, object_key
 from slicekit.controller.kube.client import Client
 from slicekit.controller.kube.errors import ApiError
-from slicekit.controller.kube.lease import holder_of, read_lease, released, write_lease
-from slicekit.controller.runtime.candidacy import Candidacy, Scope, Timing, candidacies
+from slicekit.controller.kube.lease import duration_of, holder_of, read_lease, released, write_lease
+from slicekit.controller.runtime.candidacy import Candidacy, Scope, Term, Timing, candidacies
 from slicekit.controller.runtime.manager import Manager
 
 log = logging.getLogger("slicekit")
 
 _RELEASE_TRIES = 2  # A renewal that was cancelled on its way can still land between read and write.
+_LATE_RENEWAL = 0.15  # After these seconds, reads stand in for a renewal.
+_RETRY_EVERY = 0.5
 
 
 class Election:
@@ -32,7 +35,9 @@ class Election:
         # Containers on one host network share a host name, and each has a process 1.
         self._name = f"{manager.writer.name}_{secrets.token_hex(3)}"
         self._may_hold: set[str] = set()
+        self._terms: defaultdict[str, Term] = defaultdict(lambda: Term(timing))  # By Lease.
         self._is_leading = False
+        self._has_renewed = False  # In the last round, whose replies then save a look.
         self._has_looked = False
         self._caught_up_at = -math.inf
         self._must_catch_up = False
@@ -46,20 +51,21 @@ class Election:
         # A standby with warm caches should win over a process that has only just started.
         await self._manager.warm_up(self._timing.duration)
         while True:
-            started = time.monotonic()
             try:
-                # From the start of the round, so that a slow renewal is followed at once.
-                pause = await self._round() - (time.monotonic() - started)
+                pause = await self._round()
                 self._succeeded()
             except ApiError as error:
                 self._failed(error)
-                pause = max(self._timing.look_every, error.retry_after)
-            if self._is_leading and not self._manager.writer.is_allowed():
+                # A standby may have given notice, so a first failure is followed up at once.
+                pause = max(0 if self._has_renewed else _RETRY_EVERY, error.retry_after)
+                self._has_renewed = False
+            if self._is_leading and time.monotonic() >= min(t.ends_at for t in self._own_terms()):
                 await self._step_down("the Lease could not be renewed in time")
             await asyncio.sleep(pause)
 
     async def release(self) -> None:
         """Lets a standby take over at once. Call it only when no write is allowed or in flight."""
+        self._is_leading = False  # Or reading the Lease would allow writes again.
         await _all(map(self._release, self._may_hold))
         self._may_hold.clear()
 
@@ -71,14 +77,17 @@ class Election:
 
     async def _round(self) -> float:
         """Takes or renews all the Leases, or none. Returns the seconds until the next round."""
-        await _all(map(self._look, self._candidacies))
-        # Counted from before the requests, since the server may take them at any moment after.
+        started = time.monotonic()
+        # Whether a spare Lease is still the right one depends on the main one.
+        unsure = (c for c in self._candidacies if not self._has_renewed or c.name != c.identity)
+        await _all(map(self._look, unsure))
         now = time.monotonic()
         for candidacy in self._candidacies:
             if not candidacy.is_open_to(self._name, now):
                 self._has_looked = True
                 await self._stand_by(candidacy)
-                return self._timing.look_every
+                await _all(map(self._give_notice, self._candidacies))
+                return min(self._timing.look_every, candidacy.expires_at - time.monotonic())
         self._must_catch_up |= not all(
             each.is_held_by(self._name) or each.is_vacant_since(self._caught_up_at)
             for each in self._candidacies
@@ -91,11 +100,19 @@ class Election:
         await _all(map(self._bid, self._candidacies))
         if self._must_catch_up:
             self._catch_up()
-        self._is_leading = self._has_looked = True
-        self._manager.lead(now + self._timing.term)
+        self._is_leading = self._has_renewed = self._has_looked = True
+        self._update_deadline()
         keys = ", ".join(object_key(self._namespace, each.name) for each in self._candidacies)
         self._tell(logging.INFO, "Leading", f"leading as {self._name}, with the Lease {keys}")
-        return self._timing.renew_every
+        # From the start of the round, so that a slow renewal is followed at once.
+        return started + self._timing.renew_every - time.monotonic()
+
+    def _own_terms(self) -> list[Term]:
+        return [self._terms[each.name] for each in self._candidacies]
+
+    def _update_deadline(self) -> None:
+        if self._is_leading:
+            self._manager.lead(min(each.writes_until for each in self._own_terms()))
 
     def _catch_up(self) -> None:
         self._caught_up_at, self._must_catch_up = time.monotonic(), False
@@ -103,8 +120,46 @@ class Election:
 
     async def _bid(self, candidacy: Candidacy) -> None:
         self._may_hold.add(candidacy.name)
-        bid = candidacy.bid(self._namespace, self._name, self._timing.duration)
-        await write_lease(self._client, bid, self._timing.timeout)
+        term = self._terms[candidacy.name]
+        notice = term.offer_notice()
+        self._update_deadline()
+        bid = candidacy.bid(self._namespace, self._name, self._timing.duration, notice)
+        # Counted from before the request, since the server may take it at any moment after.
+        sent_at = time.monotonic()
+        writing = asyncio.create_task(write_lease(self._client, bid, self._timing.timeout))
+        reading = asyncio.create_task(self._confirm_until_outdated(candidacy))
+        try:
+            await asyncio.wait([writing, reading], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            writing.cancel()
+            reading.cancel()
+            await asyncio.gather(writing, reading, return_exceptions=True)
+        term.record_latency(time.monotonic() - sent_at)
+        if writing.cancelled():
+            reading.result()
+            raise ApiError("update the Lease", 409, {"message": "it has changed meanwhile"})
+        candidacy.observe(candidacy.name, writing.result(), time.monotonic())
+        term.record_renewal(sent_at, notice)
+
+    async def _confirm_until_outdated(self, candidacy: Candidacy) -> None:
+        """Reads the Lease while a bid is held up. Returns once that bid can only fail."""
+        await asyncio.sleep(_LATE_RENEWAL)
+        while True:
+            with suppress(ApiError):
+                lease = await self._read(candidacy.name)
+                if lease != candidacy.lease and not self._is_confirmed_by(lease):
+                    return
+            await asyncio.sleep(_RETRY_EVERY)
+
+    def _is_confirmed_by(self, lease: Object | None) -> bool:
+        if not lease or holder_of(lease) != self._name:
+            return False
+        return duration_of(lease) == self._timing.duration
+
+    async def _give_notice(self, candidacy: Candidacy) -> None:
+        if lease := candidacy.shortening(time.monotonic()):
+            stored = await write_lease(self._client, lease, self._timing.timeout)
+            candidacy.observe(candidacy.name, stored, time.monotonic())
 
     async def _release(self, name: str) -> None:
         key = object_key(self._namespace, name)
@@ -141,13 +196,18 @@ class Election:
             self._tell(logging.INFO, "StandingBy", f"standing by: {news}")
 
     async def _step_down(self, why: str) -> None:
-        self._is_leading = False
+        self._is_leading = self._has_renewed = False
         self._tell(logging.WARNING, "LeaseLost", f"no longer leading: {why}")
         await self._manager.follow()
 
     async def _read(self, name: str) -> Object | None:
-        key = object_key(self._namespace, name)
-        return await read_lease(self._client, key, self._timing.timeout)
+        """Every read that shows the Lease as ours lets us write for longer."""
+        key, sent_at = object_key(self._namespace, name), time.monotonic()
+        lease = await read_lease(self._client, key, self._timing.timeout)
+        if self._is_confirmed_by(lease):
+            self._terms[name].record_confirmation(sent_at)
+            self._update_deadline()
+        return lease
 
     def _failed(self, error: ApiError) -> None:
         if error.status in (403, 404) and not self._has_looked:

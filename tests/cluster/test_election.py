@@ -4,6 +4,7 @@ import signal
 import socket
 import time
 from contextlib import contextmanager
+from itertools import count
 
 import pytest
 from apps import new_namespace
@@ -52,8 +53,8 @@ def holder(cluster, namespace, name=IDENTITY):
     return cluster.api.get("Lease", name, namespace)["spec"].get("holderIdentity")
 
 
-@pytest.mark.parametrize(("number", "limit"), [(signal.SIGTERM, 9), (signal.SIGKILL, 30)])
-def test_a_warm_standby_takes_over_with_no_needless_write(cluster, namespace, number, limit):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_warm_standby_takes_over_with_no_needless_write(cluster, namespace, number):
     with pair(cluster, namespace) as (leader, standby), recording(cluster, namespace) as writes:
         assert standby.get("/readyz")[0] == 200
         assert (leads(standby), metric(standby, "slicekit_items")) == (False, 1)
@@ -65,8 +66,9 @@ def test_a_warm_standby_takes_over_with_no_needless_write(cluster, namespace, nu
         assert f":{standby.pid}_" in holder(cluster, namespace)
         assert leader.process.wait(60) == (0 if number == signal.SIGTERM else -number)
     print(f"from {number.name} to the next leader's first write: {seconds:.1f} s")
-    # Loose, for a busy machine. Yet a Lease that was not released would take 13 s or more.
-    assert seconds < limit
+    assert ("released the Lease" in leader.log) == (number == signal.SIGTERM)
+    # Loose, for a busy machine. Yet waiting for the Lease's whole duration would take 14 s or more.
+    assert seconds < 10
 
 
 def test_a_frozen_leader_wakes_up_silent(cluster, namespace):
@@ -146,24 +148,23 @@ def hanging_webhook(cluster, namespace, seconds):
             cluster.api.delete(configuration)
 
 
-def test_a_webhook_that_hangs_does_not_cost_the_leases(cluster, namespace, tmp_path):
-    """Two seconds are to this duration what four are to the default."""
+def test_a_webhook_that_begins_to_hang_stops_neither_the_leases_nor_the_writes(
+    cluster, namespace, tmp_path
+):
     (tmp_path / "other.py").write_text(TWO_IDENTITIES)
     with (
-        hanging_webhook(cluster, namespace, seconds=2),
-        replica(cluster, namespace, tmp_path / "other.py", "--lease-duration=8") as leader,
+        pair(cluster, namespace, tmp_path / "other.py") as (leader, standby),
+        hanging_webhook(cluster, namespace, seconds=4),
     ):
-        leader_of(leader)
-        renewals = set()
-
-        def has_renewed_twice():
-            renewals.add(cluster.api.get("Lease", IDENTITY, namespace)["spec"]["renewTime"])
-            if not leads(leader):
-                pytest.fail("it stopped leading")
-            return len(renewals) > 2
-
-        eventually(has_renewed_twice)
-        assert metric(leader, "slicekit_lease_errors_total") == 0
+        pods, deadline = count(2), time.monotonic() + 13
+        while time.monotonic() < deadline:  # Longer than a term.
+            wait_for_pod(cluster, namespace, next(pods))
+            time.sleep(0.5)
+        lease = cluster.api.get("Lease", IDENTITY, namespace)
+        assert int(lease["metadata"]["annotations"]["slicekit.dev/notice"].split()[0]) > 12
+        assert lease["spec"]["leaseTransitions"] == 0
+        assert "no longer leading" not in leader.log
+        assert metric(standby, "slicekit_writes_total") == 0
 
 
 def test_sigterm_finishes_the_write_in_flight_and_then_releases(cluster, namespace, tmp_path):
