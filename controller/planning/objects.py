@@ -3,16 +3,21 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from slicekit.controller.kinds import Kind, Object
+from slicekit.controller.encoding import canonical
+from slicekit.controller.kinds import Kind, Object, key_of
 from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.configmaps import secret_data
 from slicekit.controller.planning.items import Entries, Group, Item
+from slicekit.controller.planning.manifests import fields_of
 from slicekit.controller.planning.shapes import MAX_BYTES, Shape
-from slicekit.labels.identity import digest
 from slicekit.labels.syntax import subdomain_problem
 
 APPLIED_ANNOTATION = "slicekit.dev/applied"
-"""A hash of the item. Without it, a field that the item has dropped would pass for a default."""
+"""JSON: the key of the object that it was written for, and the `Fields` of its manifest.
+
+Without it, a field that the item has dropped would pass for someone else's. Unlike the server's
+own record, it survives a restore. In 0.1.0 it was a hash of the item.
+"""
 
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
 _METADATA_MAPS = ("labels", "annotations")
@@ -61,18 +66,15 @@ class ObjectCodec(Codec):
         }
 
     def body(self, metadata: Object, group: Group, entries: Entries) -> Object:
-        kind = self.shape.kind
-        manifest: Object = {"metadata": {part: {} for part in _METADATA_MAPS}}
-        for data in entries.values():
-            manifest = self.value(data)
-            manifest["metadata"]["annotations"][APPLIED_ANNOTATION] = applied_hash(data)
-        merged = {part: manifest["metadata"][part] | metadata[part] for part in _METADATA_MAPS}
+        """`metadata` has our marks, the name and the namespace, and nothing else."""
+        (data,) = entries.values()
+        manifest, kind = self.value(data), self.shape.kind
+        maps = {part: manifest["metadata"][part] | metadata[part] for part in _METADATA_MAPS}
+        fields = fields_of({**manifest, "metadata": maps})
+        applied = {"for": key_of({"metadata": metadata}), "fields": fields}
+        maps["annotations"][APPLIED_ANNOTATION] = canonical(applied).decode()
         head = {"apiVersion": kind.api_version, "kind": kind.name}
-        return {**manifest, **head, "metadata": metadata | merged}
+        return {**manifest, **head, "metadata": metadata | maps}
 
     def _payload(self, child: Object) -> Iterator[tuple[str | None, Any]]:
         yield child["metadata"]["name"], self.stored_form(child)
-
-
-def applied_hash(data: bytes) -> str:
-    return digest(data.decode())

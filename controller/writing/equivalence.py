@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import orjson
 
 from slicekit.controller.planning.codec import Codec
-from slicekit.controller.planning.objects import APPLIED_ANNOTATION, applied_hash
+from slicekit.controller.planning.objects import APPLIED_ANNOTATION
 from slicekit.controller.planning.writes import Write
 from slicekit.controller.writing.child import Child
 from slicekit.controller.writing.marks import Ownership, Stamp
@@ -24,8 +24,10 @@ def may_be_stored_already(
     if not write.entries.keys() <= child.entries.keys():
         return False
     if codec.is_whole_object:
-        applied = child.metadata["annotations"].get(APPLIED_ANNOTATION)
-        return all(applied == applied_hash(data) for data in write.entries.values())
+        stored = child.metadata
+        marks = stamp.over({"name": stored["name"], "namespace": stamp.namespace})
+        sent = codec.body(marks, write.group, write.entries)["metadata"]["annotations"]
+        return bool(sent[APPLIED_ANNOTATION] == stored["annotations"].get(APPLIED_ANNOTATION))
     return _holds_all(codec, child, write)
 
 

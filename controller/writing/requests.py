@@ -136,7 +136,8 @@ def write_request(
         preconditions = {
             field: found[field] for field in ("uid", "resourceVersion") if field in found
         }
-        body = codec.body(stamp.over({"name": name, **preconditions}), write.group, write.entries)
+        marks = stamp.over({"name": name, "namespace": namespace, **preconditions})
+        body = codec.body(marks, write.group, write.entries)
         # The manager's name is fixed, so that fields which an item no longer has are removed.
         params |= {"fieldManager": "slicekit", "force": "true"}
         return Request(
