@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from slicekit.controller.api.controller import Controller, watched_kinds
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.engine.events import EVENT
-from slicekit.controller.kinds import ENDPOINT_SLICE, Kind, Object
+from slicekit.controller.kinds import CONFIG_MAP, ENDPOINT_SLICE, SECRET, Kind, Object
 from slicekit.controller.kube.lease import LEASE
 from slicekit.controller.planning.objects import Objects
 
@@ -40,6 +40,8 @@ def rights_of(controller: Controller) -> Iterator[Right]:
     for shape in controller.shapes:
         change = "patch" if isinstance(shape, Objects) else "update"
         yield from _on(shape.kind, "get", "create", change, "delete")
+        if isinstance(shape, Objects) and shape.kind not in (CONFIG_MAP, SECRET):
+            yield from _on(shape.kind, "patch", subresource="/status")
     # Never exercised, but OwnerReferencesPermissionEnforcement asks it for `blockOwnerDeletion`.
     yield from _on(owner, "update", subresource="/finalizers")
     if not isinstance(controller.owner, Kind):

@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import attrs
+import orjson
+
 from slicekit.controller.encoding import canonical
-from slicekit.controller.kinds import Kind, Object, key_of
+from slicekit.controller.kinds import Kind, Object, field_at, key_of
 from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.configmaps import secret_data
 from slicekit.controller.planning.items import Entries, Group, Item
-from slicekit.controller.planning.manifests import fields_of
+from slicekit.controller.planning.manifests import Fields, fields_of, named_part
 from slicekit.controller.planning.shapes import MAX_BYTES, Shape
 from slicekit.labels.syntax import subdomain_problem
 
@@ -18,16 +21,30 @@ APPLIED_ANNOTATION = "slicekit.dev/applied"
 Without it, a field that the item has dropped would pass for someone else's. Unlike the server's
 own record, it survives a restore. In 0.1.0 it was a hash of the item.
 """
+LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
+"""`kubectl apply` leaves a copy of the object in it, which would keep a Secret's revoked keys."""
 
-_NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
+_NOT_CONTENT = ("apiVersion", "kind", "metadata")
 _METADATA_MAPS = ("labels", "annotations")
 
 
+@attrs.frozen(init=False)
 class Objects(Shape):
     """Children that are made whole from `item(name, manifest)`."""
 
-    def __init__(self, kind: Kind, *, name: str = "objects") -> None:
-        super().__init__(kind, "spec", layout="map", max_items=1, max_bytes=MAX_BYTES, name=name)
+    recreate: bool = attrs.field(default=False, kw_only=True)
+    """Whether to delete an object and make it again, if no update can give it its manifest."""
+
+    def __init__(self, kind: Kind, *, name: str = "objects", recreate: bool = False) -> None:
+        self.__attrs_init__(
+            kind,
+            "spec",
+            layout="map",
+            max_items=1,
+            max_bytes=MAX_BYTES,
+            name=name,
+            recreate=recreate,
+        )
 
     def item(self, name: str, manifest: Mapping[str, Any]) -> Item:
         """`manifest` needs no apiVersion, kind or name. It may have labels and annotations."""
@@ -56,14 +73,15 @@ class ObjectCodec(Codec):
         metadata = value.get("metadata") or {}
         content = {key: field for key, field in value.items() if key not in _NOT_CONTENT}
         if self.is_secret and "stringData" in content:
-            # The server moves these into `data`, where an apply that drops one would leave it.
+            # The server moves these into `data`, and never gives them back.
             texts = content.pop("stringData") or {}
             encoded = {key: secret_data(text) for key, text in texts.items()}
             content["data"] = {**(content.get("data") or {}), **encoded}
-        return {
-            **content,
-            "metadata": {part: {**(metadata.get(part) or {})} for part in _METADATA_MAPS},
-        }
+        maps = {part: {**(metadata.get(part) or {})} for part in _METADATA_MAPS}
+        maps["annotations"].pop(APPLIED_ANNOTATION, None)
+        if self.is_secret:
+            maps["annotations"].pop(LAST_APPLIED_ANNOTATION, None)
+        return _without_nulls({**content, "metadata": maps})
 
     def body(self, metadata: Object, group: Group, entries: Entries) -> Object:
         """`metadata` has our marks, the name and the namespace, and nothing else."""
@@ -77,4 +95,46 @@ class ObjectCodec(Codec):
         return {**manifest, **head, "metadata": metadata | maps}
 
     def _payload(self, child: Object) -> Iterator[tuple[str | None, Any]]:
-        yield child["metadata"]["name"], self.stored_form(child)
+        """Our marks stay in it, so that it never passes for a manifest without being compared."""
+        named = named_part(child, applied_fields(child["metadata"]))
+        named.setdefault("metadata", {"labels": child["metadata"]["labels"]})
+        yield child["metadata"]["name"], self.stored_form(named)
+
+
+def applied_fields(metadata: Object) -> Fields:
+    """The fields that an object's last manifest named."""
+    if isinstance(fields := _applied(metadata).get("fields"), dict):
+        return fields
+    # 0.1.0 used server-side apply, so the server has the record.
+    managers = metadata.get("managedFields") or ()
+    ours = (m for m in managers if (m.get("manager"), m.get("operation")) == ("slicekit", "Apply"))
+    fields = _managed_fields(field_at(next(ours, None), "fieldsV1") or {})
+    maps = fields.pop("metadata", None) or {}
+    return fields | {"metadata": {part: maps.get(part) or {} for part in _METADATA_MAPS}}
+
+
+def applied_key(metadata: Object) -> str | None:
+    """The key of the object that these marks were written for. None if they do not say."""
+    key = _applied(metadata).get("for")
+    return key if isinstance(key, str) else None
+
+
+def _applied(metadata: Object) -> Object:
+    try:
+        applied = orjson.loads(field_at(metadata, ("annotations", APPLIED_ANNOTATION)))
+    except orjson.JSONDecodeError:
+        return {}
+    return applied if isinstance(applied, dict) else {}
+
+
+def _managed_fields(managed: Object) -> Fields:
+    """The other keys stand for the elements of a list."""
+    named = {key[2:]: inner for key, inner in managed.items() if key.startswith("f:")}
+    return {key: _managed_fields(inner) or "" for key, inner in named.items()}
+
+
+def _without_nulls(value: Any) -> Any:
+    """A merge patch cannot store a null, so one counts as a field that is not named."""
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_nulls(each) for key, each in value.items() if each is not None}

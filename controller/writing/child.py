@@ -13,6 +13,7 @@ from slicekit.controller.kube.fields import Encoded
 from slicekit.controller.planning.items import Entries, Group
 from slicekit.controller.planning.writes import Write
 from slicekit.controller.writing.marks import ITEM_NAMED_ANNOTATION, Marks, Ownership, Stamp
+from slicekit.controller.writing.objects import Difference, Part, StoredObject
 from slicekit.controller.writing.tracking import Managers, Tracking, last_writer, unmanaged_labels
 
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")
@@ -40,6 +41,8 @@ class Child:
     tracking: Tracking
     last_writer: str = ""
     """The field manager that wrote it last, unless that was this process."""
+    whole: StoredObject | None = None
+    """Only for a whole object."""
 
     @property
     def metadata(self) -> Object:
@@ -66,6 +69,11 @@ class Child:
         labels = orjson.loads(memoryview(fields["metadata"])).get("labels", {})
         admitted = dict.fromkeys([*self.admitted_labels, *(labels.keys() & possibly_admitted)])
         has_same_labels = labels | admitted == self.metadata["labels"] | admitted
+        if (
+            self.whole
+            and self.whole.named_status != StoredObject.of(orjson.loads(encoded)).named_status
+        ):
+            return False
         return _hash(fields) == self.content_hash and has_same_labels
 
     def ownership(self, stamp: Stamp | None) -> Ownership:
@@ -91,6 +99,11 @@ def observed_child(
         admitted = before.admitted_labels if before else ()
     if before and marks.codec.uses_metadata and not _only_adds(before.metadata, metadata):
         before = None
+    whole = (
+        StoredObject.of(orjson.loads(memoryview(encoded))) if marks.codec.is_whole_object else None
+    )
+    if before and before.whole and whole and before.whole.named_status != whole.named_status:
+        before = None
     if before and before.content_hash == _hash(fields):
         group, entries, length = before.group, before.entries, before.length
     else:
@@ -108,6 +121,7 @@ def observed_child(
         admitted_labels=admitted,
         tracking=Tracking.of(managers),
         last_writer=last_writer(managers),
+        whole=whole,
     )
 
 
@@ -128,14 +142,12 @@ def written_child(
     codec, fields = marks.codec, _split_fields(reply)
     entries, length = write.entries, len(write.entries)
     top = split_path(codec.shape.payload)[0]
-    if not codec.is_whole_object and not _is_reordering(orjson.dumps(sent[top]), fields.get(top)):
+    if not _is_reordering(orjson.dumps(sent[top]), fields.get(top)):
         _, stored, length = codec.decode(orjson.loads(reply))
         entries = {key: data for key, data in entries.items() if key in stored}
     return Child(
         owner_key=owner_key,
-        published_name=_published_name(
-            marks, metadata if codec.is_whole_object else sent["metadata"]
-        ),
+        published_name=_published_name(marks, sent["metadata"]),
         metadata=metadata,
         group=write.group,
         entries=entries,
@@ -147,6 +159,28 @@ def written_child(
             metadata.get("labels", {}).keys() - sent["metadata"]["labels"].keys()
         ),
         tracking=Tracking.of(_managers(fields)),
+    )
+
+
+def written_object(
+    owner_key: str, stamp: Stamp, write: Write, part: Part, metadata: Object, reply: bytes
+) -> Child:
+    """The outcome of our own write of a whole object. It holds the item only if the reply does."""
+    obj = orjson.loads(reply)
+    whole = StoredObject.after(part, stamp, write, obj)
+    is_verified = Difference.of(stamp, whole, write).may_be_none
+    return Child(
+        owner_key=owner_key,
+        published_name=metadata["name"],
+        metadata=metadata,
+        group=write.group,
+        entries=write.entries if is_verified else stamp.marks.codec.decode(obj)[1],
+        length=1,
+        content_hash=_hash(_split_fields(reply)),
+        is_verified=is_verified,
+        stamp=stamp if is_verified or part is Part.MAIN else None,
+        tracking=Tracking.of(obj["metadata"].get("managedFields")),
+        whole=whole,
     )
 
 

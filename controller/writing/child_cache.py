@@ -14,8 +14,9 @@ import attrs
 from slicekit.controller.kinds import Object, split_key
 from slicekit.controller.kube.fields import Encoded, decoder
 from slicekit.controller.planning.writes import Write
-from slicekit.controller.writing.child import Child, observed_child, written_child
+from slicekit.controller.writing.child import Child, observed_child, written_child, written_object
 from slicekit.controller.writing.marks import Marks, Stamp
+from slicekit.controller.writing.requests import Request
 
 _KEPT_METADATA = ("annotations", "finalizers", "ownerReferences", "generateName")
 
@@ -46,6 +47,8 @@ class ChildCache:
         """`on_listing` is called when a list starts, and when it ends."""
         self.marks = marks
         self.kind = marks.codec.shape.kind.only(*(("metadata", name) for name in _KEPT_METADATA))
+        self.has_status_subresource = True
+        """Until a write of a whole object's status has shown otherwise."""
         self._decode_head = decoder(self.kind)
         self._on_change = on_change
         self._on_listing = on_listing
@@ -108,11 +111,17 @@ class ChildCache:
             replay()
 
     def record_written(
-        self, key: str, stamp: Stamp | None, write: Write, sent: Object, reply: bytes
+        self, key: str, stamp: Stamp | None, write: Write, request: Request, reply: bytes
     ) -> Child:
         metadata = self._read_reply(key, reply)
         owner_key = self._in_flight[key].owner_key
-        child = written_child(self.marks, owner_key, stamp, write, sent, metadata, reply)
+        if request.part and stamp:
+            child = written_object(owner_key, stamp, write, request.part, metadata, reply)
+        else:
+            assert request.body
+            child = written_child(
+                self.marks, owner_key, stamp, write, request.body, metadata, reply
+            )
         self._set(key, child, is_ours=True)
         return child
 

@@ -5,6 +5,7 @@ A set makes one request at a time. Only creates of full slices may overlap.
 
 import enum
 import math
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
@@ -16,6 +17,7 @@ from slicekit.controller.kinds import split_key
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.index import SliceIndex
 from slicekit.controller.planning.items import Group
+from slicekit.controller.planning.objects import Objects
 from slicekit.controller.planning.planner import Planner
 from slicekit.controller.planning.writes import Policy, Target, Write
 from slicekit.controller.problems import Hold, Problem
@@ -23,11 +25,13 @@ from slicekit.controller.writing.batching import Batching
 from slicekit.controller.writing.child import Child
 from slicekit.controller.writing.child_cache import ChildCache
 from slicekit.controller.writing.equivalence import (
+    is_shown_equivalent,
     is_stored_already,
     may_be_stored_already,
     possibly_admitted_labels,
 )
 from slicekit.controller.writing.marks import Ownership, Stamp, controller_reference
+from slicekit.controller.writing.objects import CLUSTER_IP, Difference, Part, Recreation
 from slicekit.controller.writing.refusals import RETRY_SECONDS, Refusals
 from slicekit.controller.writing.requests import (
     Outcome,
@@ -37,6 +41,7 @@ from slicekit.controller.writing.requests import (
     Written,
     delete_request,
     emptying_request,
+    object_request,
     read_request,
     write_request,
 )
@@ -44,6 +49,7 @@ from slicekit.controller.writing.retries import Obstacles, is_refusal
 
 _SIBLING_WAIT = 0.1
 _MOST_CREATES = 4
+_SECRET_FIELDS = {"data", "immutable", "metadata", "type"}
 _PLACEHOLDERS = "placeholders"
 """In `index.unstored`, while the empty slices are not those that are wanted."""
 
@@ -68,6 +74,8 @@ class Action(enum.Enum):
     """A dry run, to learn whether a child differs only by what the server adds."""
     TRIAL = enum.auto()
     """A dry run of a part of a refused write."""
+    VALIDATE = enum.auto()
+    """A dry run of a create, to learn whether a whole object could be made again."""
 
 
 @attrs.define(eq=False)
@@ -100,6 +108,7 @@ class ChildSet:
         "_names_expire_at",
         "_number",
         "_obstacles",
+        "_recreation",
         "_refusals",
         "_taken",
         "_was_unanswered",
@@ -144,6 +153,7 @@ class ChildSet:
         # These two are made at the first failure, since most owners never have one.
         self._obstacles: Obstacles | None = None
         self._refusals: Refusals | None = None
+        self._recreation: Recreation | None = None
         self._failures = 0  # Failed writes since the last success, or change of what is desired.
         self._is_trial_next = False
         self._interference: Hold | None = None  # What to report if the next repair is one of many.
@@ -395,11 +405,18 @@ class ChildSet:
                 # An earlier leader's order of items is kept, or the server would see a difference.
                 known = {key: write.entries[key] for key in child.entries if key in write.entries}
                 write = attrs.evolve(write, entries=known | write.entries)
+            if obstacles and obstacles.has_failed(write.target):
+                is_urgent = False
+            if self._recreation and self._is_recreating(self._recreation, write):
+                action = Action.WRITE if self._recreation.is_valid else Action.VALIDATE
+                write = self._recreation.instead_of(write)
             if key := write.name or self._name_new_child(write, now):
-                if obstacles and obstacles.has_failed(write.target):
-                    is_urgent = False
                 urgency = Urgency.URGENT if is_urgent else Urgency.QUIET
                 return Step(action, key, write, Urgency.RETRY if self._failures else urgency)
+
+    def _is_recreating(self, recreation: Recreation, write: Write) -> bool:
+        is_same = write.verb == "update" and write.entries == recreation.entries
+        return is_same and self.planner.policy.may_create
 
     def _is_urgent(self, write: Write) -> bool:
         """The shape judges changes to items. Any other change is urgent."""
@@ -514,6 +531,16 @@ class ChildSet:
             request = delete_request(cache.marks, step.key, child)
         elif child and slice_ and slice_.is_closed and step.action is Action.WRITE:
             request, stamp = emptying_request(cache.marks, step.key, child), None
+        elif stamp and cache.marks.codec.is_whole_object:
+            request = object_request(
+                stamp,
+                step.key,
+                child,
+                write,
+                is_dry_run=step.action is not Action.WRITE,
+                has_status_subresource=cache.has_status_subresource,
+                has_failed=self.has_failed,
+            )
         else:
             assert stamp
             request = write_request(
@@ -537,9 +564,15 @@ class ChildSet:
     # Recording its outcome.
 
     def finish(self, step: Step, request: Request, outcome: Outcome, now: float) -> None:
+        recreation, self._recreation = self._recreation, None
+        if request.part is Part.STATUS and isinstance(outcome, ApiError) and outcome.status == 404:
+            self.cache.has_status_subresource = False
         try:
             if step.write is None:
                 self._finish_read(step.key, outcome, now)
+            elif step.action is Action.VALIDATE:
+                if recreation and isinstance(outcome, ApiError) and outcome.status == 409:
+                    self._recreation = Recreation(recreation.entries, is_valid=True)
             elif step.action is Action.WRITE and not isinstance(outcome, ApiError):
                 self._record_written(step, step.write, request, outcome, now)
             elif isinstance(outcome, ApiError) and not is_refusal(outcome):
@@ -549,7 +582,7 @@ class ChildSet:
             elif step.action is Action.TRIAL:
                 self._finish_trial(step, outcome, now)
             elif isinstance(outcome, ApiError):
-                self._record_refusal(step, step.write, self._quote(step, outcome), now)
+                self._record_refusal(step, step.write, request, outcome, now)
         finally:
             self.cache.end_request(step.key)
             # Last, since a set with no request in flight may be dropped as soon as it is empty.
@@ -559,26 +592,48 @@ class ChildSet:
         self, step: Step, write: Write, request: Request, reply: bytes, now: float
     ) -> None:
         cache, index, key = self.cache, self.index, step.key
-        self._compared, self._failures = "", 0
+        self._compared = ""
         since, entries = min(step.sent_at, index.unstored.since(index.slices.get(key))), {}
+        is_complete = True
         if write.verb == "delete":
             cache.record_deleted(key)
         else:
-            assert request.body
-            entries = cache.record_written(key, step.stamp, write, request.body, reply).entries
+            child = cache.record_written(key, step.stamp, write, request, reply)
+            entries, is_complete = child.entries, child.is_verified
             if len(entries) < len(write.entries):
                 for dropped in write.entries.keys() - entries.keys():
                     self._get_refusals().record_dropped(write, dropped, now)
-            if slice_ := index.slices.get(key):
+            if step.stamp and child.whole and not is_complete:
+                self._record_unmet(key, write, Difference.of(step.stamp, child.whole, write), now)
+            elif slice_ := index.slices.get(key):
                 since = min(since, index.record_covered(slice_, step.sent_at))
-        if self._obstacles:
-            self._obstacles.record_success(write.target, now)
+        if is_complete:
+            self._failures = 0
+            if self._obstacles:
+                self._obstacles.record_success(write.target, now)
         if self._refusals:
             self._refusals.record_success(write.group, entries)
         self._context.count_write(write.verb, now - since)
         if self._context.on_written:
             stored = {} if write.verb == "delete" else orjson.loads(reply)
             self._context.on_written(Written(write.verb, cache.kind.name, *split_key(key), stored))
+
+    def _record_unmet(self, key: str, write: Write, difference: Difference, now: float) -> None:
+        """A whole object that has been written still lacks its status, or is not what was sent."""
+        if fields := difference.rejected:
+            self._failures += 1
+            if CLUSTER_IP not in fields or not self._start_recreation(write):
+                words = f"the server does not store the manifest's {', '.join(fields[:5])}"
+                self._block(Target("update", key, write.group), words, now)
+        elif difference.unmet and difference.written is Part.MAIN:
+            self.cache.has_status_subresource = True
+
+    def _start_recreation(self, write: Write) -> bool:
+        """True if it starts at once. After a failure it waits, like any retry."""
+        shape = self.cache.marks.codec.shape
+        if isinstance(shape, Objects) and shape.recreate and write.verb == "update":
+            self._recreation = Recreation(write.entries)
+        return self._recreation is not None and self._failures == 1
 
     def _finish_read(self, key: str, outcome: Outcome, now: float) -> None:
         if not isinstance(outcome, ApiError):
@@ -598,12 +653,11 @@ class ChildSet:
 
     def _finish_comparison(self, write: Write, outcome: Outcome) -> None:
         child = self.cache.get(write.name)
-        if child and not isinstance(outcome, ApiError):
-            admitted = possibly_admitted_labels(child, self.blueprint.stamp)
-            if child.is_same_as(outcome, admitted):
-                self._record_equivalent(child, write)
-                return
-        self._compared = write.name
+        stamp = self.blueprint.stamp
+        if child and stamp and is_shown_equivalent(child, stamp, write, outcome):
+            self._record_equivalent(child, write)
+        else:
+            self._compared = write.name
 
     def _record_equivalent(self, child: Child, write: Write) -> None:
         """Notes that the server would turn this write into the very child that it stores."""
@@ -621,8 +675,15 @@ class ChildSet:
         if objection is None and not rejected and self.index.jobs.current:
             self.record_desired_change()  # The items that it has released are good.
 
-    def _record_refusal(self, step: Step, write: Write, message: str, now: float) -> None:
+    def _record_refusal(
+        self, step: Step, write: Write, request: Request, refusal: ApiError, now: float
+    ) -> None:
         self._failures += 1
+        # Validation names the field that it objects to. A policy does not, and is not evaded.
+        is_invalid = refusal.status == 422 and any(path for path, _ in refusal.fields)
+        if is_invalid and request.part is Part.MAIN and self._start_recreation(write):
+            return
+        message = self._quote(step, refusal)
         is_known = self._get_obstacles().is_known_refusal(write.target, message, now)
         # Without a stamp, it was a superseded child that was to be deleted or emptied.
         has_parts = step.stamp and write.verb != "delete"
@@ -668,7 +729,11 @@ class ChildSet:
     def _quote(self, step: Step, refusal: ApiError) -> str:
         # A policy's message can repeat the very values that it refuses.
         if self.cache.marks.codec.is_secret:
-            return f"status {refusal.status} {refusal.reason}; the message may quote the Secret"
+            named = {re.split(r"\W", path)[0] for path, _ in refusal.fields} & _SECRET_FIELDS
+            where = f" in the field {', '.join(sorted(named))}" if named else ""
+            return (
+                f"status {refusal.status} {refusal.reason}{where}; the message may quote the Secret"
+            )
         # Refusals are told apart by their words, and a new child's name varies between tries.
         stamp = step.stamp
         if step.write and step.write.verb == "create" and stamp and not stamp.has_fixed_names:

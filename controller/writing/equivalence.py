@@ -1,14 +1,15 @@
 """Whether a child differs from a planned write only by what the server adds. No I/O."""
 
-from collections.abc import Iterator
-
 import orjson
 
+from slicekit.controller.kinds import POD
+from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.codec import Codec
-from slicekit.controller.planning.objects import APPLIED_ANNOTATION
+from slicekit.controller.planning.manifests import covers
 from slicekit.controller.planning.writes import Write
 from slicekit.controller.writing.child import Child
 from slicekit.controller.writing.marks import Ownership, Stamp
+from slicekit.controller.writing.objects import Difference
 from slicekit.controller.writing.tracking import Tracking
 
 
@@ -23,19 +24,28 @@ def may_be_stored_already(
         return False
     if not write.entries.keys() <= child.entries.keys():
         return False
-    if codec.is_whole_object:
-        stored = child.metadata
-        marks = stamp.over({"name": stored["name"], "namespace": stamp.namespace})
-        sent = codec.body(marks, write.group, write.entries)["metadata"]["annotations"]
-        return bool(sent[APPLIED_ANNOTATION] == stored["annotations"].get(APPLIED_ANNOTATION))
+    if child.whole:
+        return Difference.of(stamp, child.whole, write).may_be_none
     return _holds_all(codec, child, write)
 
 
 def is_stored_already(codec: Codec, child: Child | None, stamp: Stamp | None, write: Write) -> bool:
     """Whether that is certain without asking the server, as it can be for a whole object."""
-    if not codec.is_whole_object or not child:
+    if not (child and child.whole and stamp and may_be_stored_already(codec, child, stamp, write)):
         return False
-    return may_be_stored_already(codec, child, stamp, write) and _holds_all(codec, child, write)
+    return not Difference.of(stamp, child.whole, write).patch
+
+
+def is_shown_equivalent(
+    child: Child, stamp: Stamp, write: Write, dry_run: bytes | ApiError
+) -> bool:
+    """Whether the outcome of a dry run shows that the write would change nothing."""
+    if not isinstance(dry_run, ApiError):
+        return child.is_same_as(dry_run, possibly_admitted_labels(child, stamp))
+    # Admission adds to a new Pod's lists, and no update may take that out again.
+    if child.whole and stamp.marks.codec.shape.kind == POD and dry_run.status == 422:
+        return not Difference.of(stamp, child.whole, write, is_verified=True).patch
+    return False
 
 
 def possibly_admitted_labels(child: Child, stamp: Stamp | None) -> tuple[str, ...]:
@@ -47,19 +57,7 @@ def possibly_admitted_labels(child: Child, stamp: Stamp | None) -> tuple[str, ..
 
 
 def _holds_all(codec: Codec, child: Child, write: Write) -> bool:
-    return _covers(orjson.loads(child.group.header), orjson.loads(write.group.header)) and all(
-        child.entries[key] == data or _covers(codec.value(child.entries[key]), codec.value(data))
+    return covers(orjson.loads(child.group.header), orjson.loads(write.group.header)) and all(
+        child.entries[key] == data or covers(codec.value(child.entries[key]), codec.value(data))
         for key, data in write.entries.items()
     )
-
-
-def _covers(stored: object, sent: object) -> bool:
-    """Whether `stored` is `sent` with, at most, further fields and list elements."""
-    if isinstance(sent, dict):
-        return isinstance(stored, dict) and all(
-            key in stored and _covers(stored[key], value) for key, value in sent.items()
-        )
-    if isinstance(sent, list):
-        rest: Iterator[object] = iter(stored if isinstance(stored, list) else ())
-        return all(any(_covers(each, value) for each in rest) for value in sent)
-    return stored == sent

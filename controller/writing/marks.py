@@ -11,6 +11,7 @@ import attrs
 from slicekit.controller.api.owner import NotReady, Template
 from slicekit.controller.kinds import Kind, Object, object_key
 from slicekit.controller.planning.codec import Codec
+from slicekit.controller.planning.objects import LAST_APPLIED_ANNOTATION
 from slicekit.labels import Identity, key_problem, value_problem
 from slicekit.labels.identity import digest, is_owner_key, manager_label, shorten
 from slicekit.labels.syntax import MAX_SUBDOMAIN, dns_label_problem, subdomain_problem
@@ -209,12 +210,10 @@ class Stamp:
             # A volume is mounted by name, so such a child passes to the new owner instead.
             return Ownership.ORPHAN if self.has_fixed_names else Ownership.SUPERSEDED
         extra = metadata["labels"].keys() - self.labels.keys() - codec.header_labels
-        is_right = self.is_on(metadata) and (
-            codec.is_whole_object
-            or (
-                extra.issubset(admitted_labels)
-                and metadata["annotations"] == self._annotations_over(metadata)
-            )
+        is_right = (
+            self.is_on(metadata)
+            and (codec.is_whole_object or extra.issubset(admitted_labels))
+            and metadata["annotations"] == self._annotations_over(metadata)
         )
         return Ownership.RIGHT if is_right else Ownership.OUTDATED
 
@@ -248,8 +247,10 @@ class Stamp:
     def _annotations_over(self, metadata: Object) -> dict[str, str]:
         found = metadata.get("annotations") or {}
         copied = found.get(COPIED_ANNOTATION, "").split(",")
-        ours = (COPIED_ANNOTATION, ITEM_NAMED_ANNOTATION, *copied)
-        return {**{k: v for k, v in found.items() if k not in ours}, **self.annotations}
+        dropped = [LAST_APPLIED_ANNOTATION] if self.marks.codec.is_secret else []
+        if not self.marks.codec.is_whole_object:  # That has a record of its own.
+            dropped += [COPIED_ANNOTATION, ITEM_NAMED_ANNOTATION, *copied]
+        return {**{k: v for k, v in found.items() if k not in dropped}, **self.annotations}
 
     def _could_have_named(self, name: str) -> bool:
         if self.marks.codec.is_whole_object:

@@ -7,18 +7,14 @@ from typing import Protocol
 import attrs
 
 from slicekit.controller.kinds import Object, split_key
-from slicekit.controller.kube.client import JSON
+from slicekit.controller.kube.client import JSON, MERGE_PATCH
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.writes import Write
 from slicekit.controller.problems import Problem
 from slicekit.controller.writing.child import Child
-from slicekit.controller.writing.marks import Marks, Stamp
+from slicekit.controller.writing.marks import Marks, Ownership, Stamp
+from slicekit.controller.writing.objects import Difference, Part, manifest_body
 from slicekit.controller.writing.tracking import CLEARED, Managers, Tracking, first_entry
-
-APPLY = "application/apply-patch+yaml"
-# Server-side apply creates a missing object whatever version it is given, and refuses to touch an
-# existing one that has another version. So this version makes it create, and never adopt.
-_NO_SUCH_VERSION = "1"
 
 Outcome = bytes | ApiError
 
@@ -32,6 +28,8 @@ class Request:
     params: Mapping[str, str] = attrs.Factory(dict)
     is_secret: bool = False
     """If so, the server's warnings are not logged, since a policy's can quote the values."""
+    part: Part | None = None
+    """What it writes of a whole object."""
 
 
 class Urgency(enum.Enum):
@@ -131,18 +129,6 @@ def write_request(
     codec = stamp.marks.codec
     namespace, name = split_key(key)
     params = {"dryRun": "All"} if is_dry_run else {}
-    if codec.is_whole_object:
-        found = child.metadata if child else {"resourceVersion": _NO_SUCH_VERSION}
-        preconditions = {
-            field: found[field] for field in ("uid", "resourceVersion") if field in found
-        }
-        marks = stamp.over({"name": name, "namespace": namespace, **preconditions})
-        body = codec.body(marks, write.group, write.entries)
-        # The manager's name is fixed, so that fields which an item no longer has are removed.
-        params |= {"fieldManager": "slicekit", "force": "true"}
-        return Request(
-            "PATCH", codec.shape.kind.path(namespace, name), body, APPLY, params, codec.is_secret
-        )
     metadata = stamp.over(child.metadata if child else {"name": name})
     if codec.trigger_annotation:
         metadata["annotations"].pop(codec.trigger_annotation, None)
@@ -153,6 +139,35 @@ def write_request(
     path = codec.shape.kind.path(namespace, name if child else "")
     body = codec.body(metadata, write.group, write.entries)
     return Request("PUT" if child else "POST", path, body, params=params, is_secret=codec.is_secret)
+
+
+def object_request(
+    stamp: Stamp,
+    key: str,
+    child: Child | None,
+    write: Write,
+    *,
+    is_dry_run: bool,
+    has_status_subresource: bool,
+    has_failed: bool,
+) -> Request:
+    """Creates a whole object, or patches the very version that `child` is."""
+    kind, is_secret = stamp.marks.codec.shape.kind, stamp.marks.codec.is_secret
+    namespace, name = split_key(key)
+    params = {"dryRun": "All"} if is_dry_run else {}
+    if write.verb == "create" or not (child and child.whole):
+        body = manifest_body(stamp, key, write)
+        return Request("POST", kind.path(namespace), body, JSON, params, is_secret, Part.MAIN)
+    difference = Difference.of(stamp, child.whole, write, is_verified=child.is_verified)
+    path, patch, part = kind.path(namespace, name), difference.patch, Part.MAIN
+    if has_status_subresource:
+        has_marks = child.ownership(stamp) is Ownership.RIGHT
+        part = difference.next_part(has_marks=has_marks, has_failed=has_failed)
+    if part is Part.STATUS:
+        path, patch = f"{path}/status", {"status": patch["status"]}
+    version = {"resourceVersion": child.metadata["resourceVersion"]}
+    body = {**patch, "metadata": patch.get("metadata", {}) | version}
+    return Request("PATCH", path, body, MERGE_PATCH, params, is_secret, part)
 
 
 def _managed_fields(stamp: Stamp, child: Child, is_contested: bool) -> Managers | None:

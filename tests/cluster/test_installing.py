@@ -58,10 +58,12 @@ class Catalog:
 
 services, passwords = Objects(SERVICE), Secrets()
 notes, targets = ConfigMaps(), JsonLists("targets.json", name="targets")
+SPEC = {"type": "LoadBalancer", "ports": [{"name": "http", "port": 80}]}
+INGRESS = [{"ip": "192.0.2.9"}]
 
 def items(name):
     return [
-        services.item(name, {"spec": {"ports": [{"name": "http", "port": 80}]}}),
+        services.item(name, {"spec": SPEC, "status": {"loadBalancer": {"ingress": INGRESS}}}),
         endpoint("192.0.2.1", ports={"http": 80}, service=name),
         Item("hunter2", key=name, shape=passwords),
         Item("text", key=name, shape=notes),
@@ -339,6 +341,7 @@ def test_several_shapes_are_served_guarded_shown_and_handed_over(cluster, shell)
         wait_for(old, services=2)
 
         ours, (secret,) = api.get("Service", "a", "shop"), api.list("Secret", "shop")
+        assert ours["status"]["loadBalancer"]["ingress"][0]["ip"] == "192.0.2.9"
         for target, change in (
             (ours, {"spec": {"selector": {"app": "mine"}}}),
             (ours, {"metadata": {"labels": {"slicekit.dev/managed-by": None}}}),

@@ -75,7 +75,7 @@ def test_the_retries_of_hundreds_of_refused_names_are_a_trickle_and_delay_no_cha
     assert 20 <= len(world.requests) - before <= 31
     put_book(world, "good", text="2")
     put_book(world, "new", text="1")
-    assert sorted(world.run(1)) == ["apply", "create", "update"]
+    assert sorted(world.run(1)) == ["create", "create", "update"]
 
 
 def test_a_retry_gets_its_turn_while_changes_outrun_the_rate_limit():

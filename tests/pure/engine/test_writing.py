@@ -222,7 +222,7 @@ def test_a_taken_name_is_reported_as_such_among_other_objects():
     world = named_files("abcdef")
     world.store.put("configmaps", {"metadata": {"name": "c", "namespace": NAMESPACE}})
     world.add_shelf()
-    assert (world.run(60), world.reason()) == (["apply"] * 5, "NameTaken")
+    assert (world.run(60), world.reason()) == (["create"] * 5, "NameTaken")
 
 
 def test_an_object_that_cannot_be_read_back_stops_no_other():
@@ -232,7 +232,7 @@ def test_an_object_that_cannot_be_read_back_stops_no_other():
     world.add_shelf()
     world.run()
     names.append("fine")
-    assert (world.run(), list(world.children())) == (["apply"], ["fine"])
+    assert (world.run(), list(world.children())) == (["create"], ["fine"])
 
 
 def test_a_service_goes_as_soon_as_its_slices_have_gone():

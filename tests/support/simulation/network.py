@@ -25,7 +25,7 @@ HANG = "hang"
 _PATH = re.compile(
     r"(/api/v1|/apis/[^/]+/[^/]+)(?:(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+)(/status)?)?)?"
 )
-_VERBS = {"POST": "create", "PUT": "update", "PATCH": "apply", "DELETE": "delete", "GET": "get"}
+_VERBS = {"POST": "create", "PUT": "update", "PATCH": "update", "DELETE": "delete", "GET": "get"}
 _EXPIRED = orjson.dumps({"type": "ERROR", "object": {"code": 410, "message": "too old"}})
 
 
@@ -36,13 +36,12 @@ class Request(NamedTuple):
     plural: str
     key: str
     is_status: bool
-    is_apply: bool
     params: dict
     body: dict | None
 
     @property
     def verb(self):
-        """As for `Written`, or `get`, `apply`, `trial` or `status`."""
+        """As for `Written`, or `get`, `trial` or `status`."""
         if self.is_status:
             return "status"
         return "trial" if "dryRun" in self.params else _VERBS[self.method]
@@ -126,9 +125,7 @@ class SimulatedClient(Client):
         for link in self.links.values():
             link.deliver(0)
 
-    async def request(
-        self, method, path, body=None, *, params=None, content_type="", timeout=65, **_
-    ):
+    async def request(self, method, path, body=None, *, params=None, timeout=65, **_):
         params = dict(params or {})
         if body is not None:
             body = orjson.loads(body if isinstance(body, bytes) else orjson.dumps(body))
@@ -137,9 +134,7 @@ class SimulatedClient(Client):
         root, namespace, plural, name, status = found.groups("") if found else [""] * 5
         if name or method != "GET":
             key = object_key(namespace, unquote(name) or body["metadata"]["name"])
-            request = Request(
-                method, plural, key, bool(status), "apply" in content_type, params, body
-            )
+            request = Request(method, plural, key, bool(status), params, body)
             return await self._send(request, timeout)
         await asyncio.sleep(LATENCY)
         if plural:

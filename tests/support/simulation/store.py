@@ -71,9 +71,7 @@ class Store:
     def _execute(self, request):
         plural, key, body = request.plural, request.key, request.body
         old = self.objects[plural].get(key)
-        if request.method == "POST" or (
-            request.is_apply and not old and "uid" not in body["metadata"]
-        ):
+        if request.method == "POST":
             if old:
                 raise failure(409, "already exists")
         elif not old:
@@ -90,6 +88,8 @@ class Store:
             return {}
         if request.is_status:
             return self.put(plural, {**old, "status": _merged(old.get("status"), body["status"])})
+        if request.method == "PATCH":
+            body = _merged(old, body)
         # Fields are never tracked here.
         metadata = {k: v for k, v in body["metadata"].items() if k != "managedFields"}
         if namespace := split_key(key)[0]:
