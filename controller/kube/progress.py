@@ -215,7 +215,8 @@ class Progress:
     def failed(self, message: str, status: int, retry_after: float, now: float) -> float:
         """Returns how long to wait."""
         # One broken connection is routine, and is not worth a change to every owner's status.
-        is_routine = self.has_listed and not self._backoff.failures
+        # So is what follows a change to a CRD: the watch ends, and both ways to resume it get 410.
+        is_routine = self.has_listed and self._backoff.failures < (3 if status == 410 else 1)
         # A 404 is a failure only if it comes again after discovery has said that all is well.
         is_unexplained = status != 404 or self._last_status == 404
         self._last_status, self._watch_ends_at = status, min(self._watch_ends_at, now)

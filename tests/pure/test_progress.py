@@ -125,6 +125,17 @@ def test_a_last_event_that_has_expired_leaves_the_watch_going_until_a_later_list
     assert progress.begin(42) is Step.LIST
 
 
+def test_an_expired_version_is_a_failure_only_if_a_list_does_not_help():
+    progress = watching()
+    receive(progress, "MODIFIED", 110, "a")
+    reconnect(progress, 1, 130)
+    for now in (2, 3):
+        progress.failed("too old", 410, 0, now)
+    assert (progress.failure, progress.begin(3)) == (None, Step.LIST)
+    progress.failed("too old", 410, 0, 4)
+    assert progress.failure == ("too old", 410, 4)
+
+
 def test_a_list_that_always_expires_ends_as_one_page():
     progress = Progress(Step.LIST, 0)
     for now in range(4):
