@@ -1,4 +1,4 @@
-"""The release publishes, and today's code takes over. `make test-upgrade` runs this file.
+"""A release publishes, and today's code takes over. `make test-upgrade` runs this file for each.
 
 The users' programs are the release's own examples, unchanged, on both sides of the upgrade.
 """
@@ -121,7 +121,7 @@ def stored(cluster, kinds):
 def readiness(cluster):
     """Each owner's Ready condition, but for its words."""
     return {
-        key: (each["status"], each["reason"], each["lastTransitionTime"])
+        key: (each["status"], each["reason"], each.get("lastTransitionTime"))
         for key, owner in stored(cluster, OWNER_KINDS).items()
         for each in owner.get("status", {}).get("conditions", ())
         if each["type"] == "Ready"
@@ -171,13 +171,17 @@ def test_an_upgrade_writes_only_what_the_manual_names(cluster, installations):
             eventually(lambda each=each: each.has_nothing_to_write(THE_RELEASE))
         static = endpoints_in(slices_of(cluster, SHOP, "static"))
         assert sum(each["conditions"]["terminating"] for each in static) == 1
-        children, conditions = stored(cluster, CHILD_KINDS), readiness(cluster)
+        children, settled = stored(cluster, CHILD_KINDS), reasons(cluster)
         assert {kind for kind, *_ in children} == set(CHILD_KINDS)
-        leases, earlier_writes = stored(cluster, ["Lease"]), len(cluster.audited_writes())
+        leases = stored(cluster, ["Lease"])
 
         # As in a rolling update: new CRDs and rights, then new replicas beside the old ones.
         for each in installations:
             each.apply(TODAY)
+        # Seconds later the server ends the watches of a changed CRD, which the release may report.
+        time.sleep(10)
+        eventually_equal(lambda: reasons(cluster), settled)
+        conditions, earlier_writes = readiness(cluster), len(cluster.audited_writes())
         new = [stack.enter_context(each.replica(TODAY)) for each in installations]
         for replica in new:
             replica.wait_until_ready()

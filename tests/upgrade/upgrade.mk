@@ -1,19 +1,21 @@
-# CHANGELOG.md says what an upgrade may write. This holds today's code to it.
+# CHANGELOG.md says what an upgrade may write. This holds today's code to it, from each release.
 
-.PHONY: test-upgrade
+RELEASES := b0373d3 4e82dea
+UPGRADES := $(RELEASES:%=test-upgrade-%)
 
-RELEASE := b0373d3
-RELEASED := .venv/released-$(RELEASE)
+.PHONY: test-upgrade $(UPGRADES)
 
-# It shares today's dependencies, and comes first on the PYTHONPATH of its processes.
-$(RELEASED)/site: | $(INSTALLED)
-	mkdir -p $(RELEASED)/source
-	git archive --output $(RELEASED)/source.tar $(RELEASE)
-	tar --extract --file $(RELEASED)/source.tar --directory $(RELEASED)/source
-	$(BIN)/pip install --quiet --no-deps --no-build-isolation --target $@ $(RELEASED)/source
+test-upgrade: $(UPGRADES)
+
+# A release shares today's dependencies, and comes first on the PYTHONPATH of its processes.
+.venv/released-%/site: | $(INSTALLED)
+	mkdir -p $(@D)/source
+	git archive --output $(@D)/source.tar $*
+	tar --extract --file $(@D)/source.tar --directory $(@D)/source
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --target $@ $(@D)/source
 
 # Backends are probed, so the test gets a network of its own, from which nothing can be fetched.
-test-upgrade: $(INSTALLED) $(RELEASED)/site
+$(UPGRADES): test-upgrade-%: $(INSTALLED) .venv/released-%/site
 	$(BIN)/python -c 'from slicekit.controller.localcluster import programs; programs.server_folder()'
-	RELEASED=$(abspath $(RELEASED)) unshare --map-root-user --net --pid --fork --kill-child \
+	RELEASED=$(abspath .venv/released-$*) unshare --map-root-user --net --pid --fork --kill-child \
 		--mount-proc $(BIN)/pytest tests/upgrade/takeover.py
