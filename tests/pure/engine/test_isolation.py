@@ -78,6 +78,16 @@ def test_the_retries_of_hundreds_of_refused_names_are_a_trickle_and_delay_no_cha
     assert sorted(world.run(1)) == ["create", "create", "update"]
 
 
+def test_retries_that_succeed_are_not_held_to_the_trickle():
+    world = published(catalog(), qps=0)
+    world.intercept = for_children(failure(422, "no"))
+    for number in range(40):
+        put_book(world, f"book-{number}", text="1")
+    world.run()
+    world.intercept = for_children(None)
+    assert len(world.run(5)) == 80
+
+
 def test_a_retry_gets_its_turn_while_changes_outrun_the_rate_limit():
     world = published(catalog(), qps=10, burst=1)
     world.intercept = lambda request: failure(500) if request.key == "shop/unlucky" else None

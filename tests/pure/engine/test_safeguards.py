@@ -16,7 +16,16 @@ from simulation.network import HANG
 from simulation.store import failure
 from simulation.world import IDENTITY, MOMENT, NAMESPACE, SHELF, Shelf, World
 
-from slicekit.controller import ConfigMaps, Controller, Item, Members, Polled, Selector, Template
+from slicekit.controller import (
+    ConfigMaps,
+    Controller,
+    Item,
+    Members,
+    Polled,
+    Secrets,
+    Selector,
+    Template,
+)
 
 PAUSED = {"annotations": {"slicekit.dev/paused": "true"}}
 
@@ -156,3 +165,36 @@ def test_state_is_emptied_when_the_lead_comes_back(has_trigger):
         world.change_leader()
         world.run()
         assert world.files() == {"term": term}
+
+
+def test_a_deletion_that_overtakes_the_reply_to_a_create_is_not_lost():
+    world = World(Books(a="1").controller())
+    world.intercept = for_children(HANG)
+    world.add_shelf()
+    world.run(1)
+    (create,) = world.flights
+    world.execute(create)
+    world.store.delete("configmaps", create.request.key)
+    world.loop.run_for(MOMENT)  # Unlike `world.run`, this leaves the reply on the way.
+    world.intercept = for_children(None)
+    world.reply(create)
+    assert (world.run(), world.files()) == (["create"], {"a": "1"})
+
+
+def test_no_slice_is_created_before_its_service():
+    world = published(catalog())
+    world.intercept = for_children(HANG, "PATCH")
+    put_book(world, "web", text="1")
+    assert world.run() == []
+    world.intercept = for_children(None)
+    assert world.run() == ["apply", "create"]
+
+
+@pytest.mark.parametrize("status", [422, 500])
+def test_an_error_that_quotes_a_secret_reaches_no_status_event_or_log(status, caplog):
+    world = World(Books(password="hunter2").controller(Secrets()))
+    world.intercept = for_children(failure(status, "hunter2 is too short"), "POST")
+    world.add_shelf()
+    world.run()
+    assert (world.reason(), set(world.events())) == ("WriteFailed", {"WriteFailed"})
+    assert "hunter2" not in f"{world.store.objects} {caplog.text}"

@@ -102,6 +102,8 @@ class History:
         """Items come and go, and so do owners, under names that are never used again."""
         scenario, serials = self.scenario, [next(self._serial) for _ in range(8)]
         if number // 2 % 3:
+            if number // 6 % 2:
+                self._annotate(_owner(number), "slicekit.dev/paused", "true")
             books = [Book(f"gone{n}", 1000 + n, _owner(number), "v1") for n in serials]
             scenario.put_books(*books)
             self.wait(POLL_SECONDS + 0.5)
