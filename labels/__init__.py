@@ -25,17 +25,10 @@ if TYPE_CHECKING:
     from slicekit.labels.lint.linter import lint_objects, lint_paths, lint_text
     from slicekit.labels.lint.policy import Policy
 else:
-    _LAZY = {
-        "Finding": "findings",
-        "Report": "findings",
-        "Policy": "policy",
-        "lint_objects": "linter",
-        "lint_paths": "linter",
-        "lint_text": "linter",
-    }
 
     def __getattr__(name):
         """Loads the linter on first use, since a running controller has no need of it."""
-        if name not in _LAZY:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.lint.{_LAZY[name]}"), name)
+        module = "findings" if name == "Finding" else "linter"
+        return getattr(import_module(f"{__name__}.lint.{module}"), name)

@@ -11,11 +11,12 @@ from slicekit.controller.cli import options
 from slicekit.controller.errors import SlicekitError
 from slicekit.labels.lint.baseline import Baseline
 from slicekit.labels.lint.findings import Report, counted
-from slicekit.labels.lint.output.formats import FORMATS
-from slicekit.labels.lint.policy import SETTINGS_FILES, Policy, find_settings
+from slicekit.labels.lint.output.formats import FORMATS, as_statistics
+from slicekit.labels.lint.policy import SETTINGS_FILES, Policy, find_settings, rule_named
 from slicekit.labels.lint.reading.nodes import Unreadable
 from slicekit.labels.lint.reading.sources import STDIN
 from slicekit.labels.lint.repository import lint_repository
+from slicekit.labels.lint.rules import Rule
 from slicekit.labels.lint.versions import NEWEST, Version
 from slicekit.labels.text import printable
 
@@ -24,7 +25,7 @@ _EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 paths_argument = click.argument(
     "paths",
     nargs=-1,
-    metavar="PATH...",
+    metavar="[PATH]...",
     type=click.Path(exists=True, readable=False, allow_dash=True),
 )
 strict_option = click.option("--strict", is_flag=True, help="Exit with 1 for warnings too.")
@@ -66,8 +67,11 @@ def _as_usage_error(kind: type[Exception]) -> Iterator[None]:
         raise click.UsageError(printable(str(error))) from None
 
 
-def _release(text: str) -> str:
-    return str(Version.parse(text))
+def _rules(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[Rule]:
+    try:
+        return [rule_named(each) for text in texts for each in text.replace(",", " ").split()]
+    except ValueError as error:
+        raise click.BadParameter(printable(str(error))) from None
 
 
 @click.command("lint")
@@ -79,9 +83,7 @@ def _release(text: str) -> str:
     is_flag=True,
     help="Read the whole repository, and report only what the named files have a part in.",
 )
-@click.option(
-    "--base", metavar="GIT_REF", help="Report immutable labels changed since this commit."
-)
+@click.option("--base", metavar="GIT_REF", help="Report what has broken since this commit.")
 @click.option("--baseline", type=_EXISTING_FILE, help="Accept the findings that this file lists.")
 @click.option(
     "--write-baseline",
@@ -90,7 +92,7 @@ def _release(text: str) -> str:
 )
 @click.option(
     "--kubernetes-version",
-    type=_release,
+    type=Version.checked,
     metavar="VERSION",
     help=f"Use the rules of this release. Default: the settings', the cluster's or {NEWEST}.",
 )
@@ -98,9 +100,16 @@ def _release(text: str) -> str:
 @click.option(
     "--format", "form", type=click.Choice(list(FORMATS)), default="text", show_default=True
 )
+@click.option(
+    "--select", multiple=True, metavar="RULE,...", callback=_rules, help="Report only these rules."
+)
+@click.option(
+    "--ignore", multiple=True, metavar="RULE,...", callback=_rules, help="Leave these rules out."
+)
+@click.option("--statistics", is_flag=True, help="Count the findings of each rule instead.")
 @strict_option
 @click.option("--fix", is_flag=True, help="Quote values that need it, in place.")
-@click.option("--allow-empty", is_flag=True, help="Succeed even if there are no manifests.")
+@click.option("--allow-empty", is_flag=True, help="Succeed even if no object is checked.")
 @options.kubeconfig
 @options.context
 @options.namespaces
@@ -116,6 +125,9 @@ def command(
     kubernetes_version: str | None,
     config: Path | None,
     form: str,
+    select: list[Rule],
+    ignore: list[Rule],
+    statistics: bool,
     strict: bool,
     fix: bool,
     allow_empty: bool,
@@ -125,10 +137,12 @@ def command(
 ) -> None:
     """Find mistakes in labels, selectors and slice ownership.
 
-    PATH is a file, a folder, or - for standard input.
+    PATH is a file, a folder, or - for standard input. Default: the working folder.
     """
-    if bool(paths) == cluster:
+    if paths and cluster:
         raise click.UsageError("give files, folders or - for standard input, or else --cluster")
+    if statistics and form != "text":
+        raise click.UsageError(f"--statistics is text, so it cannot go with --format {form}")
     for flag, is_given in {"fix": fix, "render": render, "related": related, "base": base}.items():
         if is_given and (cluster or STDIN in paths):
             raise click.UsageError(f"--{flag} works on files, so it cannot go with - or --cluster")
@@ -136,7 +150,7 @@ def command(
         raise click.UsageError("--base is empty; name a commit, such as origin/main")
     if fix and render:
         raise click.UsageError("--fix cannot change what is rendered; run it without --render")
-    policy = load_policy(config)
+    policy = load_policy(config).narrowed(select, ignore)
     with _as_usage_error(ValueError):
         accepted = Baseline.load(baseline) if baseline else None
     if cluster:
@@ -147,7 +161,7 @@ def command(
     else:
         with _as_usage_error(Unreadable):
             report = lint_repository(
-                paths,
+                paths or ["."],
                 policy,
                 kubernetes_version,
                 render=render,
@@ -160,7 +174,7 @@ def command(
         accepted = _save_baseline(report, write_baseline)
     if accepted:
         report = accepted.subtract_from(report)
-    show(FORMATS[form](report))
+    show(as_statistics(report) if statistics else FORMATS[form](report))
     raise SystemExit(0 if report.passed(strict=strict) else 1)
 
 

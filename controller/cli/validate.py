@@ -18,13 +18,12 @@ from slicekit.controller.cli.lint import (
     within_memory,
 )
 from slicekit.controller.errors import SlicekitError
-from slicekit.controller.kinds import Object
+from slicekit.controller.kinds import CRD, Object
 from slicekit.controller.validation.objects import Entry, Reading, read
 from slicekit.labels.lint.findings import Finding, counted
 from slicekit.labels.lint.inputs.collection import Inputs
-from slicekit.labels.lint.linter import NO_MANIFESTS
 from slicekit.labels.lint.output import formats
-from slicekit.labels.lint.versions import NEWEST, Version
+from slicekit.labels.lint.policy import Policy
 from slicekit.labels.text import printable
 
 
@@ -79,6 +78,12 @@ def _versions(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> 
     callback=_switches,
     help="As on kube-apiserver, such as admissionregistration.k8s.io/v1beta1=true.",
 )
+@click.option(
+    "--crds",
+    multiple=True,
+    type=click.Path(exists=True),
+    help="A file or folder whose CRDs are installed first. Repeatable.",
+)
 @click.option("--allow-missing-crds", is_flag=True, help="Pass over kinds that no CRD defines.")
 @within_memory()
 def command(
@@ -90,34 +95,33 @@ def command(
     config: Path | None,
     feature_gates: list[str],
     runtime_config: list[str],
+    crds: tuple[str, ...],
     allow_missing_crds: bool,
 ) -> None:
     """Dry-run manifests on a real, local API server. Never uses your kubeconfig.
 
-    PATH is a file, a folder, or - for standard input.
+    PATH is a file, a folder, or - for standard input. Default: the working folder.
     """
     # Imported here because a control plane needs POSIX, and `slicekit --help` does not.
     from slicekit.controller.validation.verdicts import judge
 
-    if not paths:
-        raise click.UsageError("give files, folders, or - for standard input")
     # Charts are rendered once, for the newest of the versions.
-    newest = max((Version(*map(int, each.split(".")[:2])) for each in versions), default=NEWEST)
-    reading = read(Inputs(paths, load_policy(config), newest, render=render))
+    newest = max(versions, key=lambda each: [*map(int, each.split("."))], default=None)
+    inputs = Inputs(paths or ["."], load_policy(config), newest, render=render)
+    reading = read(inputs)._replace(crds=[each for path in crds for each in _crds_at(path)])
     entries, unreadable, notes = reading.entries, reading.unreadable, reading.notes
-    if not (entries or unreadable or notes):
-        raise SlicekitError(NO_MANIFESTS)
     flags = [*feature_gates, *runtime_config]
     servers = (
         judge(reading, versions, flags, allow_missing_crds=allow_missing_crds) if entries else []
     )
     if count := sum(each.has_variables for each in entries):
-        notes.append(
-            f"Passed over the variables that Flux fills in, in {counted(count, 'object')}."
-        )
-    findings = [*unreadable, *_findings(entries)]
+        notes.append(f"Passed over the placeholders in {counted(count, 'object')}.")
+    refused = [e for e in reading.crds if any(e.verdict(each) == "refused" for each in servers)]
+    findings = [*unreadable, *_findings([*refused, *entries])]
+    has_failed = any(strict or each.severity == "error" for each in findings)
+    is_checked = any(e.verdict(each) != "unchecked" for e in entries for each in servers)
     if form == "json":
-        show(_as_json(reading, servers))
+        show(_as_json(reading._replace(entries=[*refused, *entries]), servers))
     else:
         as_text = formats.finding_as_text if form == "text" else formats.finding_as_command
         lines = [*map(as_text, findings), *(_table(entries, servers) if len(servers) > 1 else [])]
@@ -128,7 +132,20 @@ def command(
             if allow_missing_crds
         )
         show("\n".join([*lines, *(_summary(entries, each) for each in servers)]))
-    raise SystemExit(int(any(strict or each.severity == "error" for each in findings)))
+    if not (has_failed or is_checked):
+        advice = "give their CRDs with --crds, or fill them in" if entries else inputs.advice
+        raise SlicekitError(f"no object was checked; {advice}")
+    raise SystemExit(int(has_failed))
+
+
+def _crds_at(path: str) -> list[Entry]:
+    reading = read(Inputs([path], Policy()))
+    for each in (each for each in reading.unreadable if each.severity == "error"):
+        raise click.UsageError(str(each))
+    crds = [each for each in reading.entries if each.manifest.kind == CRD.name]
+    if not crds:
+        raise click.UsageError(printable(f"--crds {path} holds no CustomResourceDefinition"))
+    return crds
 
 
 def _kind(entry: Entry) -> str:
@@ -198,7 +215,7 @@ def _as_json(reading: Reading, versions: list[str]) -> str:
             ],
         }
         for entry in reading.entries
-        for source, at in [entry.place(entry.manifest.root)]
+        for source, at, *_ in [entry.place(entry.manifest.root)]
     ]
     document = {
         "kubernetesVersions": versions,

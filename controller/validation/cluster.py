@@ -19,7 +19,7 @@ from slicekit.controller.kube.client import Client, Target, connect
 from slicekit.controller.kube.errors import ApiError
 from slicekit.labels.identity import DEFAULT_PREFIX, manager_label
 from slicekit.labels.lint.findings import Report
-from slicekit.labels.lint.linter import Linter
+from slicekit.labels.lint.linter import Linter, as_source
 from slicekit.labels.lint.policy import Policy
 from slicekit.labels.lint.reading.nodes import Unreadable
 from slicekit.labels.lint.reading.sources import Source
@@ -87,21 +87,23 @@ async def _lint(
             try:
                 async for each in client.objects(kind, namespace, selector):
                     if _is_worth_checking(each):
-                        linter.add_object(_trimmed(each))
+                        linter.add(as_source(_trimmed(each)))
                     elif kind == POD and "deletionTimestamp" not in each["metadata"]:
-                        linter.add_target(_as_target(each))
+                        linter.add_targets(as_source(_as_target(each)))
             except ApiError as error:
                 if error.status in (0, 401):
                     raise
                 if error.status == 403 and kind in _OPTIONAL_KINDS:
-                    linter.note(f"Passed over {kind.resource}, for want of the right to list them.")
+                    linter.notes.append(
+                        f"Passed over {kind.resource}, for want of the right to list them."
+                    )
                     break
                 if error.status != 404:
                     whole_kinds.discard(kind.name)
                     fix = "grant the right to list them" if error.status == 403 else "try again"
                     failure = Unreadable(f"cannot list {kind.resource}: {error.message}", fix)
                     linter.add(Source("", has_lines=False, failure=failure))
-    coverage = Coverage(frozenset(whole_kinds), frozenset(namespaces) or None, is_live=True)
+    coverage = Coverage(frozenset(whole_kinds), frozenset(namespaces) or None)
     return linter.finish(coverage=coverage)
 
 

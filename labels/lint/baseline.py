@@ -5,30 +5,32 @@ import os
 import re
 from collections import Counter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import attrs
 import msgspec
 
-from slicekit.labels.lint.findings import Finding, Report, counted
+from slicekit.labels.lint.findings import FAILURE, Finding, Report, counted
 from slicekit.labels.lint.reading.sources import Source
-from slicekit.labels.lint.rules import Rule
 
 # A message can give the file and line of another object.
 _PLACE = re.compile(r" \((?:(?! \().)*?:[0-9]+\)")
+_REWORDED = ("selects-too-much", "selects-nothing", "target-port", "duplicate-identity")
+"""The rules whose messages have changed since format 1, or may name another object."""
 
 
-class _Entry(msgspec.Struct, frozen=True, order=True):
+class _Entry(msgspec.Struct, frozen=True, order=True, omit_defaults=True):
     """A finding without its line, its severity and its advice, which may all change."""
 
     file: str
     object: str
     rule: str
-    problem: str
+    problem: str = ""
 
 
 class _File(msgspec.Struct):
     findings: list[_Entry]
+    format: Literal[1] = 1
 
 
 class Baseline(NamedTuple):
@@ -45,12 +47,13 @@ class Baseline(NamedTuple):
         except (msgspec.DecodeError, UnicodeError) as error:
             cause = source.failure.problem if source.failure else f"is no baseline ({error})"
             raise ValueError(f"{path} {cause}; make one with --write-baseline") from None
-        return cls(path.parent, Counter(stored.findings))
+        return cls(path.parent, Counter(map(_comparable, stored.findings)))
 
     @classmethod
     def of(cls, report: Report, folder: Path) -> "Baseline":
-        accepted = (each for each in report.findings if each.rule != str(Rule.NO_MANIFESTS))
-        return cls(folder, Counter(_entry(each, folder) for each in accepted))
+        new = cls(folder, Counter())
+        new.entries.update(new._entry(e) for e in report.findings if _is_acceptable(e, report))
+        return new
 
     def save(self, path: Path) -> None:
         """Sorted, with one finding a line, so that a change to it is easy to review and merge."""
@@ -60,8 +63,11 @@ class Baseline(NamedTuple):
     def subtract_from(self, report: Report) -> Report:
         left, new = self.entries.copy(), []
         for finding in report.findings:
-            entry = _entry(finding, self.folder)
-            if left[entry]:
+            entry = self._entry(finding)
+            if not left[entry]:  # It may be listed at the other of a pair.
+                pair = (finding.fingerprint.about, finding.rule)
+                entry = next((e for e in +left if (e.object, e.rule) == pair and pair[0]), entry)
+            if left[entry] and _is_acceptable(finding, report):
                 left[entry] -= 1
             else:
                 new.append(finding)
@@ -69,11 +75,19 @@ class Baseline(NamedTuple):
         note = f"The baseline accepts {accepted}, of {self.entries.total():,} that it lists."
         return attrs.evolve(report, findings=tuple(new), notes=(*report.notes, note))
 
+    def _entry(self, finding: Finding) -> _Entry:
+        file = finding.file
+        if os.path.lexists(file):
+            file = Path(os.path.relpath(os.path.realpath(file), self.folder.resolve())).as_posix()
+        problem = _PLACE.sub("", finding.message).rpartition("; ")[0]
+        texts = (file, finding.object, finding.rule, problem)
+        return _comparable(_Entry(*(each.encode(errors="replace").decode() for each in texts)))
 
-def _entry(finding: Finding, folder: Path) -> _Entry:
-    file = finding.file
-    if os.path.lexists(file):
-        file = Path(os.path.relpath(os.path.realpath(file), folder.resolve())).as_posix()
-    problem = _PLACE.sub("", finding.message).rpartition("; ")[0]
-    texts = (file, finding.object, finding.rule, problem)
-    return _Entry(*(each.encode(errors="replace").decode() for each in texts))
+
+def _comparable(entry: _Entry) -> _Entry:
+    return msgspec.structs.replace(entry, problem="") if entry.rule in _REWORDED else entry
+
+
+def _is_acceptable(finding: Finding, report: Report) -> bool:
+    """Not what says that a whole source, or all of them, went unchecked."""
+    return bool(report.objects) and finding.fingerprint.about != FAILURE

@@ -1,8 +1,7 @@
 """What the linter returns."""
 
-import difflib
-from collections.abc import Iterable
-from typing import Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
 
 import attrs
 
@@ -11,6 +10,19 @@ from slicekit.labels.lint.rules import Severity
 from slicekit.labels.text import printable
 
 _MAX_QUOTED = 100
+FAILURE = "failure"
+"""What a finding is about if a build failed, or a whole source could not be read."""
+
+
+class Fingerprint(NamedTuple):
+    """What a finding is known by, whatever its line, its wording and the build that showed it."""
+
+    file: str = ""
+    object: str = ""
+    rule: str = ""
+    field: str = ""
+    about: str = ""
+    """The other object, or what else tells the findings of one field apart."""
 
 
 @attrs.frozen(kw_only=True)
@@ -27,16 +39,17 @@ class Finding:
     fixable: bool = False
     build: str = ""
     """The chart or Kustomize folder whose result has the mistake, if the file does not say."""
+    fingerprint: Fingerprint = attrs.Factory(Fingerprint)
     excerpt: tuple[str, str] = attrs.field(default=("", ""), repr=False, eq=False)
     """The source line before the column, and from it on."""
 
     def at(self, place: Place) -> Self:
-        source, offset = place
+        source, offset, *_ = place
         if not source.has_lines:
             return attrs.evolve(self, file=source.name)
         line, column = source.position(offset)
         excerpt = source.excerpt(offset)
-        if self.object.startswith("Secret ") and _shares_its_line(*excerpt):
+        if self.object.startswith("Secret ") and {*"{},"} & {*"".join(excerpt)}:
             excerpt = ("", "")  # The line may hold the data too.
         return attrs.evolve(self, file=source.name, line=line, column=column, excerpt=excerpt)
 
@@ -58,6 +71,8 @@ class Report:
     kubernetes_version: str
     """The release whose rules were used."""
     notes: tuple[str, ...] = ()
+    unchecked: Mapping[str, int] = attrs.Factory(dict)
+    """How many charts, HelmReleases and Applications were not rendered, by kind."""
 
     @property
     def errors(self) -> tuple[Finding, ...]:
@@ -69,10 +84,6 @@ class Report:
 
     def passed(self, *, strict: bool = False) -> bool:
         return not (self.findings if strict else self.errors)
-
-
-def _shares_its_line(before: str, after: str) -> bool:
-    return any(char in before + after for char in "{},")
 
 
 def quoted(text: str) -> str:
@@ -89,6 +100,5 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def nearest(word: str, known: Iterable[str], cutoff: float = 0.75) -> str | None:
-    """The one of `known` that `word` may be a slip for."""
-    return next(iter(difflib.get_close_matches(word[:300], list(known), 1, cutoff)), None)
+def some(names: Sequence[str], noun: str) -> str:
+    return f"{counted(len(names), noun)} ({listed(names, 3)})"

@@ -5,49 +5,35 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
-import attrs
-
-from slicekit.labels.lint.findings import Report, counted, listed
-from slicekit.labels.lint.inputs.collection import PLAIN, Inputs
-from slicekit.labels.lint.inputs.overlays import Build, Overlay
+from slicekit.labels.lint.exemptions import ANNOTATION
+from slicekit.labels.lint.findings import FAILURE, Report, counted, listed, some
+from slicekit.labels.lint.inputs.collection import Inputs
+from slicekit.labels.lint.inputs.overlays import PLAIN, Overlay
 from slicekit.labels.lint.output import fixes
 from slicekit.labels.lint.policy import Policy
-from slicekit.labels.lint.reading.manifests import (
-    Manifest,
-    Unrendered,
-    documents,
-    fills_in_variables,
-    is_kustomization,
-    lacks_header,
-    manifests,
-)
-from slicekit.labels.lint.reading.nodes import Node, Scalar, Unreadable
-from slicekit.labels.lint.reading.sources import Place, Source, StrPath
-from slicekit.labels.lint.rules import (
-    Rule,
-    conventions,
-    immutable,
-    kinds,
-    ownership,
-    places,
-    settings,
-    team,
-    workloads,
-)
-from slicekit.labels.lint.rules.matching import Coverage
-from slicekit.labels.lint.rules.relations import Relations
-from slicekit.labels.lint.rules.subject import Origin, Subject
-from slicekit.labels.lint.run import Record, Run
+from slicekit.labels.lint.reading import manifests as reading
+from slicekit.labels.lint.reading.nodes import ABSENT, Node, Scalar, Unreadable
+from slicekit.labels.lint.reading.sources import Place, Source, StrPath, shown
+from slicekit.labels.lint.rules import Rule, conventions, immutable, ownership, places, team
+from slicekit.labels.lint.rules.backends import Backends
+from slicekit.labels.lint.rules.clusters import Clusters
+from slicekit.labels.lint.rules.installs import Installs
+from slicekit.labels.lint.rules.kinds import check_kind
+from slicekit.labels.lint.rules.matching import Coverage, Matching
+from slicekit.labels.lint.rules.pairs import FLUX_VARIABLE
+from slicekit.labels.lint.rules.services import Services
+from slicekit.labels.lint.rules.settings import check_settings, notes_on_patterns
+from slicekit.labels.lint.rules.slices import Slices
+from slicekit.labels.lint.rules.subject import Subject
+from slicekit.labels.lint.rules.workloads import check_name
+from slicekit.labels.lint.run import Origin, Record, Run
 from slicekit.labels.lint.versions import NEWEST, Version
 
-NO_MANIFESTS = (
-    "no Kubernetes objects were found; name YAML or JSON files, or folders of them, whose "
-    "documents have an apiVersion and a kind"
-)
-_COMPLETE = Coverage(frozenset(["Pod", "Service"]))
+PASSED_OVER_TEMPLATES = "Passed over the placeholders in {}. Lint what they render."
 
 
 @contextmanager
@@ -68,7 +54,7 @@ def lint_paths(
 ) -> Report:
     """Checks files, and the YAML and JSON files under folders."""
     linter = Linter(policy, kubernetes_version)
-    linter.add_inputs(Inputs(paths, linter.policy, linter.version))
+    linter.add_inputs(Inputs(paths, linter.policy))
     return linter.finish()
 
 
@@ -95,12 +81,18 @@ def lint_objects(
     """Checks objects in the form that their JSON decodes to."""
     linter = Linter(policy, kubernetes_version)
     for each in objects:
-        linter.add_object(each)
+        linter.add(as_source(each))
     return linter.finish()
 
 
+def as_source(obj: Mapping[str, Any]) -> Source:
+    """Takes any mapping, and the dates that PyYAML makes of what kubectl reads as text."""
+    text = json.dumps(obj, default=lambda e: dict(e) if isinstance(e, Mapping) else str(e))
+    return Source("", text, has_lines=False)
+
+
 class Linter:
-    """Takes sources one at a time, and holds the tree of only one document."""
+    """Takes sources one at a time, and keeps a summary of each object to compare at the end."""
 
     def __init__(
         self,
@@ -108,79 +100,73 @@ class Linter:
         kubernetes_version: str | None = None,
         *,
         is_live: bool = False,
-        observe: Callable[[Subject], None] = lambda _: None,
+        snapshot: immutable.Snapshot | None = None,
     ) -> None:
-        """With `is_live`, the objects are a cluster's. `observe` is shown each object."""
+        """With `is_live`, the objects are a cluster's. `snapshot` is shown each object."""
         self.policy = policy or Policy()
-        asked = kubernetes_version or self.policy.kubernetes_version
-        version = Version.parse(asked) if asked else NEWEST
-        self.version = min(version, NEWEST)
-        self._run = Run(self.policy, self.version)
-        self._is_live = is_live
-        self._observe = observe
-        self._notes: list[str] = []
+        self.version = kubernetes_version or self.policy.kubernetes_version
+        version = Version.parse(self.version) if self.version else NEWEST
+        self._run = Run(self.policy, version, is_live)
+        self.notes: list[str] = []
         if version > NEWEST:
-            self.note(
-                f"Kubernetes {version} is newer than this linter knows, so the rules of {NEWEST} "
-                "were used."
-            )
-        self._builds: dict[Build, Relations] = {}
+            known = f"so the rules of {NEWEST} were used, with the removals that are announced"
+            self.notes.append(f"Kubernetes {version} is newer than this linter knows, {known}.")
+        self._clusters = clusters = Clusters(self._run)
+        services = Services(clusters)
+        self._slices, self._backends = Slices(services, clusters), Backends(services)
+        self._installs, self.matching = Installs(clusters), Matching(clusters)
+        self._summaries = [clusters.add, services.add, self._slices.add, self._backends.add]
+        self._summaries += [self._installs.add, self.matching.add]
+        self._summaries += [snapshot.add] if snapshot else []
+        self.unchecked_before = 0
+        """At the base commit. A workload that is gone may have moved into a new release."""
+        self._inputs = Inputs([], self.policy)
+        self._order: dict[Path | Source, int] = {}
         self._kinds: Counter[str] = Counter()
         self._keys: set[str] = set()
-        self._patched: dict[Path | Source, list[str]] = {}
-        self._has_charts = False
-        self._has_rendered = False
+        self._patched: list[Origin] = []
+        self._partial: set[str] = set()
         self._flux_fills_in_variables = False
         self._fixed = 0
         self._fixable: set[Place] = set()
 
-    def note(self, text: str) -> None:
-        self._notes.append(text)
-
     def add_inputs(self, inputs: Inputs, *, fix: Callable[[Path], bool] = lambda _: False) -> None:
         """`fix` says which files to repair first."""
+        self._inputs = inputs
         for source, overlays in inputs:
             if source.path and fix(source.path):
                 source = self._repaired(source.path, source, overlays)
-            if source.real_path and inputs.may_be_template(source.real_path):
-                self._run.expect_placeholders(source)
+            # Kustomize leaves the comments out of what it prints.
+            is_built = source.origins and overlays[0].build.namespace is None
+            for path in filterfalse(self.policy.excludes, overlays[0].files if is_built else ()):
+                self._run.exemptions.add_comments(Source.read(shown(path)))
             self.add(source, overlays)
-        self._has_charts |= bool(inputs.charts)
-        self._has_rendered |= inputs.render
-        self._notes += inputs.notes
 
     def add(self, source: Source, overlays: Sequence[Overlay] = (PLAIN,)) -> list[Scalar]:
         """Checks a source as each overlay leaves it. Returns the values that need quotes."""
-        self._run.start(source)
+        self._order.setdefault(source.identity, len(self._order))
+        self._partial.update(each.build.name for each in overlays if not each.build.is_whole)
+        self._run.exemptions.add_comments(source)
         repairs = []
-        for document in documents(source):
-            error = document if isinstance(document, Unreadable) else lacks_header(document)
+        for document in reading.documents(source):
+            error = document if isinstance(document, Unreadable) else reading.lacks_header(document)
             if error:
-                is_template = isinstance(error, Unrendered)
-                self._run.report(
-                    Place(source, error.at),
-                    Rule.UNRENDERED_TEMPLATE if is_template else Rule.UNREADABLE,
-                    str(error),
-                    mild=is_template or error is not document,
-                    causes=overlays[0].files if source.failure else (),
-                )
+                is_template = isinstance(error, reading.Unrendered)
+                rule = Rule.UNRENDERED_TEMPLATE if is_template else Rule.UNREADABLE
+                mild, about = is_template or error is not document, FAILURE * bool(source.failure)
+                origin = Origin(self._run, source, error.at, overlays[0] if about else PLAIN)
+                origin.report(ABSENT, rule, error.problem, error.fix, mild=mild, about=about)
             elif isinstance(document, Node):
                 repairs += self._check_document(source, document, overlays)
-        if self.policy.level(str(Rule.LABEL_TYPE), source.path) == "off":
-            return []
         self._fixable.update(Place(source, each.at) for each in repairs if source.has_lines)
         return repairs
 
-    def add_object(self, obj: Mapping[str, Any]) -> None:
-        self.add(_as_source(obj))
-
-    def add_target(self, obj: Mapping[str, Any]) -> None:
-        """An object that selectors may match, and that is not itself checked."""
-        source = _as_source(obj)
-        for document in documents(source):
-            for each in manifests(document) if isinstance(document, Node) else ():
-                origin = Origin(self._run, source, each.root.at, str(each), PLAIN)
-                self._relations(PLAIN.build).add_target(Subject(each, origin))
+    def add_targets(self, source: Source, overlays: Sequence[Overlay] = (PLAIN,)) -> None:
+        """Objects that selectors may match, and that are not themselves checked."""
+        for each in reading.objects_in(source):
+            subject = Subject(self._run, source, each, overlays[0])
+            self._clusters.add(subject)
+            self.matching.add(subject)
 
     def finish(
         self,
@@ -190,122 +176,116 @@ class Linter:
         changed: frozenset[Path] | None = None,
     ) -> Report:
         """With `changed`, gives only the findings that those real paths have a part in."""
-        for build, relations in self._builds.items():
-            is_complete = self.policy.complete and build.is_whole
-            relations.finish(coverage or (_COMPLETE if is_complete else Coverage()))
-        settings.check_settings(self._run, self._kinds, self._keys)
-        has_failed = any(each.finding.severity == "error" for each in self._run.records())
-        has_input = self._kinds or self._has_charts or self._run.templates
-        if not (has_input or allow_empty or has_failed):
-            self._run.report(Place(Source("", has_lines=False), 0), Rule.NO_MANIFESTS, NO_MANIFESTS)
-        records = [
-            each
-            for each in self._run.records()
-            if (
-                changed is None
-                or each.causes & changed
-                or each.finding.rule == str(Rule.NO_MANIFESTS)
-            )
-            and not (each.is_flux_variable and self._flux_fills_in_variables)
-        ]
+        run, inputs = self._run, self._inputs
+        whole = frozenset(["Pod", "Service"] if self.policy.complete else [])
+        coverage = coverage or Coverage(whole, None, len(inputs.unchecked) <= self.unchecked_before)
+        self._clusters.check_duplicates()
+        self._installs.finish()
+        self._slices.finish(has_all_services="Service" in coverage.kinds)
+        selections = self._backends.finish(has_all_services="Service" in coverage.kinds)
+        self.matching.finish(coverage, selections)
+        check_settings(run, self._kinds, self._keys)
+        is_whole = inputs.render or not (self._patched or self._partial or inputs.charts)
+        sees_all = is_whole and (bool(inputs.folders) or not inputs.listed)
+        for place, rule, name, *words in run.exemptions.mistakes(sees_all=sees_all):
+            if not (run.is_live and rule is Rule.UNUSED_EXEMPTION):
+                Origin(run, place.source, place.at).report(ABSENT, rule, *words, about=name)
+        records, templates = self._without_templates()
+        records = [each for each in records if changed is None or each.causes & changed]
+        if not (self._kinds or allow_empty or any(e.finding.severity == "error" for e in records)):
+            run.records.clear()
+            nowhere = Origin(run, Source("", has_lines=False))
+            nowhere.report(ABSENT, Rule.NO_MANIFESTS, "no object was checked", inputs.advice)
+            records += run.records.values()
         return Report(
-            findings=tuple(attrs.evolve(e.finding, fixable=self._is_fixable(e)) for e in records),
+            findings=tuple(each.finished(self._fixable) for each in records),
             objects=self._kinds.total(),
-            kubernetes_version=str(self.version),
-            notes=(*self._notes, *self._closing_notes(changed)),
+            unchecked=Counter(kind for kind, _ in inputs.unchecked),
+            kubernetes_version=str(run.version),
+            notes=(*self.notes, *self._notes_on(changed, templates)),
         )
 
-    def _is_fixable(self, record: Record) -> bool:
-        return record.finding.rule == str(Rule.LABEL_TYPE) and record.place in self._fixable
+    def _without_templates(self) -> tuple[list[Record], list[str]]:
+        """The records in order, with one for a whole template. Then the expected templates."""
+        records: list[Record] = []
+        templates: dict[str, Record] = {}
+        for each in self._run.records.values():
+            if each.finding.rule != str(Rule.UNRENDERED_TEMPLATE):
+                records.append(each)
+            elif not (each.about == FLUX_VARIABLE and self._flux_fills_in_variables):
+                earlier = templates.setdefault(each.finding.file, each)
+                if (earlier.finding.severity, each.finding.severity) == ("warning", "error"):
+                    templates[each.finding.file] = each
+        expected = {k for k, e in templates.items() if self._inputs.may_be_template(e.place.source)}
+        records += (each for name, each in templates.items() if name not in expected)
+        for each in records:
+            self._order.setdefault(each.written.source.identity, len(self._order))
+        records.sort(key=lambda e: (self._order[e.written.source.identity], e.written.at))
+        return records, sorted(expected)
 
-    def _closing_notes(self, changed: frozenset[Path] | None) -> Iterable[str]:
-        patched = [
-            name
-            for file, names in self._patched.items()
-            if changed is None or file in changed
-            for name in names
-        ]
-        if patched and not self._has_rendered:
+    def _notes_on(self, changed: frozenset[Path] | None, templates: list[str]) -> Iterator[str]:
+        inputs = self._inputs
+        yield from inputs.notes
+        patched = [e.object for e in self._patched if not changed or e.source.identity in changed]
+        if patched and not inputs.render:
             yield (
-                f"Kustomize may change the labels, selectors or ports of "
-                f"{counted(len(patched), 'object')} ({listed(patched, 3)}), so the checks that "
-                "need the final object were skipped. --render runs them."
+                f"Kustomize may change the labels, selectors or ports of {some(patched, 'object')}"
+                ", so the checks that need the final object were skipped. --render runs them."
             )
-        partial = [build.name for build in self._builds if not build.is_whole]
-        if partial and changed is None and not self._has_rendered:
-            yield (
-                f"Some objects of {counted(len(partial), 'Kustomize folder')} "
-                f"({listed(partial, 3)}) are not in files here. --render checks them."
-            )
-        if templates := sorted(self._run.templates):
-            where = f"{counted(len(templates), 'template')} ({listed(templates, 3)})"
-            yield f"Passed over the placeholders in {where}. Lint what they render."
+        if self._partial and changed is None and not inputs.render:
+            folders = some(sorted(self._partial), "Kustomize folder")
+            yield f"Some objects of {folders} are not in files here. --render checks them."
+        if templates:
+            yield PASSED_OVER_TEMPLATES.format(some(templates, "template"))
         if self._run.excluded:
             yield f"Left out findings in the excluded {listed(sorted(self._run.excluded), 3)}."
-        yield from settings.notes_on_patterns(self.policy)
+        yield from notes_on_patterns(inputs)
         if self._fixed:
             yield f"Quoted {counted(self._fixed, 'value')}."
 
     def _repaired(self, path: Path, source: Source, overlays: Sequence[Overlay]) -> Source:
-        if not (repairs := Linter(self.policy, str(self.version)).add(source, overlays)):
+        if not (repairs := Linter(self.policy, self.version).add(source, overlays)):
             return source
         try:
             fixes.add_quotes(path, source, repairs)
         except OSError as error:
-            self.note(f"Could not fix {source.name}: {error.strerror or error}.")
+            self.notes.append(f"Could not fix {source.name}: {error.strerror or error}.")
             return source
         self._fixed += len(repairs)
         return Source.read(path)
-
-    def _relations(self, build: Build) -> Relations:
-        if build not in self._builds:
-            self._builds[build] = Relations(is_live=self._is_live)
-        return self._builds[build]
 
     def _check_document(
         self, source: Source, document: Node, overlays: Sequence[Overlay]
     ) -> list[Scalar]:
         unquoted: Counter[Scalar] = Counter()
-        if is_kustomization(document, source):
-            origin = Origin(self._run, source, document.at, "", overlays[0])
-            subject = Subject(Manifest(document, "", "Kustomization"), origin, unquoted=unquoted)
+        if reading.is_kustomization(document, source):
+            subject = Subject(self._run, source, reading.Manifest(document, "", ""), PLAIN)
+            subject.origin.object, unquoted = "", subject.unquoted
             places.check_kustomization(subject)
             conventions.check_keys(subject)
-            self._relations(overlays[0].build)
-        for written in manifests(document):
+        for written in reading.manifests(document):
             self._kinds[written.kind] += 1
-            self._flux_fills_in_variables |= fills_in_variables(written)
-            exempt = team.exemptions(written.root)
-            is_patched = False
-            for overlay in overlays:
-                origin = Origin(self._run, source, written.root.at, str(written), overlay, exempt)
-                subject = Subject(overlay.apply(written), origin, overlay.hides(written))
-                is_patched |= subject.is_patched
+            self._flux_fills_in_variables |= reading.fills_in_variables(written)
+            subjects = [Subject(self._run, source, written, each) for each in overlays]
+            if annotation := written.root["metadata"]["annotations"][ANNOTATION]:
+                place = subjects[0].origin.place(annotation)
+                for each in subjects:
+                    each.origin.exempt = self._run.exemptions.add_annotation(place, annotation.text)
+            for subject in subjects:
                 self._check(subject)
-                self._relations(overlay.build).add(subject)
-                if subject.unquoted and overlay is overlays[0]:
-                    unquoted += subject.unquoted
-            if is_patched:
-                self._patched.setdefault(source.identity, []).append(str(written))
+            if subjects[0].unquoted:
+                unquoted += subjects[0].unquoted
+            self._patched += [each.origin for each in subjects if each.origin.is_patched][:1]
         return fixes.quotable(source, document, unquoted)
 
     def _check(self, subject: Subject) -> None:
-        kinds.check_kind(subject)
+        check_kind(subject)
         places.check_places(subject)
-        workloads.check_name(subject)
+        check_name(subject)
         conventions.check_keys(subject)
         ownership.check_ownership(subject)
         immutable.check_release_labels(subject)
         team.check_required(subject)
-        team.check_exemptions(subject)
         self._keys.update(subject.keys)
-        self._observe(subject)
-
-
-def _as_source(obj: Mapping[str, Any]) -> Source:
-    return Source("", json.dumps(obj, default=_jsonable), has_lines=False)
-
-
-def _jsonable(value: object) -> object:
-    """Any mapping, and the dates that PyYAML makes of what kubectl reads as text."""
-    return dict(value) if isinstance(value, Mapping) else str(value)
+        for add in () if subject.origin.overlay.is_patch else self._summaries:
+            add(subject)

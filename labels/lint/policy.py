@@ -1,126 +1,163 @@
 """A team's own rules, and the settings file that holds them."""
 
+import glob
+import os
 import re
-from collections.abc import Collection, Iterable, Mapping
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from itertools import product
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from types import GenericAlias
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 import attrs
+import cattrs
+from pathspec import GitIgnoreSpec
 
-from slicekit.labels.lint.findings import nearest, quoted
-from slicekit.labels.lint.patterns import Patterns
+from slicekit.labels import syntax
+from slicekit.labels.lint.findings import quoted
 from slicekit.labels.lint.reading.manifests import documents
 from slicekit.labels.lint.reading.nodes import ABSENT, List, Map, Node, Scalar, Unreadable
-from slicekit.labels.lint.reading.sources import Place, Source, StrPath, real
-from slicekit.labels.lint.rules import BY_NAME, Severity
+from slicekit.labels.lint.reading.scalars import resolve
+from slicekit.labels.lint.reading.sources import Source, StrPath, is_file, real
+from slicekit.labels.lint.rules import BY_NAME, Rule
+from slicekit.labels.lint.spelling import nearest
 from slicekit.labels.lint.versions import Version
-from slicekit.labels.syntax import key_problem, subdomain_problem, value_problem
 
 SETTINGS_FILES = (".slicekit-lint.yaml", ".slicekit-lint.yml")
+CHART_FILE = "Chart.yaml"
 
-Level = Severity | Literal["off"]
-_LEVELS: dict[str, Level] = {"error": "error", "warning": "warning", "off": "off"}
-_LEVELS["false"] = "off"  # What a tool that rewrites the file makes of `off`.
-_SETTINGS = (
-    "kubernetes-version",
-    "required-labels",
-    "allowed-prefixes",
-    "value-patterns",
-    "known-identities",
-    "rules",
-    "overrides",
-    "exclude",
-    "complete",
-    "helm-values",
-)
+Level = Literal["error", "warning", "off"]
 
 
-class Override(NamedTuple):
-    paths: Patterns
-    rules: Mapping[str, Level]
+def _choice(known: dict[str, Any], what: str, text: str) -> Any:
+    if text.lower() not in known:
+        close = nearest(text.lower(), known, 60)
+        fix = f"write {close}" if close else f"use one of {', '.join(known)}"
+        raise ValueError(f"{quoted(text)} is no {what}; {fix}")
+    return known[text.lower()]
+
+
+def _checked(what: str, problem_of: Callable[[str], str | None], example: str, text: str) -> str:
+    text = text.removeprefix("*.").removesuffix("/") if what == "prefix" else text
+    if problem := problem_of(text):
+        raise ValueError(f"the {what} {quoted(text)} {problem}; write one such as {example}")
+    return text
+
+
+def _kind_problem(text: str) -> str | None:
+    return None if re.fullmatch(r"\*|[A-Z][A-Za-z0-9]*", text) else "is not as in a manifest"
+
+
+def _flag(text: str) -> bool:
+    if not isinstance(value := resolve(text), bool):
+        raise ValueError(f"{quoted(text)} is no boolean; write true or false")
+    return value
+
+
+rule_named = partial(_choice, BY_NAME, "rule")
+# Each of these types carries its parser. A tool that rewrites the file makes `false` of `off`.
+_LEVELS = {**{each: each for each in get_args(Level)}, "false": "off"}
+_Levels = dict[Annotated[Rule, rule_named], Annotated[Level, partial(_choice, _LEVELS, "severity")]]
+_Kind = Annotated[str, partial(_checked, "kind", _kind_problem, 'Deployment, or "*" for all')]
+_Key = Annotated[str, partial(_checked, "label key", syntax.key_problem, "example.com/team")]
+_Name = Annotated[str, partial(_checked, "name", syntax.subdomain_problem, "shop")]
+_Prefix = Annotated[str, partial(_checked, "prefix", syntax.subdomain_problem, "example.com")]
+_Identity = Annotated[str, partial(_checked, "identity", syntax.value_problem, "edge.example.com")]
+
+
+@attrs.frozen
+class Override:
+    paths: GitIgnoreSpec
+    rules: _Levels = attrs.Factory(dict)
+
+
+@attrs.frozen
+class Rendering:
+    """One way to render a chart."""
+
+    values: tuple[Path, ...] = ()
+    release: _Name = "release"
+    namespace: _Name = ""
 
 
 @attrs.frozen(kw_only=True)
 class Policy:
     """The contents of a settings file. Get one from `Policy.load`."""
 
-    kubernetes_version: str | None = None
-    required_labels: Mapping[str, tuple[str, ...]] = attrs.field(factory=dict)
-    allowed_prefixes: tuple[str, ...] | None = None
-    value_patterns: Mapping[str, re.Pattern[str]] = attrs.field(factory=dict)
-    known_identities: frozenset[str] | None = None
-    rules: Mapping[str, Level] = attrs.field(factory=dict)
-    exclude: tuple[str, ...] = ()
-    folder: Path = Path()
-    """What the patterns in `exclude` are relative to."""
+    kubernetes_version: Annotated[str | None, Version.checked] = None
+    required_labels: dict[_Kind, tuple[_Key, ...]] = attrs.Factory(dict)
+    allowed_prefixes: tuple[_Prefix, ...] | None = None
+    value_patterns: dict[_Key, Annotated[re.Pattern[str], re.compile]] = attrs.Factory(dict)
+    known_identities: tuple[_Identity, ...] | None = None
+    rules: _Levels = attrs.Factory(dict)
     overrides: tuple[Override, ...] = ()
-    complete: bool = False
-    helm_values: Mapping[Path, list[tuple[Path, ...]]] = attrs.field(factory=dict)
-    """For the real path of a chart, the values files of each way to render it."""
-    written: tuple[Source, Node] | None = attrs.field(default=None, repr=False, eq=False)
-    """The settings file, for findings about it."""
+    exclude: GitIgnoreSpec = attrs.Factory(lambda: GitIgnoreSpec([]))
+    complete: Annotated[bool, _flag] = False
+    clusters: dict[str, GitIgnoreSpec] = attrs.Factory(dict)
+    helm_values: dict[Path, tuple[Rendering, ...]] = attrs.Factory(dict)
+    _ignored: frozenset[Rule] = frozenset()
+    """By the command line, which outranks `overrides`."""
+    _moved: Callable[[Path], Path] = real
+    """Where a path of the settings is in the tree under check, which can be an earlier commit."""
+    source: Source = attrs.field(default=Source(""), repr=False, eq=False)
+    root: Node = attrs.field(default=ABSENT, repr=False, eq=False)
+    """The settings file and its tree, for findings about it."""
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
         """Reads a settings file. Raises ValueError, with the line and the cause."""
         source = Source.read(path)
         try:
-            return cls._from(source, Path(path).parent)
+            root = _only_document(source)
+            policy = _CONVERTER.structure(root, cls)
         except Unreadable as error:
             line = ":{}:{}".format(*source.position(error.at)) if source.has_lines else ""
             raise ValueError(f"{source.name}{line}: {error}") from None
+        return attrs.evolve(policy, source=source, root=root)
 
-    def excludes(self, path: Path) -> bool:
-        return self._excluded.match(path)
-
-    def excludes_origin(self, place: Place) -> bool:
-        """Whether rendered text was written in a file that is excluded."""
-        file = place.written().source.path if self.exclude and place.source.origins else None
-        return file is not None and self.excludes(file)
-
-    def level(self, rule: str, path: Path | None) -> Level | None:
-        """The severity that the settings give a rule in a file. The last override wins."""
-        for paths, rules in reversed(self.overrides):
-            if rule in rules and path and paths.match(path):
-                return rules[rule]
-        return self.rules.get(rule)
+    def narrowed(self, select: Collection[Rule], ignore: Collection[Rule]) -> Self:
+        """Selecting leaves on the rules which say that something could not be checked."""
+        others = {*Rule} - {*select, Rule.UNREADABLE, Rule.NO_MANIFESTS} if select else set()
+        rules = {k: v for k, v in self.rules.items() if k not in select or v != "off"}
+        return attrs.evolve(self, rules=rules, ignored=frozenset([*others, *ignore]))
 
     @cached_property
-    def _excluded(self) -> Patterns:
-        return Patterns(self.exclude, self.folder)
+    def folder(self) -> Path:
+        return self._moved(Path(self.source.name).parent)
 
-    @classmethod
-    def _from(cls, source: Source, folder: Path) -> Self:
-        root = _only_document(source)
-        for key, _ in _pairs(root):
-            _choice(key, _SETTINGS, "setting")
-        prefixes, identities = root["allowed-prefixes"], root["known-identities"]
-        return cls(
-            kubernetes_version=_version(root["kubernetes-version"]),
-            required_labels={
-                _kind(kind): tuple(map(_key, entries(keys)))
-                for kind, keys in _pairs(root["required-labels"])
-            },
-            allowed_prefixes=tuple(map(_prefix, entries(prefixes))) if prefixes else None,
-            value_patterns={
-                _key(key): _pattern(pattern) for key, pattern in _pairs(root["value-patterns"])
-            },
-            known_identities=frozenset(map(_identity, entries(identities))) if identities else None,
-            rules=_levels(root["rules"]),
-            overrides=tuple(_override(each, folder) for each in entries(root["overrides"])),
-            exclude=tuple(map(_text, entries(root["exclude"]))),
-            complete=_flag(root["complete"]),
-            helm_values={
-                _path(chart, folder): [
-                    tuple(_path(file, folder) for file in entries(files))
-                    for files in entries(renderings)
-                ]
-                for chart, renderings in _pairs(root["helm-values"])
-            },
-            written=(source, root),
-            folder=folder,
-        )
+    def matches(self, patterns: GitIgnoreSpec, path: Path | None) -> bool:
+        return bool(path and patterns and patterns.match_file(os.path.relpath(path, self.folder)))
+
+    def excludes(self, path: Path | None) -> bool:
+        return self.matches(self.exclude, path)
+
+    def level(self, rule: Rule, path: Path | None) -> Level | None:
+        """The severity that the settings give a rule in a file. The last override wins."""
+        found = (e.rules for e in self.overrides if rule in e.rules and self.matches(e.paths, path))
+        return "off" if rule in self._ignored else [self.rules, *found][-1].get(rule)
+
+    def paths(self, pattern: Path) -> list[Path]:
+        """The real paths that a glob matches. A plain path need not exist."""
+        folder = Path(self.source.name).parent
+        is_glob = glob.has_magic(str(pattern)) and not os.path.lexists(folder / pattern)
+        names = glob.glob(str(pattern), root_dir=folder, recursive=True) if is_glob else [pattern]  # noqa: PTH207
+        return sorted(real(folder / each) for each in names)
+
+    @cached_property
+    def renderings(self) -> dict[Path, list[Rendering]]:
+        """By chart. A values file that is in one of the charts of a glob is for that one alone."""
+        found: dict[Path, list[Rendering]] = {}
+        for pattern, renderings in self.helm_values.items():
+            charts = {each for each in self.paths(pattern) if is_file(each / CHART_FILE)}
+            for each in renderings:
+                for files in product(*map(self.paths, each.values)):
+                    homes = {folder for file in files for folder in file.parents} & charts
+                    rendering = attrs.evolve(each, values=tuple(map(self._moved, files)))
+                    for chart in homes or charts:
+                        found.setdefault(self._moved(chart), []).append(rendering)
+        return found
 
 
 def find_settings(start: Path) -> Path | None:
@@ -132,6 +169,11 @@ def find_settings(start: Path) -> Path | None:
         if (folder / ".git").exists():
             break
     return None
+
+
+def entries(node: Node) -> Sequence[Node]:
+    """The items of a list. One item may also stand by itself."""
+    return node.items if isinstance(node, List) or not node else [node]
 
 
 def _only_document(source: Source) -> Node:
@@ -153,91 +195,55 @@ def _pairs(node: Node) -> Iterable[tuple[Scalar, Node]]:
     return node.pairs()
 
 
-def entries(node: Node) -> Iterable[Node]:
-    """The items of a list. One item may also stand by itself."""
-    return node.items if isinstance(node, List) or not node else [node]
-
-
-def _text(node: Node) -> str:
-    """The text as written, so that `off` is no boolean and `1.30` is not 1.3."""
-    if not isinstance(node, Scalar) or not node:
+def _read(parse: Callable[[str], Any], node: Node) -> Any:
+    """Scalars are read as they are written, so that `off` is no boolean and `1.30` is not 1.3."""
+    if not isinstance(node, Scalar) or not node or "\0" in node.text:
         raise Unreadable(f"this is {node.type_name}", "write text, in quotes if need be", node.at)
-    return node.text
-
-
-def _choice(node: Node, known: Collection[str], what: str) -> str:
-    text = _text(node).lower() if what == "severity" else _text(node)
-    if text not in known:
-        close = nearest(text.lower(), known, 0.6)
-        fix = f"write {close}" if close else f"use one of {', '.join(known)}"
-        raise Unreadable(f"{quoted(text)} is no {what}", fix, node.at)
-    return text
-
-
-def _checked(node: Node, what: str, problem: str | None, example: str) -> str:
-    if problem:
-        fix = f"write one such as {example}"
-        raise Unreadable(f"the {what} {quoted(node.text)} {problem}", fix, node.at)
-    return node.text
-
-
-def _kind(node: Node) -> str:
-    is_kind = re.fullmatch(r"\*|[A-Z][A-Za-z0-9]*", _text(node))
-    problem = None if is_kind else "is not spelled as in a manifest"
-    return _checked(node, "kind", problem, 'Deployment, or "*" for all')
-
-
-def _key(node: Node) -> str:
-    return _checked(node, "label key", key_problem(_text(node)), "example.com/team")
-
-
-def _identity(node: Node) -> str:
-    return _checked(node, "identity", value_problem(_text(node)), "edge.example.com")
-
-
-def _prefix(node: Node) -> str:
-    domain = _text(node).removeprefix("*.").removesuffix("/")
-    _checked(node, "prefix", subdomain_problem(domain), "example.com")
-    return domain
-
-
-def _pattern(node: Node) -> re.Pattern[str]:
     try:
-        return re.compile(_text(node))
+        return parse(node.text)
+    except ValueError as error:
+        problem, _, fix = str(error).rpartition("; ")
+        raise Unreadable(problem or fix, fix if problem else "correct it", node.at) from None
     except (re.error, OverflowError, RecursionError) as error:
         problem = f"{quoted(node.text)} is no regular expression ({error})"
         raise Unreadable(problem, "write one such as 'dev|prod'", node.at) from None
 
 
-def _version(node: Node) -> str | None:
-    try:
-        return str(Version.parse(_text(node))) if node else None
-    except ValueError as error:
-        raise Unreadable(str(error), "correct it", node.at) from None
+def patterns_of(lines: Iterable[str]) -> GitIgnoreSpec:
+    patterns = GitIgnoreSpec([])
+    for line in lines:
+        with suppress(ValueError, re.error):  # Git, too, passes over a malformed pattern.
+            patterns += GitIgnoreSpec.from_lines([re.sub(r"^(!?)\./", r"\1/", line)])
+    return patterns
 
 
-def _levels(node: Node) -> dict[str, Level]:
-    return {
-        _choice(name, BY_NAME, "rule"): _LEVELS[_choice(level, _LEVELS, "severity")]
-        for name, level in _pairs(node)
-    }
-
-
-def _override(node: Node, folder: Path) -> Override:
-    for key, _ in _pairs(node):
-        _choice(key, ("paths", "rules"), "field of an override")
-    if not node["paths"]:
+def _record(node: Node, cls: Any) -> Any:
+    settings = (each.name for each in attrs.fields(cls) if each.repr and each.name[0] != "_")
+    names = {each.replace("_", "-"): each for each in settings}
+    if cls is Rendering and not isinstance(node, Map):
+        given = {"values": node}
+    else:
+        given = {_read(partial(_choice, names, "setting"), k): v for k, v in _pairs(node)}
+    if cls is Override and not given.get("paths"):
         raise Unreadable("the override has no paths", "add them, as in `paths: [old/]`", node.at)
-    patterns = Patterns([_text(each) for each in entries(node["paths"])], folder)
-    return Override(patterns, _levels(node["rules"]))
+    return _CONVERTER.structure_attrs_fromdict({k: v for k, v in given.items() if v}, cls)
 
 
-def _flag(node: Node) -> bool:
-    if node and node.type_name != "a boolean":
-        raise Unreadable(f"this is {node.type_name}", "write true or false", node.at)
-    return node.is_true
+def _container(node: Node, kind: Any) -> Any:
+    inner, structure = get_args(kind), _CONVERTER.structure
+    if get_origin(kind) is tuple:
+        return tuple(structure(each, inner[0]) for each in entries(node))
+    return {structure(key, inner[0]): structure(value, inner[1]) for key, value in _pairs(node)}
 
 
-def _path(node: Node, folder: Path) -> Path:
-    problem = None if _text(node).isprintable() else "holds a control character"
-    return real(folder / _checked(node, "path", problem, "charts/web"))
+_CONVERTER = cattrs.BaseConverter(detailed_validation=False)
+_CONVERTER.register_structure_hook_func(attrs.has, _record)
+_CONVERTER.register_structure_hook_func(lambda e: isinstance(e, GenericAlias), _container)
+_CONVERTER.register_structure_hook_func(
+    lambda kind: hasattr(kind, "__metadata__"), lambda node, kind: _read(get_args(kind)[1], node)
+)
+_CONVERTER.register_structure_hook(str, lambda node, _: _read(str, node))
+_CONVERTER.register_structure_hook(Path, lambda node, _: _read(Path, node))
+_CONVERTER.register_structure_hook(
+    GitIgnoreSpec, lambda node, _: patterns_of(_read(str, each) for each in entries(node))
+)

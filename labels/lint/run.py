@@ -1,96 +1,155 @@
-"""The settings of one run, and what it has found."""
+"""What one run has found, and how checks add to it."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 import attrs
 
-from slicekit.labels.lint.findings import Finding
+from slicekit.labels.lint.exemptions import Exemption, Exemptions
+from slicekit.labels.lint.findings import Finding, Fingerprint
+from slicekit.labels.lint.inputs.overlays import PLAIN, Build, Overlay, Unit
 from slicekit.labels.lint.policy import Policy
-from slicekit.labels.lint.reading.sources import Place, Source
-from slicekit.labels.lint.rules import Rule, Severity
+from slicekit.labels.lint.reading.fields import field_at, follow
+from slicekit.labels.lint.reading.nodes import ABSENT, Node
+from slicekit.labels.lint.reading.sources import Place, Source, in_repository, place_of
+from slicekit.labels.lint.rules import Rule
 from slicekit.labels.lint.versions import Version
 
-_Key = tuple[Path | Source, int, Rule, str]
+Files = tuple[Path, ...]
+Move = Callable[[Path], Path]
+_ABOUT_TEXT = ("label-", "wrong-kind", "duplicate-key", "deprecated-", "reserved-", "misspelt-")
+"""The findings of these rules are the same in every Kustomize build."""
 
 
 @attrs.define
 class Record:
     finding: Finding
     place: Place
+    written: Place
+    about: "str | Origin"
     causes: set[Path | Source]
     """The files in which a change could have brought the finding about."""
-    is_flux_variable: bool
+
+    def finished(self, fixable: set[Place]) -> Finding:
+        rule, about = self.finding.rule, self.about
+        about = about if isinstance(about, str) else _field(about.place(ABSENT))[0]
+        file, (name, field) = in_repository(self.finding.file), _field(self.place)
+        fingerprint = Fingerprint(self.finding.file and file.as_posix(), name, rule, field, about)
+        is_fixable = rule == str(Rule.LABEL_TYPE) and self.written in fixable
+        return attrs.evolve(self.finding, fingerprint=fingerprint, fixable=is_fixable)
 
 
+def _field(place: Place) -> tuple[str, str]:
+    """The object and the path, as they are written, so that no build changes them."""
+    manifest, path, *_ = field_at(written if (written := place.written()).is_exact else place)
+    # An item goes by its name, since its number changes when others come and go.
+    names = (
+        step if isinstance(step, str) else key["name"].text or key["key"].text or "*"
+        for step, (key, _) in zip(path, follow(manifest.root, path)[1:], strict=False)
+    )
+    return str(manifest).strip(), ".".join(names)
+
+
+@attrs.define
 class Run:
-    def __init__(self, policy: Policy, version: Version) -> None:
-        self.policy = policy
-        self.version = version
-        self.excluded: set[str] = set()
-        """The excluded files that rendered text with a finding was written in."""
-        self.templates: set[str] = set()
-        """The files that had placeholders, as was to be expected."""
-        self._expected: set[Source] = set()
-        self._records: dict[_Key, Record] = {}
-        self._repeats: dict[tuple[Source, str], _Key] = {}
-        self._order: dict[Path | Source, int] = {}
+    policy: Policy
+    version: Version
+    is_live: bool
+    """The objects are a cluster's, with all that Kubernetes adds."""
+    exemptions: Exemptions = attrs.Factory(Exemptions)
+    records: dict[object, Record] = attrs.Factory(dict)
+    excluded: set[str] = attrs.Factory(set)
+    """The excluded files that rendered text with a finding was written in."""
 
-    def start(self, source: Source) -> None:
-        """Findings are ordered by when their source was started."""
-        self._order.setdefault(source.identity, len(self._order))
 
-    def expect_placeholders(self, source: Source) -> None:
-        self._expected.add(source)
+@attrs.define(eq=False, slots=False)
+class Origin:
+    """What it takes to compare an object and to report on it after most of its tree is gone."""
+
+    run: Run
+    source: Source
+    at: int = 0
+    overlay: Overlay = PLAIN
+    object: str = ""
+    """Its kind and name, as in the source."""
+    name: str = ""
+    """As it is deployed."""
+    namespace: str = ""
+    """Empty if it is left open. It may then turn out to be any."""
+    is_patched: bool = False
+    """A build changes its labels, selectors or ports in a way that only Kustomize knows."""
+    exempt: list[Exemption] = attrs.Factory(list)
+
+    @property
+    def build(self) -> Build:
+        return self.overlay.build
+
+    @cached_property
+    def home(self) -> Unit:
+        """Its build or, for a plain manifest, its folder."""
+        return self.build if self.build.folder else os.path.dirname(self.source.real_path or "")  # noqa: PTH120
+
+    def is_deployed_with(self, other: "Origin") -> bool:
+        """Whether the two are in one build or, if they are plain manifests, in one source."""
+        return self.build is other.build and bool(self.build.folder or self.source is other.source)
+
+    def files(self, now: Move = Path) -> Files:
+        """Its file, or those of its build, which is how a later commit knows it."""
+        build, file = self.build, self.source.real_path
+        own = [*build.defined_in, build.folder, *build.values] if build.folder else [file]
+        return tuple(now(each) for each in own if each)
 
     def report(
         self,
-        place: Place,
+        node: Node,
         rule: Rule,
-        message: str,
+        problem: str,
+        fix: str,
         *,
-        object: str = "",
-        build: str = "",
         mild: bool = False,
-        causes: Iterable[Path | Source] = (),
-        is_flux_variable: bool = False,
-    ) -> None:
-        """`mild` marks a case of an error rule that a server accepts and that loses no traffic."""
-        source, at = written = place.written()
-        if self.policy.excludes_origin(place):
-            self.excluded.add(source.name)
-            return
-        if rule is Rule.UNRENDERED_TEMPLATE and place.source in self._expected:
-            self.templates.add(source.name)
-            return
-        usual: Severity = "warning" if mild else rule.severity
-        severity = self.policy.level(str(rule), source.path) or usual
-        if severity == "off":
-            return
-        # Text that aliases or builds repeat is reported once, and a template once in all.
-        is_template = rule is Rule.UNRENDERED_TEMPLATE
-        key = (
-            (source.identity, 0, rule, "") if is_template else (source.identity, at, rule, message)
-        )
-        record = self._records.get(key)
-        # A chart's helper repeats its labels in every template, and one change mends them all.
-        if not record and written is not place and rule is Rule.DUPLICATE_KEY:
-            record = self._records.get(self._repeats.setdefault((place.source, message), key))
-        if (
-            not record
-            or (record.finding.severity, severity) == ("warning", "error")
-            or (record.is_flux_variable and not is_flux_variable)
-        ):
-            finding = Finding(
-                rule=str(rule), severity=severity, message=message, object=object, build=build
-            )
-            self.start(source)
-            record = Record(finding.at(written), written, {source.identity}, is_flux_variable)
-            self._records[key] = record
-        record.causes.update(causes)
+        about: "str | Origin" = "",
+    ) -> bool:
+        """Says whether the finding counts.
 
-    def records(self) -> list[Record]:
-        return sorted(
-            self._records.values(),
-            key=lambda each: (self._order[each.place.source.identity], each.place.at),
-        )
+        `mild` marks a case of an error rule that a server accepts and that may lose no traffic.
+        `about` is the object that this one disagrees with, or tells the findings of a field apart.
+        """
+        run, place, message = self.run, self.place(node), f"{problem}; {fix}"
+        source = (written := place.written()).source
+        if not self.source.failure and run.exemptions.excuse(rule, self.exempt, place, written):
+            return False
+        if written is not place and run.policy.excludes(source.path):
+            run.excluded.add(source.name)
+            return False
+        severity = run.policy.level(rule, source.path) or ("warning" if mild else rule.severity)
+        if severity == "off":
+            return False
+        # Text that aliases or builds repeat is reported once.
+        other = about if isinstance(about, Origin) else self
+        detail = message if other is self else (other.describe().removeprefix(other.object), fix)
+        key: object = (source.identity, written.at, rule, detail)
+        if rule is Rule.DUPLICATE_KEY and written is not place:
+            key = (place.source, message)  # A chart's helper repeats it in every template.
+        record = run.records.get(key)
+        if not record or (record.finding.severity, severity) == ("warning", "error"):
+            is_text = str(rule).startswith(_ABOUT_TEXT) and self.build.namespace is None
+            build = "" if is_text else self.build.name_beside(source)
+            finding = Finding(
+                rule=str(rule), severity=severity, message=message, object=self.object, build=build
+            )
+            causes = record.causes if record else {source.identity}
+            record = run.records[key] = Record(finding.at(written), place, written, about, causes)
+        for each in (self, other):
+            record.causes.update([each.source.identity], each.overlay.files)
+        return True
+
+    def place(self, node: Node) -> Place:
+        return place_of(node, Place(self.source, self.at, True))
+
+    def describe(self, node: Node = ABSENT) -> str:
+        """For a message about another object."""
+        source, at, *_ = self.place(node).written()
+        where = f" ({source.name}:{source.position(at)[0]})" if source.has_lines else ""
+        return self.object + where

@@ -17,12 +17,18 @@ class Version(NamedTuple):
             return cls(1, int(match[1]))
         raise ValueError(f"{text!r} is not a Kubernetes version, such as {NEWEST}")
 
+    @classmethod
+    def checked(cls, text: str) -> str:
+        """`text` with its patch number, which matters to charts. Raises ValueError."""
+        cls.parse(text)
+        return text.strip()
+
     def __str__(self) -> str:
         return f"{self.major}.{self.minor}"
 
 
 NEWEST = Version(1, 34)
-"""The last release whose rules are known, and the default."""
+"""The default, and the last release of which more is known than its removals."""
 
 
 class Removal(NamedTuple):
@@ -69,6 +75,13 @@ REMOVED_APIS = {
         (27, "storage.k8s.io/v1beta1", "v1", "CSIStorageCapacity"),
         (29, "flowcontrol.apiserver.k8s.io/v1beta2", "v1", _FLOW_CONTROL),
         (32, "flowcontrol.apiserver.k8s.io/v1beta3", "v1", _FLOW_CONTROL),
+        (33, "authentication.k8s.io/v1beta1", "v1", "SelfSubjectReview"),
+        (34, "admissionregistration.k8s.io/v1beta1", "v1", "ValidatingAdmissionPolicy"),
+        (34, "admissionregistration.k8s.io/v1beta1", "v1", "ValidatingAdmissionPolicyBinding"),
+        (37, "networking.k8s.io/v1beta1", "v1", "ServiceCIDR IPAddress"),
+        (37, "storage.k8s.io/v1beta1", "v1", "VolumeAttributesClass"),
+        (38, "resource.k8s.io/v1beta1", "v1", "ResourceClaim ResourceClaimTemplate"),
+        (38, "resource.k8s.io/v1beta1", "v1", "DeviceClass ResourceSlice"),
     )
     for group in [old.partition("/")[0]]
     for kind in kinds.split()

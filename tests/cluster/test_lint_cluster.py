@@ -2,7 +2,7 @@
 
 import json
 
-from linting import budget, endpoint_slice, in_namespace, service_with, workload
+from linting import budget, endpoint_slice, in_namespace, manifest, service_with, workload
 from operating import READ, grant
 from running import slicekit
 
@@ -56,6 +56,23 @@ def test_selectors_are_judged_by_the_pods_that_are_there(cluster, namespace):
         ("target-port", f"Service {namespace}/port"),
         ("selects-nothing", f"Service {namespace}/stale"),
     ]
+
+
+def test_a_service_that_reaches_another_operator_and_endpoints_made_by_hand(cluster, namespace):
+    scaffold = {"control-plane": "controller-manager"}
+    subsets = [{"addresses": [{"ip": "192.0.2.1"}], "ports": [{"port": 80}]}]
+    objects = [
+        *(workload(name=e, labels=scaffold | {"app": e}, replicas=0) for e in ("alpha", "beta")),
+        service_with("alpha-webhook", selector=scaffold),
+        service_with("outside"),
+        manifest("v1", "Endpoints", "outside", subsets=subsets),
+    ]
+    cluster.api.create_all(in_namespace(namespace, each) for each in objects)
+    _, report = lint(cluster, namespace, "--ignore=deprecated-kind")
+    assert {(each["rule"], each["object"]) for each in report["findings"]} >= {
+        ("selects-too-much", f"Service {namespace}/alpha-webhook"),
+        ("slice-port", f"Endpoints {namespace}/outside"),
+    }
 
 
 def test_services_that_may_not_be_read_make_no_slice_an_orphan(cluster, namespace):

@@ -4,13 +4,14 @@ import os
 from pathlib import Path
 
 import pytest
-import yaml
 from linting import (
+    brief_of,
     budget,
     commit,
     found_by,
     in_empty_repository,  # noqa: F401
     job_with,
+    labelled,
     linted,
     manifest,
     network_policy,
@@ -21,12 +22,9 @@ from linting import (
 )
 
 from slicekit.controller.localcluster.programs import DEFAULT_VERSION, fetch
-from slicekit.controller.validation.objects import read
-from slicekit.labels import Policy
-from slicekit.labels.lint.inputs.collection import Inputs
-from slicekit.labels.lint.versions import NEWEST
 
 WEB = {"app": "web"}
+SERVICE = "{apiVersion: v1, kind: Service, metadata: {name: NAME}, spec: {selector: {app: APP}}}"
 DEPLOYMENT = """\
 {{- if .Capabilities.APIVersions.Has "policy/v1/PodDisruptionBudget" }}
 apiVersion: apps/v1
@@ -64,7 +62,7 @@ def chart():
 
 
 def places(*arguments):
-    findings = linted("--render", *arguments)["findings"]
+    findings = linted("--render", "--ignore=release-collision", *arguments)["findings"]
     return [(each["file"], each["line"], each["rule"], each["build"]) for each in findings]
 
 
@@ -122,30 +120,80 @@ def test_a_build_that_fails_is_an_error_and_its_files_are_still_checked():
     assert found_by("--render", ".") == expected
 
 
-@pytest.mark.parametrize("reach", ["includeSelectors", "includeTemplates", None])
-def test_labels_are_added_without_rendering_just_where_kustomize_adds_them(reach):
+def test_findings_have_the_same_fingerprints_with_and_without_rendering():
+    """Kustomize renames and reorders objects, sorts keys, and drops comments."""
     term = {"topologyKey": "zone", "labelSelector": {"matchLabels": WEB}}
-    affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
-    pods = template(WEB, topologySpreadConstraints=[term], affinity=affinity)
-    policy = network_policy({})
-    policy["spec"]["egress"] = [{"to": [{"podSelector": {"matchLabels": WEB}}]}]
+    pods = template(WEB, topologySpreadConstraints=[term], nodeSelector={"a": "b c"})
     save(
-        "all.yaml",
-        *(workload(kind, template=pods) for kind in ("Deployment", "DaemonSet", "ReplicaSet")),
-        workload("StatefulSet", template=pods, volumeClaimTemplates=[{"metadata": {"name": "a"}}]),
-        workload("Rollout") | {"apiVersion": "argoproj.io/v1alpha1"},
-        manifest("batch/v1", "CronJob", spec={"jobTemplate": {"spec": {"template": pods}}}),
+        "base/all.yaml",
+        SERVICE.replace("NAME", "typo").replace("app: APP", "z: a, app: web") + "\n",
+        workload(name="z", template=pods),
+        workload("StatefulSet", "a"),
         job_with(WEB),
-        service_with(),
-        budget(WEB),
-        policy,
+        service_with(selector=WEB, ports=[{"port": 80, "targetPort": "http"}]),
+        budget(WEB, "z"),
+        budget(WEB, "a"),
+        network_policy({"matchLabels": {"app": "wbe"}}),
+        labelled("a: b c # slicekit: ignore", "d: e # slicekit: ignore"),
     )
-    labels = [{"pairs": {"team": "shop"}, **({reach: True} if reach else {})}]
-    save("kustomization.yaml", {"resources": ["all.yaml"], "labels": labels, "namespace": "shop"})
+    save("base/kustomization.yaml", {"resources": ["all.yaml"]})
+    labels = [{"pairs": {"team": "shop", "chart": "web-1.0"}, "includeSelectors": True}]
+    for name in ("dev", "prod"):
+        fields = {"labels": labels, "namespace": name, "namePrefix": f"{name}-"}
+        save(f"{name}/kustomization.yaml", {"resources": ["../base"], **fields})
 
-    def objects(render):
-        entries = read(Inputs(["."], Policy(), NEWEST, render=render)).entries
-        return sorted(yaml.dump(each.data) for each in entries)
+    def fingerprints(*options):
+        return sorted(tuple(each["fingerprint"].values()) for each in linted(*options)["findings"])
 
-    assert len(objects(render=True)) == 10
-    assert objects(render=False) == objects(render=True)
+    assert fingerprints() == fingerprints("--render")
+    assert len({each[2] for each in fingerprints()}) == 5
+
+
+@pytest.mark.parametrize(
+    ("name", "app", "expected"),
+    [
+        ("{{ .Release.Name }}", "web", ["release-collision?"]),
+        ("{{ .Release.Name }}", "{{ .Release.Name }}", []),
+        ("only-one", "web", []),
+    ],
+)
+def test_two_releases_in_one_namespace_may_not_select_each_other(chart, name, app, expected):
+    save("-web/templates/deployment.yaml", DEPLOYMENT.replace("{{ .Values.app }}", app))
+    save("-web/templates/a.yaml", SERVICE.replace("NAME", f"'{name}'").replace("APP", f"'{app}'"))
+    assert brief_of("--render") == expected
+
+
+def test_values_are_found_by_glob_and_releases_have_names_and_namespaces(chart):
+    save("-web/ci/a.yaml", {"owner": "a b"})
+    save("-web/ci/b.yaml", {"owner": "c d"})
+    save(".slicekit-lint.yaml", {"helm-values": {"*web": ["*/ci/*.yaml"]}})
+    assert [each[3] for each in places()] == [f"-web with -web/ci/{e}.yaml" for e in "ab"]
+    for second, expected in (("shop", ["selects-too-much?"]), ("other", [])):
+        releases = [{"release": "a", "namespace": "shop"}, {"release": "b", "namespace": second}]
+        save(".slicekit-lint.yaml", {"helm-values": {"-web": releases}})
+        assert brief_of("--render", "--select=selects-too-much") == expected
+
+
+def test_the_version_goes_to_helm_as_it_is_given(chart):
+    for needed, given in (("1.34.1", None), ("1.34.1", "1.34.1"), ("1.35", "1.35")):
+        fields = {"apiVersion": "v2", "name": "web", "version": "1.0.0"}
+        save("-web/Chart.yaml", fields | {"kubeVersion": f">={needed}"})
+        assert places(*[f"--kubernetes-version={given}"] * bool(given)) == []
+    assert brief_of("--render", "--kubernetes-version=1.34.9") == ["unreadable"]
+
+
+def test_flux_and_argo_releases_are_rendered_with_their_values(chart):
+    spec = {
+        "chart": {"spec": {"chart": "./-web", "sourceRef": {"kind": "GitRepository"}}},
+        "valuesFrom": [{"kind": "ConfigMap", "name": "values"}],
+        "values": {"app": "flux"},
+    }
+    values = manifest("v1", "ConfigMap", "values", data={"values.yaml": "owner: from flux"})
+    save("flux.yaml", manifest("helm.toolkit.fluxcd.io/v2", "HelmRelease", "a", spec=spec), values)
+    helm = {"values": "app: argo", "parameters": [{"name": "owner", "value": "from,argo"}]}
+    source = {"source": {"path": "-web", "helm": helm}}
+    save("argo.yaml", manifest("argoproj.io/v1alpha1", "Application", "b", spec=source))
+    report = linted("--render", "--select=label-value")
+    said = {(each["build"], each["message"].split("'")[1]) for each in report["findings"]}
+    assert said == {("HelmRelease a", "from flux"), ("Application b", "from,argo")}
+    assert (report["unchecked"], len(linted()["unchecked"])) == ({}, 3)

@@ -2,7 +2,7 @@
 
 import json
 
-from linting import manifest, save, workload
+from linting import labelled, manifest, save, workload
 from running import slicekit
 
 WIDGETS = """\
@@ -108,9 +108,27 @@ def test_a_gitops_repository(cluster, tmp_path, monkeypatch):
     assert "b-crd.yaml:3:12: warning: a different CRD of this name is at" in result.stdout
     sops, variables, _, unchecked, summary = result.stdout.splitlines()[-5:]
     assert "SOPS" in sops
-    assert "Flux fills in, in 2 objects" in variables
+    assert "placeholders in 2 objects" in variables
     assert "2 objects of kind Gadget" in unchecked
     assert summary.endswith("none of 5 objects, and warned of 1. Not checked: 5 objects.")
+
+
+def test_crds_come_from_a_folder_and_templates_are_treated_as_by_lint(cluster, tmp_path):
+    fine, upside_down, crd, _ = WIDGETS.split("---\n")
+    save(tmp_path / "crds/deep/widgets.yaml", crd, upside_down)
+    save(tmp_path / "app/widgets.yaml", fine)
+    save(tmp_path / "app/a.tmpl.yaml", labelled("a: {{ b }}"), labelled("a: $B"))
+    save(tmp_path / "app/plain.yaml", labelled("a: {{ b }}"))
+    result = slicekit(cluster, "validate", f"--crds={tmp_path / 'crds'}", tmp_path / "app")
+    assert result.returncode == 0, result.stdout
+    assert (result.stdout.count("warning:"), "in 1 template" in result.stdout) == (1, True)
+    assert result.stdout.endswith("refused none of 1 object. Not checked: 1 object.\n")
+
+
+def test_a_run_that_checks_no_object_fails(cluster, tmp_path):
+    save(tmp_path / "Chart.yaml", {"name": "web"})
+    result = slicekit(cluster, "validate", tmp_path)
+    assert (result.returncode, "pass --render" in result.stderr) == (1, True)
 
 
 def test_a_version_that_cannot_be_had_lists_those_that_can(cluster):

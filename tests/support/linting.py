@@ -35,7 +35,10 @@ def in_empty_repository(tmp_path, monkeypatch):
     """Import it into a module of tests to use it."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("NO_COLOR", raising=False)
-    git("init")
+    # The least that Git takes for a repository. Starting `git init` for each test adds up.
+    for folder in ("objects", "refs"):
+        Path(".git", folder).mkdir(parents=True)
+    Path(".git/HEAD").write_text("ref: refs/heads/main\n")
 
 
 def git(*arguments):
@@ -48,14 +51,22 @@ def commit():
     git("commit", "--no-gpg-sign", "--no-verify", "--message=Change")
 
 
+def as_yaml(data):
+    return yaml.dump(json.loads(json.dumps(data)), Dumper=yaml.CSafeDumper)
+
+
 def save(name, *documents):
     """Each document is text, or data to write as YAML."""
     texts = [
-        textwrap.dedent(each) if isinstance(each, str) else yaml.dump(json.loads(json.dumps(each)))
-        for each in documents
+        textwrap.dedent(each) if isinstance(each, str) else as_yaml(each) for each in documents
     ]
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_text("---\n".join(texts))
+
+
+def kustomize(folder, *objects, **fields):
+    save(f"{folder}/all.yaml", *objects)
+    save(f"{folder}/kustomization.yaml", {"resources": ["all.yaml"], **fields})
 
 
 def lint(*arguments, **options):
@@ -70,6 +81,12 @@ def linted(*arguments, **options):
 def found_by(*arguments, **options):
     """The file and rule of each finding of the command."""
     return [(each["file"], each["rule"]) for each in linted(*arguments, **options)["findings"]]
+
+
+def brief_of(*arguments):
+    """As `brief`, for the command."""
+    findings = linted(*arguments)["findings"]
+    return [each["rule"] + "?" * (each["severity"] == "warning") for each in findings]
 
 
 def labelled(*lines):

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 
+from slicekit.labels.lint.inputs.git import files_under
+from slicekit.labels.lint.policy import CHART_FILE
 from slicekit.labels.lint.reading.manifests import readable_documents
 from slicekit.labels.lint.reading.nodes import ABSENT, Node
-from slicekit.labels.lint.reading.sources import Place, Source, files_under, is_file, shown
+from slicekit.labels.lint.reading.sources import Place, Source, is_file, shown
 
-CHART_FILE = "Chart.yaml"
 _SOURCE_COMMENT = re.compile(r"^# Source: ([^\r\n]+)", re.MULTILINE)
 _LINE = re.compile(r"^.*$", re.MULTILINE)
 _BLOCK = re.compile(r"indent [0-9]|toYaml|^\s*\{\{-?\s*(?:include|template|tpl)\b")
@@ -39,9 +40,11 @@ class TemplateMap:
         self._section = cache(self._make_section)
         self._read = cache(Source.read)
 
-    def __call__(self, at: int) -> Place | None:
+    def __call__(self, rendered: Place) -> Place | None:
+        at = rendered.at
         number = bisect.bisect_right(self._comments, at, key=lambda each: each.start()) - 1
-        return self._section(number)(at) if number >= 0 else None
+        place = self._section(number)(at) if number >= 0 else None
+        return place and place._replace(is_exact=False)
 
     @cached_property
     def _comments(self) -> list[re.Match[str]]:
@@ -54,7 +57,7 @@ class TemplateMap:
             return lambda _: None
         chart = self._find_chart(named.parts[0])
         if chart is None:
-            return lambda _: Place(Source(str(named), has_lines=False), 0)
+            return lambda _: Place(Source(str(named), has_lines=False))
         file = chart.joinpath(*named.parts[1:])
         if not is_file(file):  # It is in a packed dependency.
             return lambda _: Place(self._read(shown(chart / CHART_FILE)), 0)
@@ -89,8 +92,7 @@ def _aligned(rendered: list[re.Match[str]], template: Source) -> Callable[[int],
         line, partner = rendered[number], partners[number]
         before = line[0][: max(at - line.start(), 0)]
         indent = len(partner[0]) - len(partner[0].lstrip())
-        return Place(
-            template, partner.start() + (len(before) if partner[0].startswith(before) else indent)
-        )
+        column = len(before) if partner[0].startswith(before) else indent
+        return Place(template, partner.start() + column)
 
     return place

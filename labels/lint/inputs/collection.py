@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -9,31 +10,23 @@ from typing import NamedTuple
 
 import attrs
 
-from slicekit.labels.lint.findings import counted, listed
-from slicekit.labels.lint.inputs import programs
-from slicekit.labels.lint.inputs.charts import CHART_FILE, TemplateMap, chart_named, description
+from slicekit.labels.lint.findings import some
+from slicekit.labels.lint.inputs.charts import TemplateMap, chart_named, description
+from slicekit.labels.lint.inputs.git import files_under
 from slicekit.labels.lint.inputs.kustomize import Kustomization, Kustomizations
-from slicekit.labels.lint.inputs.overlays import Build, Overlay
+from slicekit.labels.lint.inputs.overlays import PLAIN, Build, Overlay, Patch
+from slicekit.labels.lint.inputs.programs import helm_template, kustomize_build
+from slicekit.labels.lint.inputs.releases import MAY_DECLARE, Elsewhere, Release, declares, releases
 from slicekit.labels.lint.inputs.resources import ResourceMap
-from slicekit.labels.lint.policy import Policy
-from slicekit.labels.lint.reading.manifests import KUSTOMIZATION_FILES
-from slicekit.labels.lint.reading.nodes import Unreadable
-from slicekit.labels.lint.reading.sources import (
-    STDIN,
-    Place,
-    Source,
-    StrPath,
-    is_file,
-    real,
-    real_files_under,
-    shown,
-)
-from slicekit.labels.lint.versions import Version
+from slicekit.labels.lint.policy import CHART_FILE, Policy, Rendering
+from slicekit.labels.lint.reading.manifests import KUSTOMIZATION_FILES, Manifest, objects_in
+from slicekit.labels.lint.reading.nodes import ABSENT, Node, Unreadable
+from slicekit.labels.lint.reading.sources import STDIN, Source, StrPath, is_file, real, shown
 
-PLAIN = Overlay(Build())
-"""For a file that is deployed as it is written."""
 _TEMPLATE = re.compile(r"[-_.](?:template|tmpl|tpl|j2)\.\w+$")
 _PATCH = re.compile(r"(?<![a-z])patch", re.IGNORECASE)
+_MAX_NESTING = 5
+"""Of releases that declare releases, as a chart can declare itself."""
 
 
 class Input(NamedTuple):
@@ -42,44 +35,91 @@ class Input(NamedTuple):
 
 
 class Inputs:
-    """Reads one source at a time. Starts programs only if it is to `render`."""
+    """Reads one source at a time. Starts helm and Kustomize only if it is to `render`."""
 
     def __init__(
         self,
         paths: Iterable[StrPath],
         policy: Policy,
-        version: Version,
+        version: str | None = None,
         *,
         render: bool = False,
         changed: frozenset[Path] | None = None,
     ) -> None:
-        """With `changed`, a set of real paths, only what depends on one of them is rendered."""
+        """With `changed`, a set of real paths, a chart that none of them affects is left out."""
         self.policy = policy
-        self._version = version
         self.render = render
+        self.folders: list[Path] = []
+        """The real paths of those that were named."""
+        self.listed: dict[Path, Path] = {}
+        """From the real path of each file, excluded or not, to its spelling."""
+        self.unchecked: set[tuple[str, str]] = set()
+        """The kind and name of each chart or release that was not rendered."""
+        self.twins: list[Callable[[], Input]] = []
+        """Each renders a second release of a chart that was rendered."""
+        self._version = version
         self._changed = changed
         self._kustomizations = Kustomizations()
         self._charts_above = cache(self._find_charts_above)
-        named = [each if each == STDIN else Path(each) for each in paths]
+        self._objects_in = cache(lambda source: list(objects_in(source)))
+        self._inputs: dict[Build, list[Input]] = {}
+        self._declarations: deque[tuple[Source, Overlay, Manifest]] = deque()
+        named, real_folder = list(paths), cache(real)
         self._reads_stdin = STDIN in named
-        self._files: dict[Path, Path] = {}
-        """From each real path to its spelling."""
-        for path in (each for each in named if isinstance(each, Path)):
+        for path in (Path(each) for each in named if each != STDIN):
             is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir can raise)
-            for real_path, file in real_files_under(path) if is_folder else [(real(path), path)]:
-                if not policy.excludes(file):
-                    self._files.setdefault(real_path, file)
+            self.folders += [real(path)] * is_folder
+            for file in files_under(path) if is_folder else [path]:
+                is_link = os.path.islink(file)  # noqa: PTH114
+                where = real(file) if is_link else real_folder(file.parent) / file.name
+                self.listed.setdefault(where, file)
+        self._files = {k: file for k, file in self.listed.items() if not policy.excludes(file)}
         self.charts = self._take_charts()
 
     @property
-    def notes(self) -> list[str]:
-        charts = [shown(each) for each in self.charts if self._is_changed(each)]
-        if self.render or not charts:
-            return []
-        passed = f"{counted(len(charts), 'Helm chart')} ({listed(charts, 3)})"
-        return [f"Passed over the templates of {passed}, which only --render can check."]
+    def notes(self) -> Iterator[str]:
+        why = "whose chart or values are not here" if self.render else "as --render is not given"
+        for kind in sorted({kind for kind, _ in self.unchecked}) if self._changed is None else ():
+            names = sorted(name for each, name in self.unchecked if each == kind)
+            yield f"Did not render {some(names, kind)}, {why}."
+
+    @property
+    def advice(self) -> str:
+        """For when there was nothing to check."""
+        if self.charts and not self.render:
+            return "pass --render to check what the charts make"
+        return "name YAML or JSON files, or folders of them, with an apiVersion and a kind"
+
+    def covers(self, path: Path) -> bool:
+        """Whether a file at this real path would be read."""
+        is_named = path in self.listed or any(map(path.is_relative_to, self.folders))
+        return is_named and not self.policy.excludes(path)
 
     def __iter__(self) -> Iterator[Input]:
+        yield from map(self._scanned, self._written())
+        declared: set[Path] = set()
+        yield from self._declared(declared)
+        for chart in self.charts:
+            if description(chart)["type"].text == "library":
+                continue
+            if not self.render:
+                self.unchecked.add(("Helm chart", shown(chart)))
+                continue
+            usual = [] if chart in declared else [Rendering()]
+            for each in self.policy.renderings.get(chart, usual):
+                if self._changed is None or self._causes(chart, each) & self._changed:
+                    homes = (*each.values, chart / CHART_FILE)
+                    build = Build(_name(chart, each), chart, each.values, homes)
+                    yield self._released(Release(chart, each), Overlay(build))
+        yield from self._declared(declared)
+
+    def may_be_template(self, source: Source) -> bool:
+        """Whether its name says so, or it is in a chart, whose templates can render any file."""
+        path = source.real_path
+        return bool(path and (_TEMPLATE.search(path.name) or self._charts_above(path.parent)))
+
+    def _written(self) -> Iterator[Input]:
+        """Plain files and Kustomize folders."""
         if self._reads_stdin:
             source = Source.read(STDIN)
             yield Input(attrs.evolve(source, origins=TemplateMap(source.text, chart_named)))
@@ -90,28 +130,18 @@ class Inputs:
         for top in self._kustomizations.tops(found):
             parts = list(self._kustomizations.files(top))
             if self.render and not top.is_component:
-                result = self._built(top, parts)
-                yield from filter(None, [result])
-                outcome = failed if result and result.source.failure else built
+                yield (result := _built(top, parts))
+                outcome = failed if result.source.failure else built
                 outcome.update(path for path, _ in parts if path.name not in KUSTOMIZATION_FILES)
             for path, _ in parts:
-                if not self.policy.excludes(path):
-                    files.setdefault(path, Path(shown(path)))
+                if path not in files and not self.policy.excludes(path):
+                    files[path] = Path(shown(path))
         overlays = self._overlays(files)
         for path, spelling in files.items():
             # The files of a build that fails are still checked, as without rendering.
             if path not in built or path in failed:
-                yield Input(
-                    Source.read(spelling, path), overlays.get(path) or [self._unlisted(path)]
-                )
-        for chart in self.charts if self.render else ():
-            yield from self._templated(chart)
-
-    def may_be_template(self, path: Path) -> bool:
-        """Whether its name says so, or it is in a chart, whose templates can render any file."""
-        return bool(
-            _TEMPLATE.search(path.name) or (self.charts and self._charts_above(path.parent))
-        )
+                source = Source.read(spelling, path)
+                yield Input(source, overlays.get(path) or [self._unlisted(path)])
 
     def _take_charts(self) -> list[Path]:
         """Takes templates out of the files, and returns the charts that are not part of another."""
@@ -124,7 +154,8 @@ class Inputs:
             elif not above or not (self.render or path.name == CHART_FILE):
                 continue
             # A chart under another's `charts` folder is a dependency, and is rendered with it.
-            charts[next(each for each in above if not _is_dependency(each, above))] = None
+            tops = (e for e in above if e.parent.name != "charts" or e.parent.parent not in above)
+            charts[next(tops)] = None
         return list(charts)
 
     def _find_charts_above(self, folder: Path) -> tuple[Path, ...]:
@@ -152,50 +183,82 @@ class Inputs:
                 return attrs.evolve(PLAIN, is_patch=True) if is_patch else PLAIN
         return PLAIN
 
-    def _built(self, top: Kustomization, parts: list[tuple[Path, Overlay]]) -> Input | None:
-        files = frozenset(path for path, _ in parts)
-        if not self._is_changed(*files):
-            return None
-        return _rendered(
-            top.file,
-            Overlay(Build(shown(top.folder), top.folder), files),
-            partial(programs.kustomize_build, top.folder),
-            partial(ResourceMap, top=top.file, files=parts),
-        )
+    def _scanned(self, each: Input) -> Input:
+        """Notes the releases that it declares, and that it may hold their values."""
+        source, overlays = each
+        found = [*filter(declares, objects_in(source))] if MAY_DECLARE.search(source.text) else []
+        for overlay in (overlay for overlay in overlays if not overlay.is_patch):
+            self._inputs.setdefault(overlay.build, []).append(each)
+            self._declarations += ((source, overlay, overlay.apply(one)) for one in found)
+        return each
 
-    def _templated(self, chart: Path) -> Iterator[Input]:
-        if description(chart)["type"].text == "library":
-            return
-        for values in self.policy.helm_values.get(chart) or [()]:
-            if not self._is_changed(chart, *values):
+    def _declared(self, charts: set[Path]) -> Iterator[Input]:
+        """Renders the releases that were noted, and adds their charts to `charts`."""
+        while self._declarations:
+            source, overlay, manifest = self._declarations.popleft()
+            file, parent = source.real_path or real(source.name), overlay.build
+            try:
+                found = releases(manifest, file, partial(self._find, source, parent, manifest))
+                if found and (not self.render or len(parent.within) > _MAX_NESTING):
+                    raise Elsewhere
+            except (Elsewhere, Unreadable):
+                self.unchecked.add((manifest.kind, str(manifest).partition(" ")[2]))
                 continue
-            name = " with ".join(filter(None, [shown(chart), ", ".join(map(shown, values))]))
-            yield _rendered(
-                chart / CHART_FILE,
-                Overlay(Build(name, chart, values), self._changed or frozenset()),
-                partial(programs.helm_template, chart, values, self._version),
-                partial(TemplateMap, find_chart=lambda _: chart),
-            )
+            for each in (e for e in found if not self.policy.excludes(e.chart / CHART_FILE)):
+                charts.add(each.chart)
+                homes, values = parent.defined_in or (file,), each.rendering.values
+                build = Build(str(manifest), each.chart, values, homes, parent.units(source))
+                yield self._released(each, Overlay(build, overlay.files | {file}))
 
-    def _is_changed(self, *paths: Path) -> bool:
-        return self._changed is None or any(
-            each.is_relative_to(path) for each in self._changed for path in paths
-        )
+    def _find(self, source: Source, build: Build, user: Manifest, kind: str, name: str) -> Node:
+        """An object in the build and namespace of `user`. One in its own source comes first."""
+        holders = (each for each in self._inputs[build] if name in each.source.text)
+        for holder, overlays in sorted(holders, key=lambda each: each.source is not source):
+            for each in map(overlays[0].apply, self._objects_in(holder)):
+                if (each.kind, each.name, each.namespace) == (kind, name, user.namespace):
+                    return each.root
+        return ABSENT
+
+    def _released(self, release: Release, overlay: Overlay) -> Input:
+        chart, rendering, build = release.chart, release.rendering, overlay.build
+        build.namespace, build.destination = rendering.namespace, release.destination
+        files = overlay.files | self._causes(chart, rendering)
+        overlay = Overlay(build, files, patches=frozenset([Patch()] * release.is_patched))
+
+        def render(rendering: Rendering, overlay: Overlay, *more: str) -> Input:
+            try:
+                options = [*release.options, *more]
+                text = helm_template(chart, rendering, self._version, options, release.inline)
+            except Unreadable as error:
+                return _failed(chart / CHART_FILE, overlay, error)
+            origins = TemplateMap(text, lambda _: chart)
+            return Input(Source(shown(chart / CHART_FILE), text, origins=origins), [overlay])
+
+        second = attrs.evolve(rendering, release=f"x{rendering.release[:51]}x")
+        twin = attrs.evolve(overlay, build=attrs.evolve(build, twin_of=build))
+        self.twins.append(partial(render, second, twin))
+        return self._scanned(render(rendering, overlay, "--include-crds"))
+
+    def _causes(self, chart: Path, rendering: Rendering) -> frozenset[Path]:
+        changed = (each for each in self._changed or () if each.is_relative_to(chart))
+        return frozenset([*changed, *rendering.values])
 
 
-def _is_dependency(chart: Path, others: Sequence[Path]) -> bool:
-    return chart.parent.name == "charts" and chart.parent.parent in others
+def _name(chart: Path, rendering: Rendering) -> str:
+    values = f" with {', '.join(map(shown, rendering.values))}" if rendering.values else ""
+    release = "" if rendering.release == Rendering().release else f" as {rendering.release}"
+    return shown(chart) + values + release + (rendering.namespace and f" in {rendering.namespace}")
 
 
-def _rendered(
-    file: Path,
-    overlay: Overlay,
-    render: Callable[[], str],
-    origins: Callable[[str], Callable[[int], Place | None]],
-) -> Input:
-    """A failure is reported at `file`."""
+def _built(top: Kustomization, parts: list[tuple[Path, Overlay]]) -> Input:
+    build = attrs.evolve(parts[0][1].build, is_whole=True)
+    overlay = Overlay(build, frozenset(path for path, _ in parts))
     try:
-        text = render()
+        text = kustomize_build(top.folder)
     except Unreadable as error:
-        return Input(attrs.evolve(Source.read(shown(file)), failure=error), [overlay])
-    return Input(Source(shown(file), text, origins=origins(text)), [overlay])
+        return _failed(top.file, overlay, error)
+    return Input(Source(shown(top.file), text, origins=ResourceMap(top.file, parts)), [overlay])
+
+
+def _failed(file: Path, overlay: Overlay, error: Unreadable) -> Input:
+    return Input(attrs.evolve(Source.read(shown(file)), failure=error), [overlay])

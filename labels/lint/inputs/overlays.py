@@ -1,58 +1,23 @@
-"""What Kustomize does to an object's labels and namespace, worked out without running it."""
+"""Builds, and as much of what Kustomize does to an object as it takes to avoid false findings."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import attrs
 
 from slicekit.labels.lint.reading.manifests import Manifest
-from slicekit.labels.lint.reading.nodes import ABSENT, List, Map, Node, Scalar
+from slicekit.labels.lint.reading.nodes import Map, Node, Scalar
 from slicekit.labels.lint.reading.sources import Borrowed, Source
 
 Pairs = tuple[tuple[Borrowed, Borrowed], ...]
 
-# Kustomize's own table. It makes what is missing on a path, unless the path ends in `?`.
+_WORKLOADS = ("Deployment", "ReplicaSet", "DaemonSet", "StatefulSet")
 _TEMPLATE = "spec.template.metadata.labels"
-_TEMPLATES = {
-    "ReplicationController": [_TEMPLATE],
-    "Deployment": [_TEMPLATE],
-    "ReplicaSet": [_TEMPLATE],
-    "DaemonSet": [_TEMPLATE],
-    "StatefulSet": [_TEMPLATE, "spec.volumeClaimTemplates.*.metadata.labels"],
-    "Job": [_TEMPLATE],
-    "CronJob": ["spec.jobTemplate.metadata.labels", f"spec.jobTemplate.{_TEMPLATE}"],
-}
-_SELECTOR = "spec.selector.matchLabels"
-_PLACEMENT = [
-    f"spec.template.spec.{term}.labelSelector.matchLabels?"
-    for term in (
-        "topologySpreadConstraints.*",
-        *(
-            f"affinity.{affinity}.{terms}"
-            for affinity in ("podAffinity", "podAntiAffinity")
-            for terms in (
-                "requiredDuringSchedulingIgnoredDuringExecution.*",
-                "preferredDuringSchedulingIgnoredDuringExecution.*.podAffinityTerm",
-            )
-        ),
-    )
-]
-_SELECTORS = {
-    "Service": ["spec.selector"],
-    "ReplicationController": ["spec.selector"],
-    "Deployment": [_SELECTOR, *_PLACEMENT],
-    "StatefulSet": [_SELECTOR, *_PLACEMENT],
-    "ReplicaSet": [_SELECTOR],
-    "DaemonSet": [_SELECTOR],
-    "Job": [f"{_SELECTOR}?"],
-    "CronJob": [f"spec.jobTemplate.{_SELECTOR}?"],
-    "PodDisruptionBudget": [f"{_SELECTOR}?"],
-    "NetworkPolicy": [
-        f"spec.{holder}podSelector.matchLabels?"
-        for holder in ("", "ingress.*.from.*.", "egress.*.to.*.")
-    ],
-}
+_TEMPLATES = dict.fromkeys([*_WORKLOADS, "ReplicationController", "Job"], _TEMPLATE)
+_TEMPLATES["CronJob"] = f"spec.jobTemplate.{_TEMPLATE}"
+_SELECTORS = dict.fromkeys([*_WORKLOADS, "PodDisruptionBudget"], "spec.selector.matchLabels")
+_SELECTORS |= dict.fromkeys(["Service", "ReplicationController"], "spec.selector")
 
 
 @attrs.define(eq=False)
@@ -62,6 +27,16 @@ class Build:
     name: str = ""
     folder: Path | None = None
     values: tuple[Path, ...] = ()
+    defined_in: tuple[Path, ...] = ()
+    """The files by which the settings can put it in a cluster. The most telling comes first."""
+    within: tuple["Unit", ...] = ()
+    """The units of the HelmRelease or Application that declares it."""
+    destination: str = ""
+    """The cluster that an Application names."""
+    namespace: str | None = None
+    """That of a chart's release, empty if it is left open, or None if this is no chart."""
+    twin_of: "Build | None" = None
+    """Set on a second release, which is rendered only to see whether the two would collide."""
     is_whole: bool = True
     """False if some of its objects come from a URL, a chart or a plugin, and were not read."""
 
@@ -69,13 +44,18 @@ class Build:
         """Its name, or nothing where the name of one of its files says as much."""
         file = source.identity
         is_plain = isinstance(file, Path) and self.folder and file.is_relative_to(self.folder)
-        return "" if is_plain and not self.values else self.name
+        return "" if is_plain and not self.values and not self.within else self.name
+
+    def units(self, source: Source) -> tuple["Unit", ...]:
+        """What is deployed whole or not at all, the largest first."""
+        if self.folder:
+            return (*self.within, self)
+        file = source.real_path
+        return (*map(str, reversed(file.parents)), str(file)) if file else ()
 
 
-class AddedLabels(NamedTuple):
-    pairs: Pairs
-    to_templates: bool
-    to_selectors: bool
+Unit = Build | str
+"""A build, or a folder or file of plain manifests."""
 
 
 class Patch(NamedTuple):
@@ -93,72 +73,76 @@ class Overlay:
     files: frozenset[Path] = frozenset()
     """The real paths of the other files that shape the result."""
     namespace: Borrowed | None = None
-    labels: tuple[AddedLabels, ...] = ()
+    labels: Pairs = ()
     """The innermost come first, so that the outer ones override them."""
+    template_labels: Pairs = ()
+    selector_labels: Pairs = ()
     patches: frozenset[Patch] = frozenset()
-    renames: bool = False
+    prefix: str = ""
+    suffix: str = ""
     has_variables: bool = False
     has_own_fields: bool = False
-    """Labels also go to fields that the user has configured, as for custom kinds."""
+    """Labels and names also go to fields that the user has configured, as for custom kinds."""
     is_patch: bool = False
 
     def apply(self, manifest: Manifest) -> Manifest:
-        if not self.labels and self.namespace is None:
-            return manifest
-        root = manifest.root
-        kind = "" if _is_custom(manifest) else manifest.kind
-        for pairs, to_templates, to_selectors in () if self.is_patch else self.labels:
-            paths = ["metadata.labels"]
-            paths += _TEMPLATES.get(kind, ()) if to_templates or to_selectors else ()
-            paths += _SELECTORS.get(kind, ()) if to_selectors else ()
-            for path in paths:
-                root = _add(root, path, pairs)
+        root, kind = manifest.root, "" if _is_custom(manifest) else manifest.kind
+        for path, pairs in (
+            ("metadata.labels", self.labels),
+            (_TEMPLATES.get(kind), self.template_labels),
+            (_SELECTORS.get(kind), self.selector_labels),
+        ):
+            if path and pairs and not self.is_patch:
+                root = _add(root, path.split("."), pairs)
         if self.namespace is not None:
             field = "name" if kind == "Namespace" else "namespace"
-            root = _add(root, "metadata", [(_key(field, 0), self.namespace)])
-        return Manifest(root, manifest.api_version, manifest.kind)
+            root = _add(root, ["metadata"], [(_text(field), self.namespace)])
+        elif self.build.namespace and not manifest.namespace and manifest.is_namespaced:
+            root = _add(root, ["metadata"], [(_text("namespace"), _text(self.build.namespace))])
+        is_same = root is manifest.root
+        return manifest if is_same else Manifest(root, manifest.api_version, manifest.kind)
+
+    def extend(self, selector: Node) -> Node:
+        """A selector of Pods in a network policy or a placement, which Kustomize only adds to."""
+        is_extended = self.selector_labels and selector["matchLabels"]
+        return _add(selector, ["matchLabels"], self.selector_labels) if is_extended else selector
+
+    def name_of(self, manifest: Manifest) -> str:
+        """The name under which it will be deployed."""
+        is_kept = manifest.kind in ("Namespace", "CustomResourceDefinition", "APIService")
+        return manifest.name if is_kept else f"{self.prefix}{manifest.name}{self.suffix}"
 
     def hides(self, manifest: Manifest) -> bool:
         """Whether the build changes the object in a way that `apply` does not know."""
-        if self.is_patch:
+        if self.is_patch or not (self.patches or self.has_own_fields):
             return False
-        if self.has_own_fields and self.labels and _is_custom(manifest):
-            spec = manifest.root["spec"]
-            if spec["selector"] or spec["template"]:
-                return True
-        return bool(self.patches) and any(
+        is_configured = self.has_own_fields and self.labels and _is_custom(manifest)
+        if is_configured and any(manifest.root.select("spec.selector spec.template")):
+            return True
+        renames = self.prefix or self.suffix
+        return any(
             kind in ("", manifest.kind)
-            and (name in ("", manifest.name) or (self.renames and manifest.name in name))
+            and (name in ("", manifest.name) or (renames and manifest.name in name))
             for kind, name in self.patches
         )
+
+
+PLAIN = Overlay(Build())
+"""For a file that is deployed as it is written."""
 
 
 def _is_custom(manifest: Manifest) -> bool:
     return "." in manifest.group and not manifest.group.endswith(".k8s.io")
 
 
-def _key(name: str, at: int) -> Scalar:
-    return Scalar(name, True, at, at)
+def _text(text: str, at: int = 0) -> Scalar:
+    return Scalar(text, True, at, at)
 
 
-def _add(root: Node, path: str, pairs: Sequence[tuple[Scalar, Node]]) -> Node:
-    """A copy of `root` with `pairs` in the mapping at `path`."""
-    make: Callable[[], Node] = (lambda: ABSENT) if path.endswith("?") else (lambda: Map([], 0))
-
-    def descend(node: Node, names: list[str]) -> Node:
-        if names[:1] == ["*"]:
-            items = [descend(item, names[1:]) for item in node.items]
-            return List(items, node.at) if items else node
-        holder = node or make()
-        if not isinstance(holder, Map):
-            return node
-        if not names:
-            return holder.updated(pairs)
-        child = descend(holder[names[0]], names[1:])
-        return (
-            node
-            if child is holder[names[0]]
-            else holder.updated([(_key(names[0], holder.at), child)])
-        )
-
-    return descend(root, path.removesuffix("?").split("."))
+def _add(node: Node, path: Sequence[str], pairs: Iterable[tuple[Scalar, Node]]) -> Node:
+    """A copy of `node` with `pairs` in the mapping at `path`, which is made if it is missing."""
+    if not isinstance(holder := node or Map([], 0), Map):
+        return node
+    if path:
+        pairs = [(_text(path[0], holder.at), _add(holder[path[0]], path[1:], pairs))]
+    return holder.updated(pairs)

@@ -2,33 +2,30 @@
 
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from slicekit.labels.lint.policy import Rendering
 from slicekit.labels.lint.reading.nodes import Unreadable
 from slicekit.labels.lint.reading.sources import decode
-from slicekit.labels.lint.versions import REMOVED_APIS, Version
+from slicekit.labels.lint.versions import NEWEST, REMOVED_APIS, Version
 
 TIMEOUT = 300
 _MAX_QUOTED = 400
 # Charts ask for these to choose between an old API and its successor, and only a cluster can say.
-_SUCCESSORS = sorted(
-    {
-        (removal.removed, api)
-        for (_, kind), removal in REMOVED_APIS.items()
-        for api in (removal.successor, f"{removal.successor}/{kind}")
-        if removal.successor
-    }
-)
+_SUCCESSORS = {
+    api: removed
+    for (_, kind), (removed, successor) in reversed(REMOVED_APIS.items())
+    for api in ([successor, f"{successor}/{kind}"] if successor else [])
+}
 
 
-def run(command: Sequence[str | Path], *, folder: Path | None = None, stdin: bytes = b"") -> bytes:
+def run(command: Sequence[str | Path], *, cwd: Path | None = None, stdin: bytes = b"") -> bytes:
     """The program's output. Raises Unreadable, with the program's own words."""
     name = command[0]
     try:
-        done = subprocess.run(
-            command, cwd=folder, input=stdin, capture_output=True, timeout=TIMEOUT
-        )
+        done = subprocess.run(command, cwd=cwd, input=stdin, capture_output=True, timeout=TIMEOUT)
     except OSError as error:
         raise Unreadable(f"cannot run {name}: {error.strerror}", "install it on the PATH") from None
     except subprocess.TimeoutExpired:
@@ -46,18 +43,31 @@ def _cause(stderr: str) -> str:
     return words if len(words) <= _MAX_QUOTED else f"...{words[-_MAX_QUOTED:]}"
 
 
-def helm_template(chart: Path, values: Sequence[Path], version: Version) -> str:
-    command: list[str | Path] = ["helm", "template", "release", chart, "--include-crds"]
-    command.append(f"--kube-version={version}.0")
-    command += [f"--api-versions={api}" for removed, api in _SUCCESSORS if removed <= version]
-    # helm reads this option as CSV, so a name with a comma must be quoted.
-    command += ['--values="{}"'.format(str(each).replace('"', '""')) for each in values]
-    return decode(run(command))
+def helm_template(
+    chart: Path,
+    rendering: Rendering,
+    version: str | None,
+    options: list[str],
+    inline: Sequence[str],
+) -> str:
+    """`inline` are texts of values, which outrank the files. An open patch number is a high one."""
+    version = (version or f"{NEWEST}.x").replace(".x", ".99")
+    minor = Version.parse(version)
+    command = ["helm", "template", f"--kube-version={version}", *options]
+    command.append(f"--namespace={rendering.namespace or 'default'}")
+    command += [f"--api-versions={api}" for api, since in _SUCCESSORS.items() if since <= minor]
+    with tempfile.TemporaryDirectory(prefix="slicekit-") as folder:
+        files = [*rendering.values]
+        for number, text in enumerate(inline):
+            files.append(Path(folder, f"{number}.yaml"))
+            files[-1].write_bytes(text.encode(errors="replace"))
+        # helm reads this option as CSV, so a name with a comma must be quoted.
+        command += ['--values="{}"'.format(str(each).replace('"', '""')) for each in files]
+        return decode(run([*command, "--", rendering.release, chart]))
 
 
 def kustomize_build(folder: Path) -> str:
     """Like Flux, this lets a kustomization name files outside its folder."""
     program = ["kustomize", "build"] if shutil.which("kustomize") else ["kubectl", "kustomize"]
-    return decode(
-        run([*program, folder, "--load-restrictor=LoadRestrictionsNone", "--enable-helm"])
-    )
+    options = ["--load-restrictor=LoadRestrictionsNone", "--enable-helm"]
+    return decode(run([*program, folder, *options]))

@@ -1,9 +1,10 @@
 """A report as text for people, and as JSON, SARIF or workflow commands for machines."""
 
+import hashlib
 import json
-import os
+import tomllib
 import unicodedata
-from collections.abc import Callable
+from collections import Counter
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import attrs
 from click import style
 
 from slicekit.labels.lint.findings import Finding, Report, counted
-from slicekit.labels.lint.reading.sources import STDIN_NAME, repository_of
+from slicekit.labels.lint.reading.sources import STDIN_NAME, in_repository
 from slicekit.labels.lint.rules import BY_NAME
 from slicekit.labels.text import printable
 
@@ -47,23 +48,41 @@ def as_json(report: Report) -> str:
     document = {
         "kubernetesVersion": report.kubernetes_version,
         "objects": report.objects,
+        "unchecked": report.unchecked,
         "errors": len(report.errors),
         "warnings": len(report.warnings),
         "notes": report.notes,
-        "findings": [finding_as_data(each) for each in report.findings],
+        "findings": list(map(_as_data, report.findings)),
     }
     return json.dumps(document, indent=2)
 
 
-def finding_as_data(finding: Finding) -> dict[str, Any]:
-    return attrs.asdict(finding, filter=attrs.filters.exclude("excerpt"))
+def _as_data(finding: Finding) -> dict[str, Any]:
+    data = attrs.asdict(finding, recurse=False, filter=attrs.filters.exclude("excerpt"))
+    return data | {"fingerprint": finding.fingerprint._asdict()}
+
+
+def as_statistics(report: Report) -> str:
+    counts = Counter((each.severity, each.rule) for each in report.findings)
+    lines = (f"{n:>6}  {severity:<8} {rule}" for (severity, rule), n in counts.most_common())
+    return "\n".join([*lines, *_closing_lines(report)])
 
 
 def as_sarif(report: Report) -> str:
+    advice = tomllib.loads(Path(__file__).with_name("help.toml").read_text())
+    seen: Counter[str] = Counter()
+
+    def fingerprint(finding: Finding) -> str:
+        digest = hashlib.sha256(json.dumps(finding.fingerprint).encode()).hexdigest()[:32]
+        seen[digest] += 1
+        return f"{digest}:{seen[digest]}"
+
     rules = [
         {
             "id": name,
             "shortDescription": {"text": rule.summary},
+            "fullDescription": {"text": f"{rule.summary} {advice[name]}"},
+            "help": {"text": f"{advice[name]} To accept it, add `# slicekit: ignore[{name}]`."},
             "defaultConfiguration": {"level": rule.severity},
         }
         for name, rule in BY_NAME.items()
@@ -80,6 +99,7 @@ def as_sarif(report: Report) -> str:
                 "level": each.severity,
                 "message": {"text": _message(each)},
                 "locations": [_sarif_location(each)],
+                "partialFingerprints": {"slicekit/v1": fingerprint(each)},
             }
             for each in report.findings
         ],
@@ -102,7 +122,7 @@ def finding_as_command(finding: Finding) -> str:
         return safe
 
     fields = {
-        "file": finding.file and _in_repository(finding.file),
+        "file": finding.file and in_repository(finding.file),
         "line": finding.line,
         "col": finding.column,
         "title": finding.rule,
@@ -112,12 +132,7 @@ def finding_as_command(finding: Finding) -> str:
     return f"::{finding.severity} {properties}::{escaped(about + _message(finding))}"
 
 
-FORMATS: dict[str, Callable[[Report], str]] = {
-    "text": as_text,
-    "json": as_json,
-    "sarif": as_sarif,
-    "github": as_github,
-}
+FORMATS = {"text": as_text, "json": as_json, "sarif": as_sarif, "github": as_github}
 
 
 def _closing_lines(report: Report) -> list[str]:
@@ -126,33 +141,22 @@ def _closing_lines(report: Report) -> list[str]:
         f"Checked {counted(report.objects, 'object')} by the rules of Kubernetes "
         f"{report.kubernetes_version}: {counts if report.findings else 'no findings'}."
     )
+    if unchecked := [counted(count, kind) for kind, count in sorted(report.unchecked.items())]:
+        summary += f" Not checked: {', '.join(unchecked)}."
     if fixable := sum(each.fixable for each in report.findings):
         summary += f" --fix repairs {fixable:,}."
     return [*map(printable, report.notes), summary]
 
 
 def _message(finding: Finding) -> str:
-    return (
-        f"{finding.message} (in the build of {finding.build})" if finding.build else finding.message
-    )
-
-
-def _in_repository(file: str) -> Path:
-    """GitHub wants paths from the top of the repository, wherever in it the linter ran."""
-    if not os.path.lexists(file):
-        return Path(file)
-    path, top = Path(os.path.abspath(file)), repository_of(Path.cwd())  # noqa: PTH100
-    return path.relative_to(top) if path.is_relative_to(top) else path
+    return finding.message + (finding.build and f" (in the build of {finding.build})")
 
 
 def _sarif_location(finding: Finding) -> dict[str, Any]:
     """GitHub refuses a whole upload if one result has no file, so each is given one and a line."""
-    path = _in_repository({"": "input", STDIN_NAME: "stdin"}.get(finding.file, finding.file))
+    path = in_repository({"": "input", STDIN_NAME: "stdin"}.get(finding.file, finding.file))
     uri = path.as_uri() if path.is_absolute() else quote(path.as_posix(), errors="replace")
     region = {"startLine": finding.line or 1, "startColumn": finding.column or 1}
-    location: dict[str, Any] = {
-        "physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}
-    }
-    if finding.object:
-        location["logicalLocations"] = [{"fullyQualifiedName": finding.object, "kind": "resource"}]
-    return location
+    physical = {"artifactLocation": {"uri": uri}, "region": region}
+    logical = [{"fullyQualifiedName": finding.object, "kind": "resource"}] if finding.object else []
+    return {"physicalLocation": physical, "logicalLocations": logical}

@@ -4,15 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 
-from slicekit.labels.lint.reading.nodes import (
-    MAX_DEPTH,
-    List,
-    Map,
-    Node,
-    Scalar,
-    Unreadable,
-    too_deep,
-)
+from slicekit.labels.lint.reading import nodes
+from slicekit.labels.lint.reading.nodes import List, Map, Node, Scalar, Unreadable
 
 _TOKEN = re.compile(r'[\s,:]*+(?:("(?:[^"\\]++|\\.)*+")|([{\[])|([}\]])|([^\s,\]}]+))')
 _STRING, _OPENING, _CLOSING = 1, 2, 3
@@ -36,7 +29,7 @@ def documents(text: str) -> Iterator[Node]:
             problem = f"this is not valid JSON: {error.msg.removesuffix(' at')}"
             raise Unreadable(problem, "check the commas, quotes and brackets", error.pos) from None
         except RecursionError:
-            raise too_deep(first.start()) from None
+            raise nodes.too_deep(first.start()) from None
         yield _build(text, first.start(), end)
 
 
@@ -48,12 +41,11 @@ def _build(text: str, start: int, end: int) -> Node:
         token = match[kind]
         at, after = match.span(kind)
         if kind == _STRING:
-            children.append(
-                Scalar(json.loads(token) if "\\" in token else token[1:-1], True, at, after)
-            )
+            string = json.loads(token) if "\\" in token else token[1:-1]
+            children.append(Scalar(string, True, at, after))
         elif kind == _OPENING:
-            if len(unfinished) == MAX_DEPTH:
-                raise too_deep(at)
+            if len(unfinished) == nodes.MAX_DEPTH:
+                raise nodes.too_deep(at)
             unfinished.append((at, children))
             children = []
         elif kind == _CLOSING:

@@ -14,6 +14,10 @@ KUSTOMIZATION_FILES = ("kustomization.yaml", "kustomization.yml", "Kustomization
 
 _LARGE = 2**20
 """From this size on, a file is parsed only if it may hold an object."""
+_CLUSTER_WIDE = re.compile(
+    r"Cluster.+|.+Class|.*(WebhookConfiguration|AdmissionPolicy(Binding)?)|Namespace|Node"
+    r"|PersistentVolume|CustomResourceDefinition|APIService|CSIDriver|FlowSchema"
+)
 _COMMENT = re.compile(r"(?:^|\s)/[/*]")
 
 
@@ -30,6 +34,10 @@ class Manifest:
         self.group = api_version.rpartition("/")[0]
         self.name = metadata["name"].string or metadata["generateName"].string
         self.namespace = metadata["namespace"].string
+
+    @property
+    def is_namespaced(self) -> bool:
+        return not _CLUSTER_WIDE.fullmatch(self.kind)
 
     @property
     def is_encrypted(self) -> bool:
@@ -59,14 +67,16 @@ def readable_documents(source: Source) -> Iterator[Node]:
     return (each for each in documents(source) if isinstance(each, Node))
 
 
+def objects_in(source: Source) -> Iterator[Manifest]:
+    return (each for document in readable_documents(source) for each in manifests(document))
+
+
 def fills_in_variables(manifest: Manifest) -> bool:
     """Whether it has Flux replace `${NAME}`, by itself or by patching other Kustomizations."""
     if manifest.group != "kustomize.toolkit.fluxcd.io":
         return False
-    spec = manifest.root["spec"]
-    return bool(spec["postBuild"]) or any(
-        "postBuild" in e["patch"].text for e in spec["patches"].items
-    )
+    patches = (each.text for each in manifest.root.select("spec.patches.*.patch"))
+    return bool(manifest.root["spec"]["postBuild"]) or any("postBuild" in e for e in patches)
 
 
 def is_kustomization(document: Node, source: Source) -> bool:

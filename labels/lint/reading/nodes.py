@@ -71,6 +71,14 @@ class Node:
             for pair in node.pairs():
                 pending += pair
 
+    def select(self, paths: str) -> Iterator["Node"]:
+        """Those at some paths between spaces. A path has dots, and `*` for each item of a list."""
+        for path in paths.split():
+            nodes = [self]
+            for name in path.split("."):
+                nodes = [e for node in nodes for e in (node.items if name == "*" else [node[name]])]
+            yield from filter(None, nodes)
+
     def strings(self) -> dict[str, str]:
         return {key.as_key(): value.string for key, value in self.pairs()}
 
@@ -78,6 +86,10 @@ class Node:
     def string(self) -> str:
         """The text, except that null is empty."""
         return ""
+
+    @property
+    def is_flat(self) -> bool:
+        return all(isinstance(value, Scalar) for _, value in self.pairs())
 
     @property
     def is_true(self) -> bool:
@@ -171,12 +183,9 @@ class Map(Node):
 
     def updated(self, pairs: Iterable[tuple[Scalar, Node]]) -> "Map":
         """A copy with more fields. A key that was written keeps its place."""
-        keys = {key.text: key for key in self._keys}
-        values = dict(self._values)
-        for key, value in pairs:
-            keys.setdefault(key.text, key)
-            values[key.text] = value
-        copy = Map([each for name in keys for each in (keys[name], values[name])], self.at)
+        fields = {key.text: (key, value) for key, value in self.pairs()}
+        fields |= {key.text: (fields.get(key.text, [key])[0], value) for key, value in pairs}
+        copy = Map([each for pair in fields.values() for each in pair], self.at)
         copy.shadowed = self.shadowed
         return copy
 

@@ -5,8 +5,8 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -19,8 +19,7 @@ STDIN = "-"
 STDIN_NAME = "<stdin>"
 StrPath = str | os.PathLike[str]
 
-_SUFFIXES = (".yaml", ".yml", ".json")
-_LINE_BREAK = re.compile(r"\r\n?|\n")
+LINE_BREAK = re.compile(r"\r\n?|\n")
 _EXCERPT_REACH = 120
 
 
@@ -35,8 +34,8 @@ class Source:
     has_lines: bool = True
     """False for text that nobody wrote, such as that of an object from a cluster."""
     failure: Unreadable | None = None
-    origins: Callable[[int], "Place | None"] | None = None
-    """For the output of helm or Kustomize: where the text at an offset was written."""
+    origins: Callable[["Place"], "Place | None"] | None = None
+    """For the output of helm or Kustomize: where the text at a place was written."""
 
     @classmethod
     def read(cls, path: StrPath, real_path: Path | None = None) -> Self:
@@ -68,22 +67,25 @@ class Source:
     def excerpt(self, at: int) -> tuple[str, str]:
         """The line before `at` and from it on, cut short if the line is long."""
         before = self.text[max(at - _EXCERPT_REACH, 0) : at]
-        return _LINE_BREAK.split(before)[-1], _LINE_BREAK.split(
-            self.text[at : at + _EXCERPT_REACH]
-        )[0]
+        after = self.text[at : at + _EXCERPT_REACH]
+        return LINE_BREAK.split(before)[-1], LINE_BREAK.split(after)[0]
 
     @cached_property
     def _line_starts(self) -> list[int]:
-        return [0, *(match.end() for match in _LINE_BREAK.finditer(self.text))]
+        return [0, *(match.end() for match in LINE_BREAK.finditer(self.text))]
 
 
 class Place(NamedTuple):
     source: Source
-    at: int
+    at: int = 0
+    is_container: bool = False
+    """It is that of a mapping or a list, and not of the key that may start at the same offset."""
+    is_exact: bool = True
+    """False if it is only near to what a program has made, such as an `include` in a template."""
 
     def written(self) -> "Place":
         """The place that a person would edit."""
-        return (self.source.origins and self.source.origins(self.at)) or self
+        return (self.source.origins and self.source.origins(self)) or self
 
 
 class Borrowed(Scalar):
@@ -96,9 +98,8 @@ class Borrowed(Scalar):
 
 def place_of(node: Node, whole: Place) -> Place:
     """`whole` is the place of the object, which stands in for a node that nobody wrote."""
-    if isinstance(node, Borrowed):
-        return Place(node.source, node.at)
-    return Place(whole.source, node.at or whole.at)
+    source = node.source if isinstance(node, Borrowed) else whole.source
+    return Place(source, node.at, not isinstance(node, Scalar)) if node.at else whole
 
 
 def out_of_memory() -> Unreadable:
@@ -126,37 +127,16 @@ def repository_of(folder: Path) -> Path:
     return next(tops, folder)
 
 
-def real_files_under(folder: Path) -> Iterator[tuple[Path, Path]]:
-    """Each of `files_under`, after its real path."""
-    real_folder = cache(real)
-    for file in files_under(folder):
-        if os.path.islink(file):  # noqa: PTH114 (Path.is_symlink can raise)
-            yield real(file), file
-        else:
-            yield real_folder(os.path.dirname(file)) / file.name, file  # noqa: PTH120
+def in_repository(file: str) -> Path:
+    """From the top of the repository, wherever in it the linter runs."""
+    if not os.path.lexists(file):
+        return Path(file)
+    path, top = Path(os.path.abspath(file)), repository_of(Path.cwd())  # noqa: PTH100
+    return path.relative_to(top) if path.is_relative_to(top) else path
 
 
 def is_file(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113 (Path.is_file can raise)
-
-
-def is_manifest_name(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES) or name == "Kustomization"
-
-
-def is_skipped(folder_name: str) -> bool:
-    return folder_name.startswith(".") or folder_name == "node_modules"
-
-
-def files_under(folder: Path) -> Iterator[Path]:
-    """The YAML and JSON files, without the hidden ones."""
-    refused: list[OSError] = []
-    for parent, folders, names in os.walk(folder, onerror=refused.append):
-        folders[:] = sorted(each for each in folders if not is_skipped(each))
-        for name in sorted(names):
-            if is_manifest_name(name) and name[0] != "." and is_file(path := Path(parent, name)):
-                yield path
-    yield from (Path(error.filename) for error in refused)  # Reading them will say why.
 
 
 def _contents(file: Path | None) -> bytes:

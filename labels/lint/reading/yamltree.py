@@ -10,16 +10,8 @@ from typing import Any
 
 import yaml
 
-from slicekit.labels.lint.reading.nodes import (
-    MAX_DEPTH,
-    List,
-    Map,
-    Node,
-    PastLimit,
-    Scalar,
-    Unreadable,
-    too_deep,
-)
+from slicekit.labels.lint.reading import nodes
+from slicekit.labels.lint.reading.nodes import List, Map, Node, PastLimit, Scalar, Unreadable
 
 MAX_EXPANSION = 10_000_000
 """The characters that aliases may add to one source."""
@@ -74,7 +66,7 @@ class YamlReader:
         except yaml.MarkedYAMLError as error:
             at = error.problem_mark.index if error.problem_mark else 0
             if "nesting depth" in str(error.problem):  # libyaml reads ahead, to its own limit.
-                raise too_deep(start + at) from None
+                raise nodes.too_deep(start + at) from None
             if error.context_mark and (at >= len(section.rstrip()) or "key" in str(error.context)):
                 at = error.context_mark.index  # Where the unfinished thing began.
             words = " ".join(filter(None, [error.problem, error.context]))
@@ -101,8 +93,8 @@ class YamlReader:
                 if event.anchor:
                     anchors[event.anchor] = (node, end - at)
             elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
-                if len(unfinished) == MAX_DEPTH:
-                    raise too_deep(start + event.start_mark.index)
+                if len(unfinished) == nodes.MAX_DEPTH:
+                    raise nodes.too_deep(start + event.start_mark.index)
                 unfinished.append((event, children, self._expansion))
                 children = []
             elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:

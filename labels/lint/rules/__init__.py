@@ -1,7 +1,7 @@
 """Every rule. Names are kept for ever, since settings and annotations hold them.
 
 `places` walks an object to wherever labels and selectors stand, and hands them to `pairs` and
-`expressions`. `relations` has the rules that compare the objects of a build with each other.
+`expressions`. `matching`, `slices`, `backends` and `installs` compare the objects of a cluster.
 """
 
 import enum
@@ -22,8 +22,9 @@ class Rule(enum.Enum):
 
     UNREADABLE = "error", "The input cannot be read, or is past a limit."
     UNRENDERED_TEMPLATE = "error", "A template has not been rendered."
-    NO_MANIFESTS = "error", "The input holds no Kubernetes object."
+    NO_MANIFESTS = "error", "No Kubernetes object was checked."
     WRONG_KIND = "error", "A built-in kind is misspelt, in another group, or in a removed version."
+    DEPRECATED_KIND = "warning", "A hand-made object is of a kind that is deprecated."
     DUPLICATE_OBJECT = "warning", "A file defines one object twice, in different ways."
 
     LABEL_KEY = "error", "A label key is illegal."
@@ -39,9 +40,11 @@ class Rule(enum.Enum):
     SELECTOR_CONTRADICTION = "warning", "A selector can match nothing."
     SELECTOR_MISMATCH = "error", "A workload's selector misses its own template."
 
-    SELECTS_NOTHING = "warning", "A selector matches nothing in the input."
+    SELECTS_NOTHING = "error", "A selector matches nothing in the input."
     SELECTS_TOO_MUCH = "warning", "A selector also matches Pods that are not meant."
-    TARGET_PORT = "warning", "A port is named that nothing selected has."
+    GENERIC_SELECTOR = "warning", "A selector names no application."
+    RELEASE_COLLISION = "warning", "Two releases of a chart would select each other's Pods."
+    TARGET_PORT = "error", "A port is named that nothing selected has."
     VERSION_IN_IMMUTABLE = "warning", "A label that changes with each release cannot be changed."
     IMMUTABLE_CHANGE = "error", "Labels that cannot be changed differ from the base commit's."
 
@@ -61,7 +64,7 @@ class Rule(enum.Enum):
     SLICE_FQDN = "error", "A slice holds host names, which kube-proxy ignores."
     SLICE_BESIDE_SELECTOR = "warning", "A Service has both a selector and hand-made slices."
     SLICE_BESIDE_ENDPOINTS = "warning", "A Service has both Endpoints and hand-made slices."
-    MISSING_SERVICE = "warning", "A slice or backend names a Service that is not there."
+    MISSING_SERVICE = "error", "A slice or backend names a Service that is not there."
     BACKEND_SERVICE = "warning", "A backend's Service has a selector, or is an ExternalName."
     BACKEND_PORT = "warning", "An ExternalBackend's ports do not match those of its Service."
 
@@ -76,6 +79,7 @@ class Rule(enum.Enum):
     VALUE_PATTERN = "warning", "A value does not match the policy's pattern."
     UNKNOWN_IDENTITY = "warning", "An identity is not one that the policy knows."
     UNKNOWN_RULE = "warning", "An exemption names no rule."
+    UNUSED_EXEMPTION = "warning", "An exemption excuses no finding."
     UNUSED_SETTING = "warning", "A setting can match nothing."
 
 

@@ -1,6 +1,7 @@
 """PodBackends and ExternalBackends against their Service."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import attrs
 
@@ -9,15 +10,14 @@ from slicekit.labels.lint.findings import listed, quoted
 from slicekit.labels.lint.reading.nodes import Node
 from slicekit.labels.lint.reading.templates import has_placeholder
 from slicekit.labels.lint.rules import Rule
-from slicekit.labels.lint.rules.selections import Selection, Use, labelled
+from slicekit.labels.lint.rules.selections import Selection, Use, labelled, scope_of
 from slicekit.labels.lint.rules.services import Service, Services
-from slicekit.labels.lint.rules.subject import Origin, Subject
+from slicekit.labels.lint.rules.subject import Subject
+from slicekit.labels.lint.run import Origin
 
 
-@attrs.frozen
-class _Backend:
+class _Backend(NamedTuple):
     origin: Origin
-    namespace: str
     service_name: Node
     overrides: dict[str, Node] | None
     """An ExternalBackend's `ports`, by name."""
@@ -41,42 +41,35 @@ class Backends:
         elif not spec["cluster"].string:  # The Pods of another cluster are not in the input.
             found = labelled(subject, Use.BACKEND, spec["selector"])
             for each in found if spec["namespace"].string else ():
-                each.scope = (
-                    None if has_placeholder(spec["namespace"].text) else (spec["namespace"].text,)
-                )
-        self._backends.append(
-            _Backend(subject.origin, manifest.namespace, spec["serviceName"], overrides, found)
-        )
+                each.scope = scope_of([spec["namespace"].text])
+        self._backends.append(_Backend(subject.origin, spec["serviceName"], overrides, found))
 
     def finish(self, *, has_all_services: bool) -> Iterator[Selection]:
         """Yields the backends' selectors, each with the target ports of its Service."""
-        for backend in self._backends:
-            name = backend.service_name
-            if service := self._services.get(backend.namespace, name.string):
+        named = [(e, self._services.get(e.origin, e.service_name.string)) for e in self._backends]
+        for backend, service in named:
+            name, ports = backend.service_name, {}
+            if service:
                 _check_service(backend, service)
                 ports = {(to, protocol): name for (_, protocol), to in service.ports.items() if to}
-                yield from (attrs.evolve(each, ports=ports) for each in backend.selections)
             else:
-                self._services.check_missing(
-                    backend.origin, backend.namespace, name, is_sure=has_all_services
-                )
-                yield from backend.selections
+                self._services.check_missing(backend.origin, name, is_sure=has_all_services)
+            yield from (attrs.evolve(each, ports=ports) for each in backend.selections)
 
 
 def _check_service(backend: _Backend, service: Service) -> None:
     def report(node: Node, rule: Rule, problem: str, fix: str) -> None:
-        problem = f"{service.origin.describe(service.name)} {problem}"
-        backend.origin.report(node, rule, problem, fix, other=service.origin)
+        problem = f"{service.describe()} {problem}"
+        backend.origin.report(node, rule, problem, fix, about=service.origin)
 
-    name, unused = backend.service_name, "so the backend publishes nothing"
-    if service.has_selector:
-        report(name, Rule.BACKEND_SERVICE, f"has a selector, {unused}", "remove the selector")
-    elif service.is_external:
-        report(name, Rule.BACKEND_SERVICE, f"is an ExternalName, {unused}", "change its type")
+    name = backend.service_name
+    if service.has_selector or service.is_external:
+        what = "is an ExternalName" if service.is_external else "has a selector"
+        fix = "change its type" if service.is_external else "remove the selector"
+        report(name, Rule.BACKEND_SERVICE, f"{what}, so the backend publishes nothing", fix)
     targets = {port: target for (port, _), target in service.ports.items()}
-    if backend.overrides is None or service.is_patched:
-        return
-    if any(map(has_placeholder, (*targets, *backend.overrides))):
+    is_unknown = any(map(has_placeholder, (*targets, *(backend.overrides or ()))))
+    if backend.overrides is None or is_unknown or service.origin.is_patched:
         return
     for port, node in backend.overrides.items():
         if port not in targets:

@@ -1,121 +1,201 @@
-"""Selectors that match more than they are meant to."""
+"""Selectors that match more than they are meant to, or will once more is deployed beside them."""
+
+import re
+from os.path import commonprefix
 
 from slicekit.labels.lint.findings import quoted
+from slicekit.labels.lint.inputs.overlays import Build
 from slicekit.labels.lint.rules import Rule
-from slicekit.labels.lint.rules.alternatives import Alternatives
+from slicekit.labels.lint.rules.clusters import Clusters
+from slicekit.labels.lint.rules.expressions import Condition
+from slicekit.labels.lint.rules.registry import NAME_KEYS
 from slicekit.labels.lint.rules.selections import Selection, Use
 from slicekit.labels.lint.rules.targets import MAX_MATCHES, Index, Target
 
+_INSTANCE_KEYS = ("app.kubernetes.io/instance", "release")
+_SCAFFOLD = "controller|manager|operator|webhook|server|service|metrics"
+_ROLES = f"{_SCAFFOLD}|api|web|frontend|backend|worker|agent|db|database|cache|master|primary"
+_COMMON = re.compile(
+    rf"(app\.kubernetes\.io/)?((managed-by|version|env|environment|stage|track)=.*"
+    rf"|(app|name|instance)=(({_SCAFFOLD})-?)+|(control-plane|component|tier|role)=(({_ROLES})-?)+)"
+)
+"""The labels that any application may have."""
+
 
 class Breadth:
-    """Give it the workloads' selectors last, so that a Job is reported where it does most harm."""
-
-    def __init__(self, alternatives: Alternatives, pods: list[Target]) -> None:
-        self._alternatives = alternatives
-        self._passing = Index(
-            (each, each.labels) for each in pods if each.passing and not each.is_copy
-        )
+    def __init__(self, clusters: Clusters, pods: list[Target], twins: list[Target]) -> None:
+        """`twins` are the Pods of second releases."""
+        self._clusters = clusters
+        self._passing = Index((e, e.labels) for e in pods if e.passing and not e.is_copy)
+        self._twins = Index((each, each.labels) for each in twins if not each.passing)
+        self._twin_of = {each.origin.build.twin_of: each.origin.build for each in twins}
         self._budgets: dict[Target, list[Selection]] = {}
-        self._reported: set[Target] = set()
-        self._rivals: set[frozenset[Target]] = set()
+        self._reported: set[object] = set()
+        """Selections, Pods and pairs of Pods that have a finding, and need no second one."""
+        self._services: dict[Target, list[Selection]] = {}
 
-    def check(self, selection: Selection, matches: list[Target]) -> None:
-        use = selection.use
-        if use is Use.SERVICE_MONITOR and len(matches) > 1:
-            _check_twins(selection, self._surely_matched(selection, matches))
-        if not use.if_passing or selection.is_hook or (selection.own and selection.own.passing):
-            return
-        lasting = [each for each in self._surely_matched(selection, matches) if not each.passing]
-        self._check_passing(selection, lasting)
-        if use is Use.BUDGET:
-            self._check_budgets(selection, lasting)
-        elif use is Use.WORKLOAD and selection.own:
-            self._check_rivals(selection, selection.own, lasting)
-        elif use in (Use.SERVICE, Use.BACKEND) and not selection.is_headless:
-            _check_strangers(selection, lasting)
+    def check(self, matched: list[tuple[Selection, list[Target]]]) -> None:
+        """Give it the workloads' selectors last, so that a mistake is reported at its Service."""
+        for selection, matches in (each for each in matched if each[0].use is Use.SERVICE):
+            for each in (e for e in matches if e.origin.home == selection.origin.home):
+                self._services.setdefault(each, []).append(selection)
+        for selection, matches in matched:
+            use, own = selection.use, selection.own
+            if not use.if_passing or selection.is_hook or (own and own.passing):
+                continue
+            lasting = [each for each in self._surely(selection, matches) if not each.passing]
+            if selection.kind == "Service":
+                self._check_scraped_twice(selection, lasting)
+            else:
+                self._check_passing(selection, lasting)
+            lasting = [each for each in lasting if not each.is_copy or use is Use.BUDGET]
+            if use is Use.BUDGET:
+                self._check_budgets(selection, lasting)
+            elif use is Use.WORKLOAD and own:
+                self._check_rivals(selection, own, lasting)
+            elif use in (Use.SERVICE, Use.BACKEND) and len(lasting) > 1:
+                self._check_strangers(selection, lasting)
+            if lasting and use is not Use.SPREAD and selection not in self._reported:
+                self._check_future(selection, own or lasting[0], len(lasting))
 
-    def _surely_matched(self, selection: Selection, matches: list[Target]) -> list[Target]:
-        """Those that will be in the selector's cluster and namespace, with these labels."""
+    def _surely(self, selection: Selection, matches: list[Target]) -> list[Target]:
+        """Those that will be in the selector's namespace, with these labels."""
         origin = selection.origin
 
         def is_sure(target: Target) -> bool:
-            if origin.source is target.origin.source or origin.overlay.build.folder:
+            if origin.is_deployed_with(other := target.origin):
                 return True
-            # Without a namespace, only the place of the files says that they belong together.
-            within = None if target.namespace else 0 if selection.use is Use.WORKLOAD else 2
-            is_in_scope = selection.scope is None or target.namespace in selection.scope
-            return is_in_scope and self._alternatives.are_together(origin, target.origin, within)
+            if selection.scope is not None and other.namespace not in selection.scope:
+                return False
+            # Without namespaces, one application in two homes is two variants of it.
+            is_placed = other.namespace or other.home == origin.home
+            return bool(is_placed or target.passing or _is_generic(selection.conditions))
 
-        return [each for each in matches if not each.is_patched and is_sure(each)]
+        return [each for each in matches if not each.origin.is_patched and is_sure(each)]
+
+    def _report(self, selection: Selection, pods: Target, what: str, by: str = "component") -> None:
+        self._reported.add(selection)
+        origin, problem = selection.origin, f"the selector also matches {what}"
+        fix = f"tell the two apart by a label, such as app.kubernetes.io/{by}"
+        origin.report(selection.node, Rule.SELECTS_TOO_MUCH, problem, fix, about=pods.origin)
+
+    def _check_scraped_twice(self, selection: Selection, services: list[Target]) -> None:
+        """A chart often gives a headless Service the labels and ports of the usual one."""
+        firsts: dict[object, Target] = {}
+        for each in (each for each in services if each.beside):
+            pods = (each.origin.home, each.origin.namespace, frozenset(each.beside.items()))
+            for port in each.ports.intersection(selection.ports):
+                if (first := firsts.setdefault((pods, port), each).origin).name != each.origin.name:
+                    what = f"{each.describe()}, so the Pods of {first.object} are scraped twice"
+                    self._report(selection, each, what)
+                    return
 
     def _check_passing(self, selection: Selection, lasting: list[Target]) -> None:
-        use = selection.use
-        matches = self._passing.matching(selection.scope, selection.conditions)
-        passing = self._surely_matched(selection, matches)
+        use, origin = selection.use, selection.origin
+        matches = self._passing.matching(origin.home, selection.scope, selection.conditions)
+        shared = [each for each in matches if self._clusters.share(origin, each.origin)]
+        passing = self._surely(selection, shared)
         for each in passing:
             # A Service or budget may be meant for a Job, but not for a hook.
             is_meant = each.passing == "Job" and not lasting
-            is_harmless = use is Use.POD_MONITOR and each.ports.isdisjoint(selection.ports)
-            is_repeat = selection.own is not None and each in self._reported
-            if not (is_meant or is_harmless or is_repeat):
+            is_harmless = use is Use.MONITOR and each.ports.isdisjoint(selection.ports)
+            if not (is_meant or is_harmless or (selection.own and each in self._reported)):
                 self._reported.update(passing)
                 what = "" if each.passing == "Job" else f"the {each.passing} "
                 what = f"{'' if each.kind == 'Pod' else 'the Pods of '}{what}{each.describe()}"
-                _report(selection, each, f"{what}, {use.if_passing}")
+                self._report(selection, each, f"{what}, {_harm(selection, each)}")
                 return
 
     def _check_budgets(self, selection: Selection, lasting: list[Target]) -> None:
         origin = selection.origin
         for pods in lasting:
             earlier = self._budgets.setdefault(pods, [])
-            for other in earlier[:MAX_MATCHES]:
-                is_another = other.name != selection.name
-                if is_another and self._alternatives.are_together(origin, other.origin):
+            for other in (each.origin for each in earlier[:MAX_MATCHES]):
+                if other.name != origin.name and self._clusters.share(origin, other):
                     problem = (
-                        f"{other.origin.describe(other.node)} also selects the Pods of "
-                        f"{pods.origin.object}, and a Pod with two budgets cannot be evicted"
+                        f"{other.describe()} also selects the Pods of {pods.origin.object}, and a "
+                        "Pod with two budgets cannot be evicted"
                     )
                     fix = "give each Pod one budget"
-                    origin.report(
-                        selection.node, Rule.SELECTS_TOO_MUCH, problem, fix, other=other.origin
-                    )
+                    origin.report(selection.node, Rule.SELECTS_TOO_MUCH, problem, fix, about=other)
                     return
             earlier.append(selection)
 
     def _check_rivals(self, selection: Selection, own: Target, lasting: list[Target]) -> None:
         # One name twice is one workload, defined again or on its way to another kind.
-        others = (each for each in lasting if each.name != own.name and not each.is_copy)
-        rival = next((each for each in others if each.kind != "Pod"), None)
-        if rival and (pair := frozenset([own, rival])) not in self._rivals:
-            self._rivals.add(pair)
-            _report(selection, rival, f"the Pods of {rival.describe()}, {selection.use.if_passing}")
+        others = (e for e in lasting if e.origin.name != own.origin.name and e.kind != "Pod")
+        rival = next(others, None)
+        if rival and (pair := frozenset([own, rival])) not in self._reported:
+            self._reported.add(pair)
+            what = f"the Pods of {rival.describe()}, {selection.use.if_passing}"
+            self._report(selection, rival, what)
 
+    def _check_strangers(self, selection: Selection, lasting: list[Target]) -> None:
+        """Two workloads behind one Service are usual, as for a canary, if both are meant."""
+        origin, ports = selection.origin, selection.ports
 
-def _report(selection: Selection, target: Target, what: str) -> None:
-    problem = f"the selector also matches {what}"
-    fix = "tell the two apart by a label, such as app.kubernetes.io/component"
-    selection.origin.report(
-        selection.node, Rule.SELECTS_TOO_MUCH, problem, fix, other=target.origin
-    )
+        def claim(each: Target) -> tuple[bool, bool, int]:
+            shared = len(commonprefix([each.origin.name, origin.name]))  # noqa: RUF071 (no paths)
+            return each.origin.home == origin.home, not each.ports.isdisjoint(ports), shared
 
-
-def _check_strangers(selection: Selection, lasting: list[Target]) -> None:
-    """Two workloads behind one Service are usual, as for a canary, if both serve its ports."""
-    served = (port for port in selection.ports if any(port in each.ports for each in lasting))
-    strangers = (e for e in lasting if not e.is_copy and e.ports.isdisjoint(selection.ports))
-    if (stranger := next(strangers, None)) and (port := next(served, None)):
-        lacks = f"which unlike the rest have no port {quoted(port[0])}"
-        what = f"the Pods of {stranger.describe()}, {lacks}"
-        _report(selection, stranger, what)
-
-
-def _check_twins(selection: Selection, services: list[Target]) -> None:
-    """A chart often gives a headless Service the labels and ports of the usual one."""
-    firsts: dict[object, Target] = {}
-    for each in services:
-        for port in each.ports.intersection(selection.ports) if each.beside else ():
-            first = firsts.setdefault((each.namespace, frozenset(each.beside.items()), port), each)
-            if first.name != each.name:
-                what = f"{each.describe()}, so the Pods of {first.origin.object} are scraped twice"
-                _report(selection, each, what)
+        meant = max(lasting, key=claim)
+        served = [port for port in ports if port in meant.ports and not selection.is_headless]
+        others = (each for each in lasting if each.origin.name != meant.origin.name)
+        for each in (e for e in others if self._clusters.share(e.origin, meant.origin)):
+            what = f"the Pods of {each.describe()}"
+            if label := self._tells_apart(selection, meant, each):
+                self._reported.add(frozenset([meant, each]))
+                self._report(selection, each, f"{what}, {_harm(selection, each)}", label)
                 return
+            if served and each.ports.isdisjoint(ports):
+                lacks = f"which unlike the rest have no port {quoted(served[0][0])}"
+                self._report(selection, each, f"{what}, {lacks}")
+                return
+
+    def _tells_apart(self, selection: Selection, meant: Target, other: Target) -> str:
+        """The label that the selector lacks, if `other` is another application or instance."""
+        label = "instance" * (meant.origin.home != other.origin.home)
+        for name, keys in (("instance", _INSTANCE_KEYS), ("name", NAME_KEYS)):
+            ours, theirs = (next(filter(None, map(e.labels.get, keys)), "") for e in (meant, other))
+            label = name if ours and theirs and ours != theirs else label
+        if selection.is_headless and meant.origin.home == other.origin.home:
+            label = ""  # Peers of several workloads find each other through it.
+        services = self._services.get(other, [])[:MAX_MATCHES]
+        has_own = any(each.origin.name != selection.origin.name for each in services)
+        return label if has_own or (label == "name" and _is_generic(selection.conditions)) else ""
+
+    def _check_future(self, selection: Selection, target: Target, count: int) -> None:
+        """What matches rightly today, but not beside another application or release."""
+        origin, twin = selection.origin, self._twin_of.get(selection.origin.build)
+        if count == 1 and _is_generic(selection.conditions):
+            rule, problem = Rule.GENERIC_SELECTOR, "the selector names no application"
+            problem += ", so it would also match any other that has these labels"
+            fix = "add app.kubernetes.io/name to it and to what it selects"
+        elif twin and self._reaches(selection, twin):
+            rule = Rule.RELEASE_COLLISION
+            problem = "in one namespace, two releases of the chart would select each other's Pods"
+            fix = "add app.kubernetes.io/instance: {{ .Release.Name }} here and to the Pods"
+        else:
+            return
+        if selection.use is Use.SERVICE or (rule, target) not in self._reported:
+            self._reported.add((rule, target))
+            origin.report(selection.node, rule, problem, fix)
+
+    def _reaches(self, selection: Selection, twin: Build) -> bool:
+        """Helm refuses a second release that defines an object of the first."""
+        matches = self._twins.matching(twin, selection.scope, selection.conditions)
+        is_match = selection.kind == "Pod" and any(each.origin.build is twin for each in matches)
+        return is_match and not self._clusters.overlap(selection.origin.build, twin)
+
+
+def _is_generic(conditions: list[Condition]) -> bool:
+    labels = [f"{e.key}={value}" for e in conditions if e.operator == "In" for value in e.values]
+    return bool(labels) and all(map(_COMMON.fullmatch, labels))
+
+
+def _harm(selection: Selection, pods: Target) -> str:
+    """A number leads to every Pod, but a name only to those that have a port of that name."""
+    is_reached = any(port[0].isdigit() or port in pods.ports for port in selection.ports)
+    if selection.use in (Use.SERVICE, Use.BACKEND) and selection.ports and not is_reached:
+        return "which lack its named ports and get no traffic, but which `kubectl logs` may pick"
+    return selection.use.if_passing

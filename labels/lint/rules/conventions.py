@@ -3,18 +3,20 @@
 import re
 from functools import lru_cache
 
+from rapidfuzz.distance import OSA
+
 from slicekit.labels.identity import ENDPOINTSLICE_PREFIX
-from slicekit.labels.lint.findings import nearest, quoted
+from slicekit.labels.lint.findings import quoted
 from slicekit.labels.lint.reading.nodes import Node
 from slicekit.labels.lint.reading.templates import has_placeholder
 from slicekit.labels.lint.rules import Rule, registry
 from slicekit.labels.lint.rules.subject import Subject
-from slicekit.labels.lint.spelling import within
+from slicekit.labels.lint.spelling import nearest
 from slicekit.labels.syntax import is_reserved, key_problem
 
 _SERVICE_NAME = re.compile(r"(?=.{1,15}\Z)(?=.*[A-Za-z])[A-Za-z0-9]+(-[A-Za-z0-9]+)*")  # RFC 6335
-_VERSION_WORD = re.compile(r"(?:^|[-.])(v[0-9]+(?:(?:alpha|beta)[0-9]*)?)(?=$|[-.])")
-_SCOPE_WORD = re.compile(r"(?:^|[-.])(namespaced|(?:cluster|namespace)-?(?:scoped|wide))(?=$|[-.])")
+_VERSION = re.compile(r"(?:^|[-.])(v[0-9]+(?:(?:alpha|beta)[0-9]*)?)(?=$|[-.])")
+_SCOPE = re.compile(r"(?:^|[-.])(namespaced|(?:cluster|namespace)-?(?:scoped|wide))(?=$|[-.])")
 
 
 def check_keys(subject: Subject) -> None:
@@ -47,20 +49,16 @@ def _misspelling(key: str) -> str | None:
     if key in _WELL_KNOWN or key in registry.ANNOTATIONS:
         return None
     if not prefix:  # Another character may stand for the slash.
-        return _BY_LETTERS.get(_letters(key)) if "." in key else None
+        return _BY_LETTERS.get(key.translate(_SEPARATORS)) if "." in key else None
     if registry.is_under(prefix, registry.OPEN_DOMAINS):
         return None
     for known in _PREFIXES_BY_NAME.get(name, ()):
-        if within(prefix, known, 1 + (len(known) > 12)) or _stem(prefix) == _stem(known):
+        if OSA.distance(prefix, known) <= 1 + (len(known) > 12) or _stem(prefix) == _stem(known):
             return f"{known}/{name}"
     labels = prefix.split(".")
-    if not is_reserved(prefix) and within(".".join(labels[-2:]), "kubernetes.io", 2):
+    if not is_reserved(prefix) and OSA.distance(".".join(labels[-2:]), "kubernetes.io") <= 2:
         return ".".join([*labels[:-2], "kubernetes.io"]) + f"/{name}"
     return None
-
-
-def _letters(key: str) -> str:
-    return re.sub(r"[-_./]", "", key)
 
 
 def _stem(prefix: str) -> str:
@@ -68,7 +66,8 @@ def _stem(prefix: str) -> str:
 
 
 _WELL_KNOWN = sorted(registry.REGISTERED | registry.OTHER_PROJECTS)
-_BY_LETTERS = {_letters(key): key for key in _WELL_KNOWN}
+_SEPARATORS = str.maketrans("", "", "-_./")
+_BY_LETTERS = {key.translate(_SEPARATORS): key for key in _WELL_KNOWN}
 _PREFIXES_BY_NAME = {
     name: [key.partition("/")[0] for key in _WELL_KNOWN if key.endswith(f"/{name}")]
     for name in {key.partition("/")[2] for key in _WELL_KNOWN}
@@ -86,12 +85,11 @@ def _invention(key: str) -> tuple[str, str] | None:
         return f"{key} is an annotation, and does nothing as a label", "move it to annotations"
     if registry.is_under(prefix, registry.OPEN_DOMAINS):
         return None
-    names = {
-        each.rpartition("/")[2]: each
-        for each in registry.REGISTERED
-        if each.startswith(f"{prefix}/")
-    }
-    close = _misspelling(key) or names.get(nearest(name, names) or "")
+    siblings = (e.partition("/")[2] for e in registry.REGISTERED if e.startswith(f"{prefix}/"))
+    # A well-known name under the wrong prefix, or else a slip in the name.
+    moved = (f"{each}/{name}" for each in _PREFIXES_BY_NAME.get(name, ()) if is_reserved(each))
+    slip = nearest(name, sorted(siblings))
+    close = _misspelling(key) or nearest(key, moved, 0) or (slip and f"{prefix}/{slip}")
     fix = f"write {close}" if close else f"use a domain of yours, as in example.com/{name}"
     return f"Kubernetes reserves the prefix of {key}, and defines no such label", fix
 
@@ -122,12 +120,8 @@ def check_app_protocol(subject: Subject, node: Node) -> None:
 
 
 def check_crd_group(subject: Subject, group: Node) -> None:
-    for word, what, field in (
-        (_VERSION_WORD, "version", "spec.versions"),
-        (_SCOPE_WORD, "scope", "spec.scope"),
-    ):
+    for what, word, field in (("version", _VERSION, "versions"), ("scope", _SCOPE, "scope")):
         if match := word.search(group.text):
-            problem = (
-                f"the group spells the {what} {quoted(match[1])}, and a group can never change"
-            )
-            subject.report(group, Rule.CRD_GROUP, problem, f"leave the {what} to {field}")
+            spelt, fix = f"{what} {quoted(match[1])}", f"leave the {what} to spec.{field}"
+            problem = f"the group spells the {spelt}, and a group can never change"
+            subject.report(group, Rule.CRD_GROUP, problem, fix, about=what)

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from slicekit.labels.lint.findings import nearest, quoted
+from slicekit.labels.lint.findings import quoted
 from slicekit.labels.lint.reading.nodes import List, Node
 from slicekit.labels.lint.rules import Rule
 from slicekit.labels.lint.rules.pairs import check_key, check_labels, check_value, is_list, is_map
 from slicekit.labels.lint.rules.subject import Subject
+from slicekit.labels.lint.spelling import nearest
 from slicekit.labels.lint.versions import Version
 from slicekit.labels.selectors import OPERATORS
 
@@ -77,9 +78,8 @@ def check_plain_selector(subject: Subject, selector: Node) -> None:
     for name in ("matchLabels", "matchExpressions"):
         if selector[name] and not selector[name].text:
             problem = f"this selector is plain pairs, and takes no {name}"
-            subject.report(
-                selector.key(name), Rule.SELECTOR_SHAPE, problem, "list the labels directly"
-            )
+            fix = "list the labels directly"
+            subject.report(selector.key(name), Rule.SELECTOR_SHAPE, problem, fix)
             return
     check_labels(subject, selector)
 
@@ -97,17 +97,15 @@ def _check_node_term(subject: Subject, term: Node, tolerated: str) -> None:
         return
     if term["matchLabels"]:
         problem = "a node selector term has no matchLabels"
-        subject.report(
-            term.key("matchLabels"), Rule.SELECTOR_SHAPE, problem, "use matchExpressions"
-        )
+        fix = "use matchExpressions"
+        subject.report(term.key("matchLabels"), Rule.SELECTOR_SHAPE, problem, fix)
     _check_expressions(subject, term, _NODE_OPERATORS, tolerated)
     for field in term["matchFields"].items:
         shape = (field["key"].text, field["operator"].text, len(field["values"].items))
         if shape not in (("metadata.name", "In", 1), ("metadata.name", "NotIn", 1)):
             problem = "matchFields takes only metadata.name, with In or NotIn and one value"
-            subject.report(
-                field, Rule.SELECTOR_OPERATOR, problem, "use matchExpressions for labels"
-            )
+            fix = "use matchExpressions for labels"
+            subject.report(field, Rule.SELECTOR_OPERATOR, problem, fix)
 
 
 def _check_expressions(

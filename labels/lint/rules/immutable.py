@@ -9,17 +9,11 @@ from slicekit.labels.lint.findings import quoted
 from slicekit.labels.lint.reading.manifests import Manifest
 from slicekit.labels.lint.reading.nodes import Node
 from slicekit.labels.lint.rules import Rule
+from slicekit.labels.lint.rules.catalog import KINDS, Fields, controller_of, hook_of
 from slicekit.labels.lint.rules.expressions import Condition, conditions, equalities
-from slicekit.labels.lint.rules.pods import controller_of, hook_of
-from slicekit.labels.lint.rules.subject import Origin, Subject
+from slicekit.labels.lint.rules.subject import Subject
+from slicekit.labels.lint.run import Files, Move, Origin
 
-_WITH_SELECTOR = {
-    *(("apps", kind) for kind in ("Deployment", "ReplicaSet", "DaemonSet", "StatefulSet")),
-    *(("apps.kruise.io", kind) for kind in ("CloneSet", "DaemonSet", "StatefulSet")),
-    ("argoproj.io", "Rollout"),
-    ("", "PersistentVolumeClaim"),
-    ("batch", "Job"),
-}
 _RELEASE_KEYS = ("app.kubernetes.io/version", "helm.sh/chart")
 _RELEASE_WORD = re.compile(r"(?:^|[-_./a-z])(?:version|chart|revision|commit|sha|build|tag)$", re.I)
 # `version: v1` names a variant that runs beside others, where `1.4.2` names a release.
@@ -39,7 +33,10 @@ class Field(NamedTuple):
 
 
 def _immutable_fields(manifest: Manifest) -> Iterator[Field]:
-    if (manifest.group, manifest.kind) not in _WITH_SELECTOR or _is_made_anew(manifest):
+    is_workload = KINDS.get((manifest.group, manifest.kind), Fields()).workload == "spec"
+    is_other = (manifest.group, manifest.kind) in (("", "PersistentVolumeClaim"), ("batch", "Job"))
+    # Of all workloads, only a ReplicationController may change its selector.
+    if not ((is_workload and manifest.group) or is_other) or _is_made_anew(manifest):
         return
     spec = manifest.root["spec"]
     yield Field("the selector", spec.key("selector"), list(conditions(spec["selector"])))
@@ -62,16 +59,8 @@ def _is_made_anew(manifest: Manifest) -> bool:
     annotations = metadata["annotations"]
     forced = annotations["kustomize.toolkit.fluxcd.io/force"].text.lower() == "enabled"
     replaced = "Force=true" in annotations["argocd.argoproj.io/sync-options"].text
-    is_removed = bool(manifest.root["spec"]["ttlSecondsAfterFinished"])
-    is_owned = controller_of(metadata) is not None
-    return (
-        forced
-        or replaced
-        or is_removed
-        or is_owned
-        or not metadata["name"]
-        or bool(hook_of(manifest))
-    )
+    is_passing = manifest.root["spec"]["ttlSecondsAfterFinished"] or hook_of(manifest)
+    return bool(forced or replaced or is_passing or controller_of(metadata) or not metadata["name"])
 
 
 def check_release_labels(subject: Subject) -> None:
@@ -98,23 +87,20 @@ def _dashed(text: str) -> str:
     return text.replace(".", "-").removeprefix("v")
 
 
-Home = tuple[Path, ...]
-"""Where an object is defined: its file, or the folder and values files of its build."""
-
-
 class Snapshot:
     """The immutable fields of every object, to compare one commit with another."""
 
-    def __init__(self) -> None:
-        self._objects: dict[tuple[str, ...], dict[Home, list[tuple[Origin, list[Field]]]]] = {}
+    def __init__(self, now: Move = Path) -> None:
+        """`now` maps the paths of an earlier commit."""
+        self._now = now
+        self._objects: dict[tuple[str, ...], dict[Files, list[tuple[Origin, list[Field]]]]] = {}
 
-    def add(self, subject: Subject, home: Home) -> None:
-        manifest = subject.manifest
-        fields = list(_immutable_fields(manifest))
-        if fields and not subject.origin.overlay.is_patch:
-            identity = (manifest.group, manifest.kind, manifest.namespace, manifest.name)
-            entry = (subject.origin, [] if subject.is_fragment else fields)
-            self._objects.setdefault(identity, {}).setdefault(home, []).append(entry)
+    def add(self, subject: Subject) -> None:
+        manifest, origin = subject.manifest, subject.origin
+        if fields := list(_immutable_fields(manifest)):
+            identity = (manifest.group, manifest.kind, manifest.namespace, origin.name)
+            entries = self._objects.setdefault(identity, {}).setdefault(origin.files(self._now), [])
+            entries.append((origin, [] if origin.is_patched else fields))
 
     def check_against(self, base: "Snapshot", ref: str) -> None:
         for identity, homes in self._objects.items():

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-import attrs
-
 from slicekit.labels.identity import DEFAULT_IDENTITY, identity_problem
 from slicekit.labels.lint.findings import quoted
 from slicekit.labels.lint.reading.nodes import Node
 from slicekit.labels.lint.rules import Rule
-from slicekit.labels.lint.rules.subject import Origin, Subject
+from slicekit.labels.lint.rules.clusters import Clusters
+from slicekit.labels.lint.rules.subject import Subject
 from slicekit.labels.lint.rules.team import check_known_identity
+from slicekit.labels.lint.run import Origin
 
 _KINDS = ("Deployment", "StatefulSet", "DaemonSet")
 _WORD = re.compile(r"""[^\s"';]+""")  # Splits the script of `sh -c` as well.
@@ -23,17 +23,11 @@ _EVERYWHERE = "*"
 _Setting = tuple[Node, str]
 
 
-@attrs.frozen
-class _Install:
-    origin: Origin
-    node: Node
-    identity: str
-    namespaces: frozenset[str]
-
-
 class Installs:
-    def __init__(self) -> None:
-        self._installs: list[_Install] = []
+    def __init__(self, clusters: Clusters) -> None:
+        self._clusters = clusters
+        self._installs: list[tuple[Origin, Node, str, frozenset[str]]] = []
+        """Each with its identity, where that is written, and the namespaces that it serves."""
 
     def add(self, subject: Subject) -> None:
         manifest, spec = subject.manifest, subject.manifest.root["spec"]
@@ -48,40 +42,31 @@ class Installs:
                 continue
             if problem := identity_problem(identity):
                 problem = f"the identity {quoted(identity)} {problem}, so slicekit will not start"
-                subject.report(
-                    where, Rule.IDENTITY_DOMAIN, problem, "use a name such as edge.example.com"
-                )
+                fix = "use a name such as edge.example.com"
+                subject.report(where, Rule.IDENTITY_DOMAIN, problem, fix)
                 continue
             check_known_identity(subject, where, identity)
-            namespaces = container.namespaces()
-            if spec["replicas"].text != "0" and not subject.is_fragment:
-                self._installs.append(_Install(subject.origin, where, identity, namespaces))
+            if spec["replicas"].text != "0":
+                self._installs.append((subject.origin, where, identity, container.namespaces()))
 
     def finish(self) -> None:
-        first: dict[str, dict[str, _Install]] = {}
-        for install in self._installs:
-            by_namespace = first.setdefault(install.identity, {})
-            shared = (
-                by_namespace
-                if _EVERYWHERE in install.namespaces
-                else (*sorted(install.namespaces), _EVERYWHERE)
-            )
-            rivals = (by_namespace[each] for each in shared if each in by_namespace)
-            # The same name twice is one workload, in two overlays or for two clusters.
-            if rival := next(
-                (each for each in rivals if each.origin.object != install.origin.object), None
-            ):
+        earlier: dict[tuple[str, str | None], list[Origin]] = {}
+        self._installs.sort(key=lambda each: each[0].name)
+        for origin, node, identity, namespaces in self._installs:
+            shared = [None] if _EVERYWHERE in namespaces else [*sorted(namespaces), _EVERYWHERE]
+            others = (each for name in shared for each in earlier.get((identity, name), ()))
+            # One name in one namespace is one workload, defined again.
+            rivals = (e for e in others if (e.name, e.namespace) != (origin.name, origin.namespace))
+            rival = next((each for each in rivals if self._clusters.share(origin, each)), None)
+            if rival and not rival.run.exemptions.excuse(Rule.DUPLICATE_IDENTITY, rival.exempt):
                 problem = (
-                    f"{rival.origin.describe(rival.node)} also runs as {install.identity} in the "
-                    "same namespaces, so each would undo the other's writes"
+                    f"{rival.describe()} also runs as {identity} in the same namespaces, so each "
+                    "would undo the other's writes"
                 )
                 fix = "give each its own --identity, or separate --namespace lists"
-                if not rival.origin.exempts(Rule.DUPLICATE_IDENTITY):
-                    install.origin.report(
-                        install.node, Rule.DUPLICATE_IDENTITY, problem, fix, other=rival.origin
-                    )
-            for namespace in install.namespaces:
-                by_namespace.setdefault(namespace, install)
+                origin.report(node, Rule.DUPLICATE_IDENTITY, problem, fix, about=rival)
+            for name in (None, *namespaces):
+                earlier.setdefault((identity, name), []).append(origin)
 
 
 def _may_be_slicekit(container: Node) -> bool:

@@ -17,14 +17,9 @@ def check_kind(subject: Subject) -> None:
     if removal := REMOVED_APIS.get((manifest.api_version, manifest.kind)):
         # A patch names the version of its target, which has the finding.
         if subject.version >= removal.removed and not subject.origin.overlay.is_patch:
-            problem = (
-                f"Kubernetes {removal.removed} removed {manifest.kind} from {manifest.api_version}"
-            )
-            fix = (
-                f"move to {removal.successor}"
-                if removal.successor
-                else "use Pod Security admission"
-            )
+            removed, successor = removal
+            problem = f"Kubernetes {removed} removed {manifest.kind} from {manifest.api_version}"
+            fix = f"move to {successor}" if successor else "use Pod Security admission"
             subject.report(manifest.root["apiVersion"], Rule.WRONG_KIND, problem, fix)
     elif (manifest.group, manifest.kind) not in BUILT_IN_KINDS:
         _check_spelling(subject)

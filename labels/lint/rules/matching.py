@@ -1,144 +1,163 @@
 """Selectors against their targets: those that match nothing, and ports that nothing has."""
 
-from collections.abc import Sequence
-from functools import cached_property
-
-import attrs
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
 
 from slicekit.labels.lint.findings import listed, quoted
 from slicekit.labels.lint.reading.templates import has_placeholder
 from slicekit.labels.lint.rules import Rule
-from slicekit.labels.lint.rules.alternatives import Alternatives
 from slicekit.labels.lint.rules.breadth import Breadth
+from slicekit.labels.lint.rules.catalog import SELECTED_KINDS, pod_templates
+from slicekit.labels.lint.rules.clusters import Clusters
 from slicekit.labels.lint.rules.near_misses import NearMisses
-from slicekit.labels.lint.rules.pods import pod_templates
-from slicekit.labels.lint.rules.registry import INJECTED_PORTS, is_added_later
+from slicekit.labels.lint.rules.registry import INJECTED_PORTS, NAMESPACE_NAME, is_added_later
 from slicekit.labels.lint.rules.selections import Selection, Use, selections, selections_of_pods
 from slicekit.labels.lint.rules.subject import Subject
-from slicekit.labels.lint.rules.targets import (
-    MAX_MATCHES,
-    Index,
-    Target,
-    namespace_of,
-    pods_of,
-    service_of,
-)
+from slicekit.labels.lint.rules.targets import MAX_MATCHES, Index, Target, pods_of, target_of
+from slicekit.labels.lint.run import Files, Move
 from slicekit.labels.syntax import key_problem, value_problem
 
+_SYSTEM_NAMESPACES = frozenset(["default", "kube-system", "kube-public", "kube-node-lease"])
 
-@attrs.frozen
-class Coverage:
+
+class Coverage(NamedTuple):
     """How much of what exists the input holds."""
 
-    kinds: frozenset[str] = frozenset()
+    kinds: frozenset[str]
     """Every object of these kinds is in the input."""
     namespaces: frozenset[str] | None = None
     """Where that is so. None means wherever the input has something."""
-    is_live: bool = False
-    """The objects are a cluster's, with the labels that Kubernetes adds."""
-
-
-class _Targets:
-    """Those of one kind."""
-
-    def __init__(self) -> None:
-        self.all: list[Target] = []
-
-    @cached_property
-    def index(self) -> Index:
-        return Index((each, each.labels) for each in self.all)
-
-    @cached_property
-    def uncertain(self) -> Index:
-        return Index((each, {}) for each in self.all if not each.is_certain)
-
-    @cached_property
-    def near_misses(self) -> NearMisses:
-        return NearMisses(self.all, self.index)
+    is_certain: bool = False
+    """No chart that went unrendered, and no operator, is likely to add to them."""
 
 
 class Matching:
-    def __init__(self, alternatives: Alternatives) -> None:
-        self._alternatives = alternatives
-        self._targets = {kind: _Targets() for kind in ("Pod", "Service", "Namespace")}
+    def __init__(self, clusters: Clusters) -> None:
+        self._clusters = clusters
+        self._targets: dict[str, list[Target]] = defaultdict(list)
+        self._twins: list[Target] = []
         self._selections: list[Selection] = []
         self._namespaces: set[str] = set()
+        # Kustomize reorders objects, which must not change the findings.
+        self._all = cache(lambda kind: sorted(self._targets[kind], key=lambda e: e.origin.name))
+        self._index = cache(lambda kind: Index((each, each.labels) for each in self._all(kind)))
+        self._uncertain = cache(lambda k: Index((e, {}) for e in self._all(k) if not e.is_certain))
+        self._near_misses = cache(lambda kind: NearMisses(self._all(kind), self._index(kind)))
+        self._earlier: dict[tuple[Files, str], list[Target]] = {}
+        """The Pods that each Service had at the base commit."""
 
     def add(self, subject: Subject) -> None:
         manifest = subject.manifest
-        if subject.origin.overlay.is_patch:
+        templates = [(each, pods_of(subject, each)) for each in pod_templates(manifest)]
+        if subject.origin.build.twin_of:
+            self._twins += (pods for _, pods in templates)
             return
-        self._namespaces.add(manifest.namespace)
+        self._namespaces.add(subject.origin.namespace)
         found = list(selections(subject))
-        for template in pod_templates(manifest):
-            pods = pods_of(subject, template)
-            self._targets["Pod"].all.append(pods)
+        for template, pods in templates:
+            self._targets["Pod"].append(pods)
             found += () if pods.is_copy else selections_of_pods(subject, template, pods)
-        if (manifest.group, manifest.kind) == ("", "Service"):
-            self._targets["Service"].all.append(service_of(subject))
-        elif (manifest.group, manifest.kind) == ("", "Namespace"):
-            self._targets["Namespace"].all.append(namespace_of(subject))
-        self._selections += () if subject.is_patched else found
+        if (manifest.group, manifest.kind) in SELECTED_KINDS:
+            self._targets[manifest.kind].append(target_of(subject))
+        self._selections += () if subject.origin.is_patched else found
 
-    def finish(self, coverage: Coverage, more: Sequence[Selection]) -> None:
-        breadth = Breadth(self._alternatives, self._targets["Pod"].all)
+    def compare_with(self, base: "Matching", is_read: Callable[[Path], bool], now: Move) -> None:
+        """`now` maps the paths of `base`. Of a file that is not read, nothing is known today."""
+        for selection in (each for each in base._selections if each.use is Use.SERVICE):
+            known = [e for e in base._matches(selection)[1] if is_read(e.origin.files(now)[0])]
+            self._earlier[selection.origin.files(now), selection.origin.object] = known
+
+    def finish(self, coverage: Coverage, more: Iterable[Selection]) -> None:
+        matched: list[tuple[Selection, list[Target]]] = []
         unmatched: list[tuple[Selection, list[Target]]] = []
         served: dict[Use, set[Target]] = {use: set() for use in Use}
-        for selection in sorted((*self._selections, *more), key=lambda each: each.own is not None):
-            is_narrower = not coverage.is_live and _drop_added_labels(selection)
+        every = [*self._selections, *more]
+        for selection in sorted(every, key=lambda each: (each.own is not None, each.origin.name)):
+            written = selection.conditions
+            anywhere, matches = self._matches(selection)
             if not selection.conditions and selection.use is not Use.BUDGET:
                 continue
-            index = self._targets[selection.use.selects].index
-            matches = index.matching(selection.scope, selection.conditions)
-            together = [each for each in matches if self._are_together(selection, each)]
-            if not together and len(matches) < MAX_MATCHES:
-                unmatched.append((selection, matches))
-            if matches:
-                served[selection.use].update(matches)
-                if len(matches) < MAX_MATCHES:
-                    _check_ports(selection, together or matches)
-                if not is_narrower:
-                    breadth.check(selection, matches)
+            served[selection.use].update(anywhere)
+            if selection.kind == "Namespace" and self._check_name_label(selection):
+                continue
+            if not matches:
+                unmatched.append((selection, anywhere))
+            elif selection.ports:
+                _check_ports(selection, matches)
+            if matches and len(written) == len(selection.conditions):
+                matched.append((selection, matches))
+        Breadth(self._clusters, self._all("Pod"), self._twins).check(matched)
         for selection, elsewhere in unmatched:
             if selection.use.if_none and _is_legal(selection):
                 self._report_unmatched(selection, elsewhere, served[selection.use], coverage)
 
-    def _are_together(self, selection: Selection, target: Target) -> bool:
-        return self._alternatives.are_together(selection.origin, target.origin)
+    def _matches(self, selection: Selection) -> tuple[list[Target], list[Target]]:
+        """Those of any cluster and those of its own. Drops the conditions that no file can meet."""
+        origin, index = selection.origin, self._index(selection.kind)
+        if not origin.run.is_live:
+            selection.conditions = [e for e in selection.conditions if not is_added_later(e.key)]
+        found = index.matching(origin.home, selection.scope, selection.conditions)
+        return found, [each for each in found if self._clusters.share(origin, each.origin)]
+
+    def _check_name_label(self, selection: Selection) -> bool:
+        """Every cluster has some namespaces, with only the one label that holds their name."""
+        origin, fix = selection.origin, f"use {NAMESPACE_NAME}"
+        for each in (e for e in selection.conditions if e.key in ("name", "namespace")):
+            for name in sorted(each.values & _SYSTEM_NAMESPACES):
+                if not any(e.labels.get(each.key) == name for e in self._all("Namespace")):
+                    problem = f"Kubernetes gives the namespace {name} no label {quoted(each.key)}"
+                    origin.report(each.node, Rule.SELECTS_NOTHING, problem, fix, mild=True)
+                    return True
+        return False
 
     def _report_unmatched(
         self, selection: Selection, elsewhere: list[Target], served: set[Target], coverage: Coverage
     ) -> None:
-        """`elsewhere` are matches in files that may be for another cluster.
+        """`elsewhere` are matches that seem to be for another cluster.
 
-        They excuse the selector, unless the near miss is another definition of one of them.
+        They excuse the selector, unless the near miss is in its home or is a variant of one.
         """
-        use, origin, targets = selection.use, selection.origin, self._targets[selection.use.selects]
-        problem = f"the selector matches no {use.selects}, so {use.if_none}"
+        use, origin, rule = selection.use, selection.origin, Rule.SELECTS_NOTHING
+        problem = f"the selector matches no {selection.kind}, so {use.if_none}"
         variants = {each.origin.object for each in elsewhere}
-        for target, condition, difference, fix in targets.near_misses.of(selection, served):
-            if not target.is_certain:
-                return
-            is_excused = bool(variants) and target.origin.object not in variants
-            if not is_excused and self._are_together(selection, target):
+        earlier = self._earlier.get((origin.files(), origin.object), [])
+        misses = self._near_misses(selection.kind).of(selection, served)
+        for target, condition, difference, fix, is_sure in misses:
+            other = target.origin
+            is_excused = variants and other.object not in variants and other.home != origin.home
+            is_far = other.build is not origin.build and "" in (other.namespace, origin.namespace)
+            if is_excused or is_far or not self._clusters.share(origin, other):
+                continue
+            if target.is_certain:
+                is_sure = target.origin.object in (e.origin.object for e in earlier) or is_sure
+                mild = not (use is Use.SERVICE and is_sure and other.build is origin.build)
                 problem += f": {target.describe()} {difference}"
-                origin.report(
-                    condition.node, Rule.SELECTS_NOTHING, problem, fix, other=target.origin
-                )
-                return
-        may_match = elsewhere or targets.uncertain.matching(selection.scope, ())
-        if self._sees_all(selection, coverage) and not may_match:
-            fix = "correct the selector, or remove what is no longer used"
-            origin.report(selection.node, Rule.SELECTS_NOTHING, problem, fix)
+                origin.report(condition.node, rule, problem, fix, mild=mild, about=other)
+            return
+        unknown = self._uncertain(selection.kind).matching(origin.home, selection.scope, ())
+        if any(self._clusters.share(origin, each.origin) for each in unknown):
+            return
+        fix = "correct the selector, or remove what is no longer used"
+        if gone := [e for e in earlier if all(c.holds(e.labels) for c in selection.conditions)]:
+            problem += f": it had those of {gone[0].origin.object} at the base commit"
+            mild = not (coverage.is_certain and origin.build.is_whole)
+            origin.report(selection.node, rule, problem, fix, mild=mild, about=gone[0].origin)
+        elif self._sees_all(selection, coverage) and not elsewhere:
+            mild = not (use is Use.SERVICE and coverage.is_certain)
+            origin.report(selection.node, rule, problem, fix, mild=mild)
 
     def _sees_all(self, selection: Selection, coverage: Coverage) -> bool:
-        if selection.use.selects not in coverage.kinds:
+        is_live = selection.origin.run.is_live
+        if selection.kind not in coverage.kinds or not selection.origin.build.is_whole:
             return False
-        if coverage.is_live and coverage.namespaces is None:
+        if is_live and coverage.namespaces is None:
             return True
         if selection.scope is None:
-            # A peer in any namespace is usually somebody else's, such as the cluster's DNS.
-            return not coverage.is_live and selection.use not in (Use.PEER, Use.PEER_NAMESPACE)
+            # Pods in any namespace are usually somebody else's, such as the cluster's DNS.
+            return not is_live and selection.use is Use.MONITOR
         return (coverage.namespaces or self._namespaces).issuperset(selection.scope)
 
 
@@ -150,32 +169,29 @@ def _is_legal(selection: Selection) -> bool:
     )
 
 
-def _drop_added_labels(selection: Selection) -> bool:
-    """Leaves out the conditions that no file can meet. Says whether there were any."""
-    written = [each for each in selection.conditions if not is_added_later(each.key)]
-    is_narrower = len(written) < len(selection.conditions)
-    selection.conditions = written
-    return is_narrower
-
-
 def _check_ports(selection: Selection, matches: list[Target]) -> None:
-    # Charts list optional ports on a headless Service, where a spare one does no harm.
-    if selection.is_headless and any(not e.ports.isdisjoint(selection.ports) for e in matches):
+    if len(matches) >= MAX_MATCHES or any(each.origin.is_patched for each in matches):
         return
-    for port, node in selection.ports.items():
-        name, protocol = port
-        # A container need not declare a port to listen on it, so only names can be checked.
-        is_number = name.isdigit() and selection.use not in (Use.POD_MONITOR, Use.SERVICE_MONITOR)
-        if is_number or name in INJECTED_PORTS or has_placeholder(name):
-            continue
-        if any(port in each.ports or each.is_patched for each in matches):
-            continue
-        first = matches[0]
-        names = sorted(text for text, _ in first.ports if text and not text.isdigit())
-        if not any(map(has_placeholder, names)):
-            problem = (
-                f"no selected {selection.use.selects} has a {f'{protocol} ' * (name in names)}port "
-                f"named {quoted(name)}: {first.describe()} has {listed(names) or 'no named port'}"
-            )
-            fix = "use one name for the port in both places"
-            selection.origin.report(node, Rule.TARGET_PORT, problem, fix, other=first.origin)
+    offered = frozenset().union(*(each.ports for each in matches))
+    # A container need not declare a port to listen on it, so only names can be checked.
+    missing = [
+        (name, protocol)
+        for name, protocol in selection.ports
+        if (name, protocol) not in offered and name not in INJECTED_PORTS
+        if not (has_placeholder(name) or (name.isdigit() and selection.use is not Use.MONITOR))
+    ]
+    # Charts list optional ports on a headless Service, where a spare one does no harm.
+    if not missing or (selection.is_headless and not offered.isdisjoint(selection.ports)):
+        return
+    first = matches[0]
+    names = sorted(text for text, _ in first.ports if text and not text.isdigit())
+    is_service = selection.use is Use.SERVICE and not selection.is_headless
+    is_own = first.origin.build is selection.origin.build
+    mild = not (is_service and is_own and len(missing) == len(selection.ports))
+    for name, protocol in missing if not any(map(has_placeholder, names)) else ():
+        problem = (
+            f"no selected {selection.kind} has a {f'{protocol} ' * (name in names)}port "
+            f"named {quoted(name)}: {first.describe()} has {listed(names) or 'no named port'}"
+        )
+        node, fix = selection.ports[name, protocol], "use one name for the port in both places"
+        selection.origin.report(node, Rule.TARGET_PORT, problem, fix, mild=mild, about=first.origin)

@@ -14,7 +14,7 @@ from slicekit.labels.lint.findings import quoted
 from slicekit.labels.lint.reading.manifests import Manifest
 from slicekit.labels.lint.reading.nodes import Node, Scalar
 from slicekit.labels.lint.rules import Rule
-from slicekit.labels.lint.rules.pods import controller_of
+from slicekit.labels.lint.rules.catalog import controller_of
 from slicekit.labels.lint.rules.subject import Subject
 from slicekit.labels.lint.rules.team import check_known_identity
 from slicekit.labels.syntax import MAX_NAME, key_problem, value_problem
@@ -22,6 +22,7 @@ from slicekit.labels.syntax import MAX_NAME, key_problem, value_problem
 MANAGED_BY = manager_label(ENDPOINTSLICE_PREFIX)
 _MULTI_CLUSTER_NAME = "multicluster.kubernetes.io/service-name"
 _KEY_START = "managed-by-"
+_USE_A_DOMAIN = "use a name such as edge.example.com, which no other author can pick"
 
 
 def is_slice(manifest: Manifest) -> bool:
@@ -35,7 +36,7 @@ def is_generated(manifest: Manifest) -> bool:
         return True  # The API server's own, which names no manager.
     owner = controller_of(metadata)
     is_claimed = metadata["labels"][MANAGED_BY].text in BUILT_IN_MANAGERS
-    return is_claimed and owner is not None and owner["kind"].text in ("Service", "Endpoints")
+    return is_claimed and owner["kind"].text in ("Service", "Endpoints")
 
 
 def check_ownership(subject: Subject) -> None:
@@ -115,9 +116,8 @@ def _check_identity(subject: Subject, node: Node) -> None:
     check_known_identity(subject, node, identity)
     problem = identity_problem(identity)
     if problem and identity not in (subject.policy.known_identities or ()):
-        fix = "use a name such as edge.example.com, which no other author can pick"
         problem = f"the identity {quoted(identity)} {problem}"
-        subject.report(node, Rule.IDENTITY_DOMAIN, problem, fix, mild=True)
+        subject.report(node, Rule.IDENTITY_DOMAIN, problem, _USE_A_DOMAIN, mild=True)
 
 
 def _check_keys(subject: Subject, labels: Node, keys: list[Scalar], standard: str) -> None:
@@ -139,5 +139,4 @@ def _check_keys(subject: Subject, labels: Node, keys: list[Scalar], standard: st
             subject.report(key, Rule.OWNER_KEY_MISMATCH, problem, f"add the label {standard}")
         if not identity and "." not in owner and "_" not in owner:
             problem = f"the identity {owner} is not a name under a domain"
-            fix = "use a name such as edge.example.com, which no other author can pick"
-            subject.report(key, Rule.IDENTITY_DOMAIN, problem, fix, mild=True)
+            subject.report(key, Rule.IDENTITY_DOMAIN, problem, _USE_A_DOMAIN, mild=True)

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from typing import Literal
 
 from slicekit.labels import syntax
 from slicekit.labels.lint.findings import quoted
@@ -11,6 +12,8 @@ from slicekit.labels.lint.reading.scalars import resolve
 from slicekit.labels.lint.rules import Rule
 from slicekit.labels.lint.rules.subject import Subject
 
+FLUX_VARIABLE = "variable"
+"""What a finding is about if Flux can fill the placeholder in."""
 # Manifests repeat the same few labels over and over.
 _key_problem = lru_cache(4096)(syntax.key_problem)
 _value_problem = lru_cache(4096)(syntax.value_problem)
@@ -68,35 +71,28 @@ def check_value(
     is_string = _is_string(subject, value, where, f"the value of {quoted(key)}")
     problem_with_text = _value_problem(value.text)
     if problem_with_text and not _is_no_literal(subject, value):
-        subject.report(
-            where,
-            Rule.LABEL_VALUE,
-            f"the value {quoted(value.text)} {problem_with_text}{tolerated}",
-            _repair(value.text),
-            mild=bool(tolerated) and is_string,
-        )
+        problem = f"the value {quoted(value.text)} {problem_with_text}{tolerated}"
+        mild = bool(tolerated) and is_string
+        subject.report(where, Rule.LABEL_VALUE, problem, _repair(value.text), mild=mild)
 
 
 def is_map(subject: Subject, node: Node) -> bool:
     """Whether there is a mapping to look into. Reports anything else but null, and lost keys."""
-    if isinstance(node, Map):
-        for lost, winner in node.shadowed:
-            _duplicate(subject, lost, winner)
-        return True
-    _wrong_container(subject, node, "a mapping", "write `key: value` lines, with a space after ':'")
-    return False
+    for lost, winner in node.shadowed:
+        _duplicate(subject, lost, winner)
+    fix = "write `key: value` lines, with a space after ':'"
+    return isinstance(node, Map) or _refuse(subject, node, "a mapping", fix)
 
 
 def is_list(subject: Subject, node: Node) -> bool:
-    if isinstance(node, List):
-        return True
-    _wrong_container(subject, node, "a list", "put it in [ ], or start each item with '- '")
-    return False
+    fix = "put it in [ ], or start each item with '- '"
+    return isinstance(node, List) or _refuse(subject, node, "a list", fix)
 
 
-def _wrong_container(subject: Subject, node: Node, wanted: str, fix: str) -> None:
+def _refuse(subject: Subject, node: Node, wanted: str, fix: str) -> Literal[False]:
     if node and not subject.is_guess and not _is_no_literal(subject, node):
         subject.report(node, Rule.LABEL_TYPE, f"{node.type_name} stands where {wanted} must", fix)
+    return False
 
 
 def _is_string(subject: Subject, node: Node, where: Node, what: str) -> bool:
@@ -108,8 +104,8 @@ def _is_string(subject: Subject, node: Node, where: Node, what: str) -> bool:
     if isinstance(node.value, str):
         return True
     problem = f"{what} is read as {node.type_name}, not a string"
-    subject.report(where, Rule.LABEL_TYPE, problem, f'quote it: "{node.text[:80]}"')
-    if not subject.is_guess and not subject.origin.exempts(Rule.LABEL_TYPE):
+    is_reported = subject.report(where, Rule.LABEL_TYPE, problem, f'quote it: "{node.text[:80]}"')
+    if is_reported and not subject.is_guess:
         subject.unquoted[node] += 1
     return False
 
@@ -133,13 +129,8 @@ def _is_no_literal(subject: Subject, node: Node) -> bool:
     if advice := templates.variable_advice(node.text):
         if not (subject.origin.overlay.has_variables and "$(" in node.text):
             problem = f"{quoted(node.text)} holds a variable, which a server would refuse"
-            subject.origin.report(
-                node,
-                Rule.UNRENDERED_TEMPLATE,
-                problem,
-                advice,
-                is_flux_variable="${" in node.text,
-            )
+            about = FLUX_VARIABLE * ("${" in node.text)
+            subject.origin.report(node, Rule.UNRENDERED_TEMPLATE, problem, advice, about=about)
         return True
     if "{" in node.text and templates.has_placeholder(node.text):
         problem = f"{templates.PROBLEM}: a server would refuse {quoted(node.text)}"

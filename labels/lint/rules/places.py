@@ -6,16 +6,11 @@ layouts of one node, and a check at each leaf.
 
 from collections.abc import Callable
 
-from slicekit.labels.lint.reading.nodes import Map, Node
-from slicekit.labels.lint.rules import workloads
+from slicekit.labels.lint.reading.nodes import Node
+from slicekit.labels.lint.rules import expressions, workloads
+from slicekit.labels.lint.rules.catalog import KINDS
 from slicekit.labels.lint.rules.conventions import check_app_protocol, check_crd_group
-from slicekit.labels.lint.rules.custom import CUSTOM_KINDS, nodes_at
-from slicekit.labels.lint.rules.expressions import (
-    check_plain_selector,
-    check_preferred_term,
-    check_required_term,
-    check_selector,
-)
+from slicekit.labels.lint.rules.expressions import check_plain_selector, check_selector
 from slicekit.labels.lint.rules.pairs import check_key, check_labels, is_list, is_map
 from slicekit.labels.lint.rules.subject import Subject
 from slicekit.labels.lint.rules.team import check_own_labels
@@ -30,13 +25,16 @@ _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 _LABELS: Layout = (check_labels, check_own_labels)
 _METADATA: Layout = {"labels": _LABELS}
-_NODE_SELECTOR: Layout = {"nodeSelectorTerms": [check_required_term]}
+_NODE_SELECTOR: Layout = {"nodeSelectorTerms": [expressions.check_required_term]}
 _POD_AFFINITY: Layout = {
     _REQUIRED: [workloads.check_pod_affinity_term],
     _PREFERRED: [{"podAffinityTerm": workloads.check_pod_affinity_term}],
 }
 _AFFINITY: Layout = {
-    "nodeAffinity": {_REQUIRED: _NODE_SELECTOR, _PREFERRED: [{"preference": check_preferred_term}]},
+    "nodeAffinity": {
+        _REQUIRED: _NODE_SELECTOR,
+        _PREFERRED: [{"preference": expressions.check_preferred_term}],
+    },
     "podAffinity": _POD_AFFINITY,
     "podAntiAffinity": _POD_AFFINITY,
 }
@@ -62,7 +60,7 @@ _POLICY: Layout = {"spec": {"matchConstraints": _MATCH}}
 _BINDING: Layout = {"spec": {"matchResources": _MATCH, "paramRef": {"selector": check_selector}}}
 _SELECTS: Layout = {"spec": {"selector": check_selector}}
 
-_KINDS: dict[tuple[str, str], Layout] = {
+_LAYOUTS: dict[tuple[str, str], Layout] = {
     ("", "Pod"): {"spec": _POD_SPEC},
     ("", "PodTemplate"): _TEMPLATE,
     ("", "ReplicationController"): {"spec": (_TEMPLATE, workloads.check_replication_controller)},
@@ -106,7 +104,7 @@ _KINDS: dict[tuple[str, str], Layout] = {
 }
 
 BUILT_IN_KINDS = frozenset(
-    (group, kind) for group, kind in _KINDS if "." not in group or is_reserved(group)
+    (group, kind) for group, kind in _LAYOUTS if "." not in group or is_reserved(group)
 )
 
 _CUSTOM_WORKLOAD: Layout = (_TEMPLATE, workloads.check_custom_workload)
@@ -124,8 +122,8 @@ _FAMILIAR_FIELDS: dict[str, Layout] = {
     "podMetadata": {"labels": check_labels},
     "nodeSelector": check_labels,
     "affinity": _AFFINITY,
-    "nodeSelectorTerms": [check_required_term],
-    "preference": check_preferred_term,
+    "nodeSelectorTerms": [expressions.check_required_term],
+    "preference": expressions.check_preferred_term,
     "topologySpreadConstraints": [workloads.check_spread_constraint],
 }
 # Schemas describe labels without being any, and a chart's values can mean anything.
@@ -135,22 +133,21 @@ _OPAQUE_FIELDS = frozenset(["openAPIV3Schema", "schema", "properties", "values",
 def check_places(subject: Subject) -> None:
     manifest = subject.manifest
     _walk(subject, manifest.root, {"metadata": _METADATA})
-    if layout := _KINDS.get((manifest.group, manifest.kind)):
+    if layout := _LAYOUTS.get((manifest.group, manifest.kind)):
         _walk(subject, manifest.root, layout)
         return
     known: set[Node] = set()
-    if fields := CUSTOM_KINDS.get((manifest.group, manifest.kind)):
+    if fields := KINDS.get((manifest.group, manifest.kind)):
         for paths, layout in (
             (fields.labels, _LABELS),
-            (fields.selectors, check_selector),
+            (" ".join(fields.selectors), check_selector),
             (fields.workload, _CUSTOM_WORKLOAD),
             (fields.job, _TEMPLATE),
         ):
-            for node in nodes_at(manifest.root, paths):
+            for node in manifest.root.select(paths):
                 _walk(subject, node, layout)
                 known.add(node)
-    with subject.guessing():
-        _search(subject, manifest.root["spec"], known)
+    _search(subject.guessing(), manifest.root["spec"], known)
 
 
 def check_kustomization(subject: Subject) -> None:
@@ -181,7 +178,7 @@ def _search(subject: Subject, spec: Node, known: set[Node]) -> None:
         node = pending.pop()
         if node in known:
             continue
-        if _is_selector(node):
+        if node["matchLabels"] or node["matchExpressions"]:
             check_selector(subject, node)
             continue
         pending += node.items
@@ -189,15 +186,7 @@ def _search(subject: Subject, spec: Node, known: set[Node]) -> None:
             if value.text or key.text in _OPAQUE_FIELDS:
                 continue
             layout = _FAMILIAR_FIELDS.get(key.text)
-            if layout is None or (key.text == "nodeSelector" and not _is_flat(value)):
+            if layout is None or (key.text == "nodeSelector" and not value.is_flat):
                 pending.append(value)
             else:
                 _walk(subject, value, layout)
-
-
-def _is_selector(node: Node) -> bool:
-    return isinstance(node, Map) and bool(node["matchLabels"] or node["matchExpressions"])
-
-
-def _is_flat(node: Node) -> bool:
-    return not any(isinstance(value, Map) or value.items for _, value in node.pairs())

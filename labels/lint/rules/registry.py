@@ -30,6 +30,10 @@ REGISTERED = frozenset(
     f"{prefix}/{name}" for prefix, names in _NAMES_BY_PREFIX.items() for name in names.split()
 )
 
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
+NAME_KEYS = ("app.kubernetes.io/name", "app", "k8s-app", "app-name", "application", "name", "run")
+"""Those that are used for an application's name."""
+
 OPEN_DOMAINS = (
     "node-role.kubernetes.io",
     "node-restriction.kubernetes.io",
@@ -50,20 +54,18 @@ OPEN_DOMAINS = (
 )
 """Any name may stand under these and their subdomains: users or another project choose it."""
 
-ANNOTATIONS = frozenset(
-    [
-        "endpoints.kubernetes.io/last-change-trigger-time",
-        "endpoints.kubernetes.io/over-capacity",
-        "ingressclass.kubernetes.io/is-default-class",
-        "kubectl.kubernetes.io/default-container",
-        "kubernetes.io/change-cause",
-        "kubernetes.io/description",
-        "kubernetes.io/ingress.class",
-        "service.kubernetes.io/topology-aware-hints",
-        "service.kubernetes.io/topology-mode",
-        "storageclass.kubernetes.io/is-default-class",
-    ]
-)
+ANNOTATIONS = {
+    "endpoints.kubernetes.io/last-change-trigger-time",
+    "endpoints.kubernetes.io/over-capacity",
+    "ingressclass.kubernetes.io/is-default-class",
+    "kubectl.kubernetes.io/default-container",
+    "kubernetes.io/change-cause",
+    "kubernetes.io/description",
+    "kubernetes.io/ingress.class",
+    "service.kubernetes.io/topology-aware-hints",
+    "service.kubernetes.io/topology-mode",
+    "storageclass.kubernetes.io/is-default-class",
+}
 
 DEPRECATED: dict[str, tuple[Version, str | None]] = {
     "app.kubernetes.io/created-by": (Version(1, 9), None),
@@ -85,36 +87,32 @@ APP_PROTOCOLS = {
 }
 
 
-OTHER_PROJECTS = frozenset(
-    [
-        "helm.sh/chart",
-        "argocd.argoproj.io/instance",
-        "argocd.argoproj.io/secret-type",
-        "istio.io/rev",
-        "istio.io/dataplane-mode",
-        "sidecar.istio.io/inject",
-        "karpenter.sh/capacity-type",
-        "karpenter.sh/nodepool",
-        "eks.amazonaws.com/nodegroup",
-        "cloud.google.com/gke-nodepool",
-        "azure.workload.identity/use",
-        "cnpg.io/cluster",
-    ]
-)
+OTHER_PROJECTS = {
+    "helm.sh/chart",
+    "argocd.argoproj.io/instance",
+    "argocd.argoproj.io/secret-type",
+    "istio.io/rev",
+    "istio.io/dataplane-mode",
+    "sidecar.istio.io/inject",
+    "karpenter.sh/capacity-type",
+    "karpenter.sh/nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "cloud.google.com/gke-nodepool",
+    "azure.workload.identity/use",
+    "cnpg.io/cluster",
+}
 """Keys that are typed often enough to be misspelt."""
 
-_ADDED_KEYS = frozenset(
-    [
-        "pod-template-hash",
-        "pod-template-generation",
-        "controller-revision-hash",
-        "rollouts-pod-template-hash",
-        "controller-uid",
-        "job-name",
-        "topology.kubernetes.io/zone",
-        "topology.kubernetes.io/region",
-    ]
-)
+_ADDED_KEYS = {
+    "pod-template-hash",
+    "pod-template-generation",
+    "controller-revision-hash",
+    "rollouts-pod-template-hash",
+    "controller-uid",
+    "job-name",
+    "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region",
+}
 _ADDED_PREFIXES = (
     "batch.kubernetes.io/",
     "apps.kubernetes.io/",

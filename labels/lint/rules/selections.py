@@ -5,36 +5,42 @@ from collections.abc import Iterator
 
 import attrs
 
-from slicekit.labels.lint.reading.nodes import Node, Scalar
+from slicekit.labels.lint.reading.nodes import Node
 from slicekit.labels.lint.reading.templates import has_placeholder
+from slicekit.labels.lint.rules.catalog import KINDS, PodTemplate, hook_of
 from slicekit.labels.lint.rules.expressions import Condition, conditions, equalities
-from slicekit.labels.lint.rules.pods import PodTemplate, hook_of
-from slicekit.labels.lint.rules.subject import Origin, Subject
-from slicekit.labels.lint.rules.targets import NAMESPACE_NAME, Port, Scope, Target
+from slicekit.labels.lint.rules.registry import NAMESPACE_NAME
+from slicekit.labels.lint.rules.subject import Subject
+from slicekit.labels.lint.rules.targets import Port, Scope, Target, port_of
+from slicekit.labels.lint.run import Origin
 from slicekit.labels.selectors import OPERATORS
 
 _FIELDS = ("matchLabels", "matchExpressions")
+_TERMS = (
+    "requiredDuringSchedulingIgnoredDuringExecution.* "
+    "preferredDuringSchedulingIgnoredDuringExecution.*.podAffinityTerm"
+)
 
 
 class Use(enum.Enum):
     """What a selector is for. The texts stand in messages."""
 
-    def __init__(self, selects: str, if_none: str, if_passing: str = "") -> None:
-        self.selects = selects
+    def __init__(self, if_none: str, if_passing: str = "") -> None:
         self.if_none = if_none
         self.if_passing = if_passing
         """Empty if the Pods of a Job do no harm."""
 
-    SERVICE = "Pod", "the Service has no endpoints", "which can then get traffic"
-    BACKEND = "Pod", "the backend has no endpoints", "which can then get traffic"
-    BUDGET = "Pod", "the budget protects nothing", "which the budget then counts"
-    WORKLOAD = "Pod", "", "which `kubectl logs` and autoscalers take for the workload's own"
-    SPREAD = "Pod", "the constraint spreads nothing", "which the constraint then counts"
-    POLICY = "Pod", "the policy applies to nothing"
-    PEER = "Pod", "the peer allows no traffic"
-    PEER_NAMESPACE = "Namespace", "the peer allows no traffic"
-    POD_MONITOR = "Pod", "nothing is scraped", "which Prometheus then scrapes too"
-    SERVICE_MONITOR = "Service", "nothing is scraped"
+    SERVICE = "the Service has no endpoints", "which can then get traffic"
+    BACKEND = "the backend has no endpoints", "which can then get traffic"
+    BUDGET = "the budget protects nothing", "which the budget then counts"
+    WORKLOAD = "", "which `kubectl logs` and autoscalers take for the workload's own"
+    SPREAD = "the constraint spreads nothing", "which the constraint then counts"
+    AFFINITY = "the affinity cannot be met", ""
+    ANTI_AFFINITY = "the anti-affinity keeps nothing apart", ""
+    POLICY = "the policy applies to nothing", ""
+    PEER = "the peer allows no traffic", ""
+    MONITOR = "nothing is scraped", "which Prometheus then scrapes too"
+    OTHER = "it has no effect", ""
 
 
 @attrs.define(eq=False)
@@ -43,9 +49,9 @@ class Selection:
     node: Node
     use: Use
     conditions: list[Condition]
-    name: str
-    namespace: str
     scope: Scope
+    kind: str = "Pod"
+    """That of its targets."""
     ports: dict[Port, Node] = attrs.Factory(dict)
     """Those that it looks up on its targets."""
     own: Target | None = None
@@ -61,104 +67,89 @@ def selections(subject: Subject) -> Iterator[Selection]:
     match manifest.group, manifest.kind:
         case "", "Service" if spec["type"].text != "ExternalName":
             for each in _plain(subject, Use.SERVICE, spec["selector"]):
-                each.ports = _target_ports(spec)
+                ports = spec["ports"].items
+                each.ports = _ports((e["targetPort"] or e["port"], e) for e in ports)
                 each.is_headless = spec["clusterIP"].text == "None"
                 yield each
         case "policy", "PodDisruptionBudget":
             yield from labelled(subject, Use.BUDGET, spec["selector"])
         case "networking.k8s.io", "NetworkPolicy":
-            yield from _of_policy(subject, spec)
-        case "monitoring.coreos.com", "ServiceMonitor":
-            yield from _of_monitor(subject, Use.SERVICE_MONITOR, spec, spec["endpoints"])
-        case "monitoring.coreos.com", "PodMonitor":
-            yield from _of_monitor(subject, Use.POD_MONITOR, spec, spec["podMetricsEndpoints"])
+            for each in labelled(subject, Use.POLICY, spec["podSelector"]):
+                each.ports = _ports((e["port"], e) for e in spec.select("ingress.*.ports.*"))
+                yield each
+            for peer in spec.select("ingress.*.from.* egress.*.to.*"):
+                yield from _across_namespaces(subject, Use.PEER, peer, "podSelector")
+        case "monitoring.coreos.com", "ServiceMonitor" | "PodMonitor":
+            for each in labelled(subject, Use.MONITOR, spec["selector"]):
+                each.kind, reach = manifest.kind.removesuffix("Monitor"), spec["namespaceSelector"]
+                names = [name.string for name in reach["matchNames"].items]
+                each.scope = None if reach["any"].is_true else scope_of(names or each.scope)
+                endpoints = (*spec["endpoints"].items, *spec["podMetricsEndpoints"].items)
+                each.ports = _ports((e["port"], e) for e in endpoints)
+                yield each
+        case known if known in KINDS:
+            for path, kind in KINDS[known].selectors.items():
+                beside = manifest.root.select(path.replace("Selector", "NamespaceSelector"))
+                is_wide = kind in ("Namespace", "ClusterRole", "PersistentVolume") or any(beside)
+                for node in manifest.root.select(path):
+                    for each in labelled(subject, Use.OTHER, node):
+                        each.kind, each.scope = kind, None if is_wide else each.scope
+                        yield each
 
 
 def selections_of_pods(subject: Subject, template: PodTemplate, own: Target) -> Iterator[Selection]:
     read = _plain if subject.manifest.kind == "ReplicationController" else labelled
     found = [each for each in read(subject, Use.WORKLOAD, template.selector) if each.conditions]
-    for constraint in template.node["spec"]["topologySpreadConstraints"].items:
+    spec = template.node["spec"]
+    for constraint in spec["topologySpreadConstraints"].items:
         found += labelled(subject, Use.SPREAD, constraint["labelSelector"])
+    for field, use in (("podAffinity", Use.AFFINITY), ("podAntiAffinity", Use.ANTI_AFFINITY)):
+        for term in spec["affinity"][field].select(_TERMS) if spec["affinity"][field] else ():
+            found += _across_namespaces(subject, use, term, "labelSelector")
     for each in found:
-        each.own = own
+        each.own = own if each.kind == "Pod" else None
         yield each
-
-
-def _target_ports(service_spec: Node) -> dict[Port, Node]:
-    return {
-        (node.text, port["protocol"].string or "TCP"): node
-        for port in service_spec["ports"].items
-        if (node := port["targetPort"] or port["port"]).string
-    }
 
 
 def labelled(subject: Subject, use: Use, selector: Node) -> list[Selection]:
     """None for a selector that is absent or malformed. The latter has a finding of its own."""
     if selector.type_name != "a mapping" or any(k.text not in _FIELDS for k, _ in selector.pairs()):
         return []
-    found = list(conditions(selector))
-    if not _is_flat(selector["matchLabels"]) or any(c.operator not in OPERATORS for c in found):
+    is_extended = use in (Use.SPREAD, Use.AFFINITY, Use.ANTI_AFFINITY, Use.POLICY, Use.PEER)
+    found = list(conditions(subject.origin.overlay.extend(selector) if is_extended else selector))
+    if not selector["matchLabels"].is_flat or any(c.operator not in OPERATORS for c in found):
         return []
-    return [_selection(subject, use, selector, found)]
+    return [_selection(subject, use, selector["matchLabels"] or selector, found)]
+
+
+def scope_of(names: list[str] | Scope) -> Scope:
+    return None if not names or any(map(has_placeholder, names)) else tuple(names)
 
 
 def _plain(subject: Subject, use: Use, selector: Node) -> list[Selection]:
     found = list(equalities(selector))
-    return [_selection(subject, use, selector, found)] if found and _is_flat(selector) else []
+    return [_selection(subject, use, selector, found)] if found and selector.is_flat else []
 
 
-def _is_flat(labels: Node) -> bool:
-    return all(isinstance(value, Scalar) for _, value in labels.pairs())
+def _selection(subject: Subject, use: Use, node: Node, found: list[Condition]) -> Selection:
+    found.sort(key=lambda each: each.key)  # As Kustomize does, so that both give one finding.
+    origin, is_hook = subject.origin, bool(hook_of(subject.manifest))
+    return Selection(origin, node, use, found, (origin.namespace,), is_hook=is_hook)
 
 
-def _selection(subject: Subject, use: Use, selector: Node, found: list[Condition]) -> Selection:
-    manifest = subject.manifest
-    namespace = "" if has_placeholder(manifest.namespace) else manifest.namespace
-    node = found[0].node if found else selector
-    selection = Selection(subject.origin, node, use, found, manifest.name, namespace, (namespace,))
-    selection.is_hook = bool(hook_of(manifest))
-    return selection
+def _ports(named: Iterator[tuple[Node, Node]]) -> dict[Port, Node]:
+    return {port_of(name, port): name for name, port in named if name.string}
 
 
-def _of_policy(subject: Subject, spec: Node) -> Iterator[Selection]:
-    for each in labelled(subject, Use.POLICY, spec["podSelector"]):
-        each.ports = {
-            (port["port"].text, port["protocol"].string or "TCP"): port["port"]
-            for rule in spec["ingress"].items
-            for port in rule["ports"].items
-            if port["port"].string
-        }
+def _across_namespaces(subject: Subject, use: Use, term: Node, field: str) -> Iterator[Selection]:
+    """A selector of Pods, and the selector of their namespaces that may stand beside it."""
+    reach, names = term["namespaceSelector"], [each.string for each in term["namespaces"].items]
+    for each in labelled(subject, Use.OTHER, reach):
+        yield attrs.evolve(each, kind="Namespace", use=use, scope=None)
+    for each in labelled(subject, use, term[field]):
+        if reach:
+            named = (e.values for e in conditions(reach) if e[1:3] == (NAMESPACE_NAME, "In"))
+            each.scope = scope_of([*values, *names] if (values := next(named, None)) else None)
+        elif names:
+            each.scope = scope_of(names)
         yield each
-    peers = [peer for rule in spec["ingress"].items for peer in rule["from"].items]
-    peers += [peer for rule in spec["egress"].items for peer in rule["to"].items]
-    for peer in peers:
-        for each in labelled(subject, Use.PEER_NAMESPACE, peer["namespaceSelector"]):
-            each.scope = None
-            yield each
-        for each in labelled(subject, Use.PEER, peer["podSelector"]):
-            if peer["namespaceSelector"]:
-                each.scope = _named_namespaces(peer["namespaceSelector"])
-            yield each
-
-
-def _named_namespaces(selector: Node) -> Scope:
-    for each in conditions(selector):
-        if (each.key, each.operator) == (NAMESPACE_NAME, "In"):
-            return _scope(sorted(each.values))
-    return None
-
-
-def _of_monitor(subject: Subject, use: Use, spec: Node, endpoints: Node) -> Iterator[Selection]:
-    for each in labelled(subject, use, spec["selector"]):
-        if spec["namespaceSelector"]["any"].is_true:
-            each.scope = None
-        elif names := spec["namespaceSelector"]["matchNames"].items:
-            each.scope = _scope([name.string for name in names])
-        each.ports = {
-            (e["port"].text, "TCP"): e["port"] for e in endpoints.items if e["port"].string
-        }
-        yield each
-
-
-def _scope(names: list[str]) -> Scope:
-    return None if any(map(has_placeholder, names)) else tuple(names)

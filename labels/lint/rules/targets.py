@@ -1,20 +1,21 @@
 """What selectors select, and an index that finds it without looking at the rest."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import chain, islice
-from typing import NamedTuple
 
 import attrs
 
-from slicekit.labels.lint.reading.nodes import Node
+from slicekit.labels.lint.inputs.overlays import Unit
+from slicekit.labels.lint.reading.nodes import ABSENT, Node
 from slicekit.labels.lint.reading.templates import has_placeholder
+from slicekit.labels.lint.rules.catalog import PodTemplate, controller_of, hook_of
 from slicekit.labels.lint.rules.expressions import Condition
-from slicekit.labels.lint.rules.pods import PodTemplate, controller_of, hook_of, is_copy
-from slicekit.labels.lint.rules.subject import Origin, Subject
+from slicekit.labels.lint.rules.registry import NAMESPACE_NAME
+from slicekit.labels.lint.rules.subject import Subject
+from slicekit.labels.lint.run import Origin
 
-NAMESPACE_NAME = "kubernetes.io/metadata.name"
 MAX_MATCHES = 100
 """A selector is judged by its first matches, so that broad ones cost no more than narrow ones."""
 
@@ -22,20 +23,21 @@ Scope = tuple[str, ...] | None
 """The namespaces that a selector looks in, or None for all."""
 Port = tuple[str, str]
 """A name or a number, and a protocol."""
+Clause = frozenset[tuple[str, str]]
+"""Holds if the target has one of these labels."""
 
-_KIND_SUFFIX = re.compile(r"[-.](?:svc|service|headless|pdb|deploy|deployment|sts|monitor)$")
+
+def port_of(name: Node, port: Node) -> Port:
+    return name.string, port["protocol"].string or "TCP"
 
 
 @attrs.define(eq=False)
 class Target:
-    """A Pod or the template of some, a Service or a Namespace."""
+    """A Pod or the template of some, or any other object that has labels."""
 
     origin: Origin
     node: Node
     kind: str
-    name: str
-    namespace: str
-    """Empty if the manifest leaves it open. It may then turn out to be any."""
     labels: dict[str, str]
     beside: dict[str, str] = attrs.Factory(dict)
     """What is easily taken for its labels: those of the workload, or the Service's selector."""
@@ -43,12 +45,13 @@ class Target:
     passing: str = ""
     """`Job`, `hook` or `test` for Pods that run once and serve nothing."""
     is_copy: bool = False
-    is_patched: bool = False
+    """A controller made it from a template."""
 
     @property
     def is_certain(self) -> bool:
         """Whether the labels will be deployed as they are here."""
-        return not self.is_patched and not any(map(has_placeholder, chain(*self.labels.items())))
+        texts = " ".join(chain(*self.labels.items()))
+        return not (self.origin.is_patched or has_placeholder(texts) or "ENC[" in texts)
 
     def describe(self) -> str:
         return self.origin.describe(self.node)
@@ -56,64 +59,38 @@ class Target:
 
 def pods_of(subject: Subject, template: PodTemplate) -> Target:
     manifest, spec = subject.manifest, template.node["spec"]
-    target = _target(subject, template.node["metadata"])
+    target = _labelled(subject, template.node["metadata"])
     if template.node is not manifest.root:
         target.beside = manifest.root["metadata"]["labels"].strings()
     target.ports = frozenset(
-        (port[field].text, port["protocol"].string or "TCP")
+        port_of(port[field], port)
         for container in (*spec["containers"].items, *spec["initContainers"].items)
         for port in container["ports"].items
         for field in ("name", "containerPort")
     )
+    owner = controller_of(manifest.root["metadata"])
     # A chart can install a lasting workload as a hook.
     if template.is_job or manifest.kind == "Pod":
-        owner = controller_of(manifest.root["metadata"])
-        is_job = template.is_job or (owner is not None and owner["kind"].text == "Job")
+        is_job = template.is_job or owner["kind"].text == "Job"
         target.passing = hook_of(manifest) or ("Job" if is_job else "")
-    target.is_copy = is_copy(manifest)
+    target.is_copy = bool(owner) and manifest.kind in ("Pod", "ReplicaSet", "Job")
     return target
 
 
-def service_of(subject: Subject) -> Target:
+def target_of(subject: Subject) -> Target:
     root = subject.manifest.root
-    target = _target(subject, root["metadata"])
-    target.beside = root["spec"]["selector"].strings()
-    target.ports = frozenset((port["name"].text, "TCP") for port in root["spec"]["ports"].items)
+    target = _labelled(subject, root["metadata"])
+    if target.kind == "Service":
+        target.beside = root["spec"]["selector"].strings()
+        target.ports = frozenset((port["name"].text, "TCP") for port in root["spec"]["ports"].items)
+    elif target.kind == "Namespace":
+        target.labels[NAMESPACE_NAME] = subject.origin.name
     return target
 
 
-def namespace_of(subject: Subject) -> Target:
-    target = _target(subject, subject.manifest.root["metadata"])
-    target.labels[NAMESPACE_NAME] = target.name
-    return target
-
-
-def _target(subject: Subject, metadata: Node) -> Target:
-    manifest = subject.manifest
-    return Target(
-        subject.origin,
-        metadata.key("labels"),
-        manifest.kind,
-        manifest.name,
-        "" if has_placeholder(manifest.namespace) else manifest.namespace,
-        metadata["labels"].strings(),
-        is_patched=subject.is_patched,
-    )
-
-
-def stem(name: str) -> str:
-    """The name that `cart-svc` and `cart-deployment` share."""
-    return _KIND_SUFFIX.sub("", name)
-
-
-class Clause(NamedTuple):
-    """Holds if the target has one of some labels."""
-
-    labels: frozenset[tuple[str, str]]
-
-    @classmethod
-    def of(cls, condition: Condition) -> "Clause":
-        return cls(frozenset((condition.key, value) for value in condition.values))
+def _labelled(subject: Subject, metadata: Node) -> Target:
+    labels = metadata["labels"].strings()
+    return Target(subject.origin, metadata.key("labels"), subject.manifest.kind, labels)
 
 
 class Index:
@@ -123,51 +100,43 @@ class Index:
         self._labels = dict(labelled)
         self._by_namespace: dict[str | None, list[Target]] = {None: list(self._labels)}
         for target in self._labels:
-            self._by_namespace.setdefault(target.namespace, []).append(target)
-        self._lists: dict[str | None, dict[object, list[Target]]] = {}
-        self._matches: dict[object, list[Target]] = {}
+            self._by_namespace.setdefault(target.origin.namespace, []).append(target)
+        self._lists_in = cache(self._make_lists)
+        self._first = cache(lambda *question: list(islice(self._search(*question), MAX_MATCHES)))
 
     def matching(
-        self, scope: Scope, conditions: Sequence[Condition], clauses: Sequence[Clause] = ()
+        self, home: Unit, scope: Scope, conditions: Sequence[Condition], *clauses: Clause
     ) -> list[Target]:
-        """The first MAX_MATCHES targets that meet every condition and clause."""
+        """The first MAX_MATCHES targets that meet all, and as many of `home`, which come first."""
         if not self._labels:
             return []
-        question = (scope, *(each[1:] for each in conditions), *clauses)
-        if question not in self._matches:
-            found = self._search(scope, conditions, clauses)
-            self._matches[question] = list(islice(found, MAX_MATCHES))
-        return self._matches[question]
+        question = (scope, tuple(Condition(ABSENT, *each[1:]) for each in conditions), clauses)
+        found = self._first(None, *question)
+        if len(found) == MAX_MATCHES:
+            return list(dict.fromkeys([*self._first(home, *question), *found]))
+        return sorted(found, key=lambda each: each.origin.home != home) if found[1:] else found
 
-    def _lists_in(self, namespace: str | None) -> dict[object, list[Target]]:
-        """The targets of a namespace, or of all, by label, by key, and all of them under None."""
-        if namespace not in self._lists:
-            lists = self._lists[namespace] = defaultdict(
-                list, {None: self._by_namespace[namespace]}
-            )
-            for target in self._by_namespace[namespace]:
-                for label in self._labels[target].items():
-                    lists[label].append(target)
-                    lists[label[0]].append(target)
-        return self._lists[namespace]
+    def _make_lists(self, namespace: str | None) -> dict[object, list[Target]]:
+        """The targets of a namespace, or of all: by label, by key, by home, and all under None."""
+        lists: dict[object, list[Target]] = defaultdict(list)
+        for target in self._by_namespace[namespace]:
+            labels = self._labels[target]
+            for entry in (*labels.items(), *labels, (target.origin.home,), (None,)):
+                lists[entry].append(target)
+        return lists
 
     def _search(
-        self, scope: Scope, conditions: Sequence[Condition], clauses: Sequence[Clause]
+        self, home: Unit | None, scope: Scope, terms: Sequence[Condition], clauses: Sequence[Clause]
     ) -> Iterator[Target]:
         """Looks only at the targets that have the rarest of the labels that are asked for."""
         namespaces = [None] if scope is None or "" in scope else [*dict.fromkeys(scope), ""]
         in_scope = [self._lists_in(each) for each in namespaces if each in self._by_namespace]
-        needs: list[Sequence[object]] = [[None], *(sorted(each.labels) for each in clauses)]
-        for each in conditions:
-            if each.operator == "In":
-                needs.append([(each.key, value) for value in sorted(each.values)])
-            elif each.operator == "Exists":
-                needs.append([each.key])
+        needs: list[Sequence[object]] = [[(home,)], *map(sorted, clauses)]
+        needs += ([(e.key, v) for v in sorted(e.values)] for e in terms if e.operator == "In")
+        needs += ([each.key] for each in terms if each.operator == "Exists")
         choices = ([lists.get(entry, ()) for lists in in_scope for entry in need] for need in needs)
-        shortest = min(choices, key=lambda lists: sum(map(len, lists)))
-        for target in chain(*shortest):
+        for target in chain(*min(choices, key=lambda lists: sum(map(len, lists)))):
             labels = self._labels[target]
-            if all(each.holds(labels) for each in conditions) and not any(
-                labels.items().isdisjoint(each.labels) for each in clauses
-            ):
+            meets = home in (None, target.origin.home) and all(e.holds(labels) for e in terms)
+            if meets and not any(map(labels.items().isdisjoint, clauses)):
                 yield target

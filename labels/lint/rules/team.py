@@ -1,30 +1,16 @@
-"""The checks that a policy asks for, and exemptions."""
+"""The checks that a policy asks for."""
 
-import re
 from collections.abc import Iterable
 
 from slicekit.labels.identity import BUILT_IN_MANAGERS, DEFAULT_PREFIX
-from slicekit.labels.lint.findings import listed, nearest, quoted
+from slicekit.labels.lint.findings import listed, quoted
 from slicekit.labels.lint.reading.nodes import Node
-from slicekit.labels.lint.rules import BY_NAME, Rule
-from slicekit.labels.lint.rules.pods import controller_of, pod_templates
+from slicekit.labels.lint.rules import Rule
+from slicekit.labels.lint.rules.catalog import controller_of, pod_templates
 from slicekit.labels.lint.rules.registry import is_under
 from slicekit.labels.lint.rules.subject import Subject
+from slicekit.labels.lint.spelling import nearest
 from slicekit.labels.syntax import is_reserved, value_problem
-
-IGNORE_ANNOTATION = "slicekit.dev/lint-ignore"
-
-
-def exemptions(root: Node) -> frozenset[str]:
-    return frozenset(re.findall(r"[^,\s]+", _annotation(root).string))
-
-
-def check_exemptions(subject: Subject) -> None:
-    for name in sorted(subject.origin.exempt - {"all", *BY_NAME})[:10]:
-        close = nearest(name, BY_NAME)
-        fix = f"write {close}" if close else "list rule names with commas, or write all"
-        node = _annotation(subject.manifest.root)
-        subject.report(node, Rule.UNKNOWN_RULE, f"there is no rule {quoted(name)}", fix)
 
 
 def check_required(subject: Subject) -> None:
@@ -44,11 +30,10 @@ def _require(subject: Subject, holder: Node, keys: Iterable[str], what: str, pla
         problem = f"the policy requires the label {key} on {what}"
         if not (value := metadata["labels"][key]):
             where = metadata.key("labels") if metadata["labels"] else holder.key("metadata")
-            subject.report(where, Rule.REQUIRED_LABEL, problem, f"add it to {place}")
+            subject.report(where, Rule.REQUIRED_LABEL, problem, f"add it to {place}", about=key)
         elif value.type_name == "a string" and not value.text:
-            subject.report(
-                value, Rule.REQUIRED_LABEL, f"{problem}, and it is empty", "give it a value"
-            )
+            problem += ", and it is empty"
+            subject.report(value, Rule.REQUIRED_LABEL, problem, "give it a value")
 
 
 def check_own_labels(subject: Subject, labels: Node) -> None:
@@ -72,7 +57,7 @@ def check_own_labels(subject: Subject, labels: Node) -> None:
 def check_known_identity(subject: Subject, node: Node, identity: str) -> None:
     known = subject.policy.known_identities
     if known is not None and identity not in known and identity not in BUILT_IN_MANAGERS:
-        close = nearest(identity, known, 0.85)
+        close = nearest(identity, known, 85)
         fix = f"{f'write {close}' if close else 'correct it'}, or add it to known-identities"
         problem = f"the policy does not know the identity {quoted(identity)}"
         subject.report(node, Rule.UNKNOWN_IDENTITY, problem, fix)
@@ -80,7 +65,3 @@ def check_known_identity(subject: Subject, node: Node, identity: str) -> None:
 
 def _is_allowed(prefix: str, allowed: tuple[str, ...]) -> bool:
     return is_reserved(prefix) or is_under(prefix, (DEFAULT_PREFIX, *allowed))
-
-
-def _annotation(root: Node) -> Node:
-    return root["metadata"]["annotations"][IGNORE_ANNOTATION]

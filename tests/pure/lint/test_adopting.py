@@ -1,15 +1,19 @@
-"""Baselines, settings by path, and the pre-commit hook."""
+"""Baselines, exemptions, settings by path, and the pre-commit hook."""
 
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 from linting import (
+    brief_of,
+    commit,
     endpoint_slice,
     found_by,
     in_empty_repository,  # noqa: F401
+    kustomize,
     labelled,
     lint,
     linted,
@@ -18,6 +22,10 @@ from linting import (
     workload,
 )
 
+from slicekit.labels import Policy, lint_text
+from slicekit.labels.lint.reading import templates
+
+RELEASED = Path(__file__).with_name("released")
 BAD = labelled("a: b c")
 (HOOK,) = yaml.safe_load((Path(__file__).parents[3] / ".pre-commit-hooks.yaml").read_text())
 FILES = ["a.yaml", "vendor/a.yaml", "apps/vendor/a.yaml", "apps/web/a.yaml", "apps/web/b.yaml"]
@@ -36,7 +44,9 @@ def test_a_baseline_accepts_old_findings_wherever_their_lines_move(monkeypatch):
     assert found_by("--baseline=../accepted.json", ".") == expected
 
 
-@pytest.mark.parametrize("text", ["", "[]", '{"findings": [1]}', "<<<<<<< HEAD"])
+@pytest.mark.parametrize(
+    "text", ["", "[]", '{"findings": [1]}', "<<<<<<< HEAD", '{"format": 3, "findings": []}']
+)
 def test_a_damaged_baseline_is_refused(text):
     save("accepted.json", text)
     result = lint("--baseline=accepted.json", ".")
@@ -73,15 +83,89 @@ def test_exclude_leaves_what_git_would(patterns):
     assert left == set(subprocess.check_output(command, text=True).split())
 
 
-@pytest.mark.parametrize("pattern", ["apps/*.yaml", "./apps/", "ap*a.yaml"])
-def test_a_star_still_spans_folders(pattern):
-    assert left_by([pattern]) - {FILES[-1]} == set(FILES[:2])
-
-
-def test_a_pattern_that_matches_no_file_gets_a_note():
-    left_by(["vendor", "genrated/", "\\"])
-    (note,) = linted("a.yaml")["notes"]
+def test_a_pattern_that_matches_no_file_gets_a_note_and_one_file_starts_no_search(monkeypatch):
+    assert left_by(["./vendor", "genrated/", "\\"]) == {*FILES} - {"vendor/a.yaml"}
+    (note,) = linted(".")["notes"]
     assert ("'genrated/'" in note, "vendor" in note) == (True, False)
+    monkeypatch.delattr("os.walk")
+    assert linted("a.yaml")["notes"] == []
+
+
+def test_git_says_which_files_count():
+    for name in ("tracked.yaml", "new.yaml", "deep/built.yaml", "out/a.yaml", "mine.yaml"):
+        save(name, BAD)
+    save(".gitignore", "out\nnew.yaml")
+    commit()
+    save(".gitignore", "out\ntracked.yaml")
+    save("deep/.gitignore", "later.yaml")
+    save("deep/later.yaml", BAD)
+    assert {file for file, _ in found_by()} == {
+        "tracked.yaml",
+        "new.yaml",
+        "deep/built.yaml",
+        "mine.yaml",
+    }
+    assert found_by("out") == [("out/a.yaml", "label-value")]
+
+
+def test_released_settings_and_baselines_still_load():
+    """The baseline is as the last release of format 1 wrote it, with these settings."""
+    shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
+    policy = Policy.load("settings.yaml")
+    assert (policy.kubernetes_version, policy.complete) == ("1.30", False)
+    assert [len(each.values) for each in policy.helm_values[Path("chart")]] == [1, 2]
+    assert policy.excludes(Path("vendor/a.yaml")) and policy.excludes(Path("a/b.generated.yaml"))
+    arguments = ("--config=settings.yaml", "--baseline=baseline.json", "app.yaml")
+    assert (found_by(*arguments), len(found_by(arguments[0], "app.yaml"))) == ([], 11)
+    save("app.yaml", Path("app.yaml").read_text().replace("b c", "b+c"))
+    assert found_by(*arguments) == [("app.yaml", "label-value")]
+
+
+def test_a_fingerprint_outlasts_a_rewording(monkeypatch):
+    save("a.yaml", labelled('a: "{{ b }}"'))
+    lint("--write-baseline=accepted.json")
+    monkeypatch.setattr(templates, "PROBLEM", "other words")
+    (finding,) = linted()["findings"]
+    assert finding["message"].startswith("other words")
+    where = ["a.yaml", "ConfigMap demo", "unrendered-template", "metadata.labels.a", ""]
+    assert list(finding["fingerprint"].values()) == where
+
+
+def test_a_baseline_accepts_no_failed_build_and_no_run_that_checked_nothing(monkeypatch):
+    save("broken.yaml", "a: [")
+    assert lint("--write-baseline=accepted.json").exit_code == 1
+    kustomize("app", workload())
+    assert lint("--write-baseline=accepted.json").exit_code == 0
+    monkeypatch.setenv("PATH", "")
+    failed = [("app/kustomization.yaml", "unreadable")]
+    assert found_by("--render", "--write-baseline=accepted.json") == failed
+
+
+IGNORE = "# slicekit: ignore[label-value]"
+UNUSED = "unused-exemption"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (labelled(f"a: b c {IGNORE}", "d: e f"), [("label-value", 7)]),
+        (labelled(IGNORE, "", "a: b c", "d: e f"), [("label-value", 9)]),
+        (labelled("a: b c", "d: e f").replace("labels:", f"labels: {IGNORE}"), []),
+        (labelled("a: b c # Old. # slicekit: ignore").replace("\n", "\r\n"), []),
+        (labelled("a: 1+1 # slicekit: ignore[label-value, label-key]"), [(UNUSED, 6)]),
+        (labelled(f"a: b {IGNORE}"), [(UNUSED, 6)]),
+        (labelled("a: b # slicekit: ignore[lable-value]"), [("unknown-rule", 6)]),
+        (labelled("a: b") + f"data:\n  page: |\n    text {IGNORE}\n", []),
+        (labelled("a: b") + "  annotations: {slicekit.dev/lint-ignore: all}", [(UNUSED, 7)]),
+    ],
+)
+def test_exemptions_in_comments_and_unused_ones(text, expected):
+    assert [(each.rule, each.line) for each in lint_text(text).findings] == expected
+
+
+def test_an_exemption_that_other_files_may_need_is_not_called_unused():
+    save("a.yaml", "apiVersion: v1 # slicekit: ignore[selects-nothing, orphan]\nkind: Service\n")
+    assert (brief_of("a.yaml"), brief_of()) == ([], [f"{UNUSED}?"])
 
 
 def hook(*changed):

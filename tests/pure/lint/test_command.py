@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from linting import in_empty_repository, labelled, lint, manifest  # noqa: F401
+from linting import found_by, in_empty_repository, labelled, lint, manifest, save  # noqa: F401
 
 from slicekit.labels.lint.linter import Linter
 from slicekit.labels.lint.reading.yamltree import YamlReader
@@ -25,10 +25,22 @@ from slicekit.labels.lint.reading.yamltree import YamlReader
         ("", ["--base=main"], 2),
         ("", ["missing.yaml"], 2),
         ("", ["--kubernetes-version=new"], 2),
+        ("", ["--select=label"], 2),
+        ("", ["--statistics", "--format=sarif"], 2),
+        ("", ["--select=label-key"], 1),
+        ("a: [", ["--ignore=unreadable"], 1),
     ],
 )
 def test_exit_status(text, flags, status):
     assert lint("-", *flags, input=text).exit_code == status
+
+
+def test_rules_are_selected_ignored_and_counted_in_the_working_folder():
+    save("a.yaml", labelled("a: 1", "b: 2", "c:"))
+    save(".slicekit-lint.yaml", "rules: {null-value: off}")
+    assert found_by("--select=null-value,label-key") == [("a.yaml", "null-value")]
+    assert found_by("--ignore=label-type") == []
+    assert lint("--statistics").output.splitlines()[0].split() == ["2", "error", "label-type"]
 
 
 def test_a_version_newer_than_the_linter_is_said_to_be_so():
@@ -58,7 +70,12 @@ def test_formats_for_machines():
 
     (run,) = json.loads(lint(".", "--format=sarif").output)["runs"]
     (result,) = run["results"]
-    assert result["ruleId"] in [rule["id"] for rule in run["tool"]["driver"]["rules"]]
+    helps = {rule["id"]: rule["help"]["text"] for rule in run["tool"]["driver"]["rules"]}
+    assert "63 letters" in helps[result["ruleId"]]
+    Path("a, b.yaml").write_text("# Moved.\n" + labelled("a: 5%"))
+    (moved,) = json.loads(lint(".", "--format=sarif").output)["runs"][0]["results"]
+    assert moved["partialFingerprints"] == result["partialFingerprints"] != {}
+    Path("a, b.yaml").write_text(labelled("a: 5%"))
     assert result["locations"][0]["physicalLocation"] == {
         "artifactLocation": {"uri": "a%2C%20b.yaml"},
         "region": {"startLine": 6, "startColumn": 8},

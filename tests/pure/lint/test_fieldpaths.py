@@ -1,6 +1,6 @@
 import pytest
 
-from slicekit.labels.lint.reading.fieldpaths import locate
+from slicekit.controller.validation.fieldpaths import locate
 from slicekit.labels.lint.reading.yamltree import YamlReader
 
 TEXT = """\

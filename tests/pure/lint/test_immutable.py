@@ -1,16 +1,19 @@
-"""Labels that block the next upgrade."""
+"""Labels that block the next upgrade, and what has broken since a commit."""
 
 from pathlib import Path
 
 import pytest
 from linting import (
+    brief_of,
     commit,
     found,
     found_by,
     in_empty_repository,  # noqa: F401
     job_with,
+    kustomize,
     lint,
     linted,
+    manifest,
     save,
     service_with,
     workload,
@@ -30,13 +33,13 @@ def with_claim(labels):
     ("obj", "expected"),
     [
         (workload(labels=CHART), BLOCKS),
-        (workload("DaemonSet", labels={"app.kubernetes.io/version": "v2"}), BLOCKS),
+        (workload("DaemonSet", labels=WEB | {"app.kubernetes.io/version": "v2"}), BLOCKS),
         (workload(labels={"chart": "cart-0.7.0"}), BLOCKS),
         (workload(labels={"example.com/commit": "4d719f1"}), BLOCKS),
         (with_claim(CHART), BLOCKS),
         (job_with(CHART), BLOCKS),
-        (workload(labels={"version": "v1"}), []),
-        (workload(name="db-1-2-3", labels={"version": "1.2.3"}), []),
+        (workload(labels=WEB | {"version": "v1"}), []),
+        (workload(name="db-1-2-3", labels=WEB | {"version": "1.2.3"}), []),
         (workload(labels=WEB | CHART, selector={"matchLabels": WEB}), []),
         (service_with(selector=CHART), []),
         (job_with(CHART, metadata={"annotations": {"helm.sh/hook": "pre-upgrade"}}), []),
@@ -93,3 +96,24 @@ def test_a_base_that_is_no_commit_is_refused(ref):
     commit()
     result = lint(f"--base={ref}", ".")
     assert (result.exit_code, "commit" in result.output) == (2, True)
+
+
+def test_a_service_whose_workload_has_gone_is_an_error():
+    operated = service_with("db", selector={"app": "made-by-an-operator"})
+    save("services/all.yaml", service_with(selector=WEB), operated)
+    save("apps/web.yaml", workload())
+    commit()
+    Path("apps/web.yaml").rename("apps/moved.yaml")
+    assert brief_of("--base=HEAD") == brief_of("--base=HEAD", "services") == []
+    Path("apps/moved.yaml").unlink()
+    assert (brief_of(), brief_of("--base=HEAD")) == ([], ["selects-nothing"])
+    save("apps/release.yaml", manifest("helm.toolkit.fluxcd.io/v2", "HelmRelease", spec={}))
+    assert brief_of("--base=HEAD") == ["selects-nothing?"]
+
+
+def test_a_workload_has_gone_once_its_kustomization_does_not_list_it():
+    save("web.yaml", workload())
+    kustomize(".", service_with(selector=WEB), resources=["all.yaml", "web.yaml"])
+    commit()
+    kustomize(".", service_with(selector=WEB))
+    assert brief_of("--base=HEAD", "--related", "kustomization.yaml") == ["selects-nothing"]

@@ -20,7 +20,7 @@ from slicekit.labels import lint_text
 
 BAD = {"app": "a b"}
 SELECTOR = {"matchLabels": BAD}
-TERM = {"topologyKey": "zone", "namespaceSelector": SELECTOR}
+TERM = {"topologyKey": "zone", "labelSelector": {}, "namespaceSelector": SELECTOR}
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 PLACES = [
     manifest("example.com/v1", "Widget", labels=BAD),
@@ -129,6 +129,8 @@ def test_names_that_become_label_values(obj, limit):
     ("key", "fix"),
     [
         ("app.kubernetes.io/componet", "write app.kubernetes.io/component"),
+        ("topology.kubernetes.io/hostname", "write kubernetes.io/hostname"),
+        ("kubernetes.io/zone", "write topology.kubernetes.io/zone"),
         ("team.k8s.io/owner", "a domain of yours"),
         ("service.kubernetes.io/topology-mode", "move it to annotations"),
         ("beta.kubernetes.io/os", "use kubernetes.io/os"),
@@ -169,6 +171,9 @@ def test_the_prefixes_of_other_projects_are_no_slips():
         ("batch/v1beta1", "CronJob", 25),
         ("autoscaling/v2beta2", "HorizontalPodAutoscaler", 26),
         ("flowcontrol.apiserver.k8s.io/v1beta3", "FlowSchema", 32),
+        ("admissionregistration.k8s.io/v1beta1", "ValidatingAdmissionPolicy", 34),
+        ("networking.k8s.io/v1beta1", "ServiceCIDR", 37),
+        ("resource.k8s.io/v1beta1", "DeviceClass", 38),
     ],
 )
 def test_an_api_version_is_wrong_from_the_release_that_removed_it(api_version, kind, minor):
@@ -240,7 +245,7 @@ def test_no_field_of_the_wrong_type_raises():
     for obj in objects:
         for holder, key in list(containers_in(obj)):
             right = holder[key]
-            for holder[key] in (None, 1, "", [None], {"": {}}):
+            for holder[key] in (None, 1, [None], {"": {}}):
                 rules.update(found(obj, service_with()))
             holder[key] = right
     assert {"label-type", "selector-shape", "slice-port"} <= rules

@@ -154,14 +154,31 @@ def test_host_names():
     assert found(endpoint_slice(address="fd00::a", addressType="IPv6")) == []
 
 
-def test_legacy_endpoints_beside_a_slice():
-    def endpoints(labels=None):
-        return manifest(
-            "v1", "Endpoints", "web", labels, subsets=[{"addresses": [{"ip": "192.0.2.2"}]}]
-        )
+def endpoints(name="web", labels=None, port=HTTP):
+    subsets = [{"addresses": [{"ip": "192.0.2.2"}], "ports": [port]}]
+    return manifest("v1", "Endpoints", name, labels, subsets=subsets)
 
-    assert found(endpoint_slice(), endpoints()) == ["slice-beside-endpoints?"]
-    assert (
-        found(endpoint_slice(), endpoints({"endpointslice.kubernetes.io/skip-mirror": "true"}))
-        == []
-    )
+
+@pytest.mark.parametrize(
+    ("objects", "expected"),
+    [
+        ([service_with(), endpoints()], []),
+        ([service_with(), endpoints(port={"port": 80})], ["slice-port"]),
+        ([service_with(), endpoints("wbe")], ["missing-service?"]),
+        ([service_with(selector={"app": "web"}), endpoints()], ["slice-beside-selector?"]),
+        ([endpoint_slice(), endpoints()], ["slice-beside-endpoints?"]),
+        (
+            [
+                endpoint_slice(),
+                endpoints(labels={"endpointslice.kubernetes.io/skip-mirror": "true"}),
+            ],
+            [],
+        ),
+    ],
+)
+def test_endpoints_against_their_service(objects, expected):
+    assert found(*objects, kubernetes_version="1.32") == expected
+
+
+def test_endpoints_are_deprecated():
+    assert found(endpoints(), kubernetes_version="1.33") == ["deprecated-kind?"]

@@ -136,6 +136,9 @@ def test_an_annotation_exempts_one_object(names, expected):
         ("complete: maybe", "write true or false"),
         ("overrides: [{rules: {label-key: off}}]", "has no paths"),
         ("overrides: [{path: a}]", "write paths"),
+        ("helm-values: {a: [{release: A b}]}", "such as shop"),
+        ("helm-values: {a: [{value: b.yaml}]}", "write values"),
+        ("clusters: [a]", "this is a list"),
         ("rules: [", "not valid YAML"),
     ],
 )

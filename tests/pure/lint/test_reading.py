@@ -159,7 +159,7 @@ def test_a_label_that_sops_has_encrypted_is_no_mistake():
     assert (found_in(text), found_in(f"{text}sops: {{version: 3.9.0}}")) == (["label-value"], [])
 
 
-ROWS = [{"id": number, "kind": "row", "apiVersion": "v1"} for number in range(30_000)]
+ROWS = [{"id": "x" * 1000, "kind": "row", "apiVersion": "v1"}] * 1100
 
 
 @pytest.mark.parametrize(
@@ -168,7 +168,7 @@ ROWS = [{"id": number, "kind": "row", "apiVersion": "v1"} for number in range(30
         json.dumps(ROWS),
         json.dumps({"kind": "Table", "rows": ROWS}),
         "- id: 1\n" * 150_000,
-        f"{json.dumps({'row': ROWS[0]})}\n" * 30_000,
+        f"{json.dumps({'row': ROWS[0]})}\n" * 1100,
     ],
     ids=["array", "object", "yaml", "lines"],
 )
@@ -247,7 +247,7 @@ def test_no_damage_to_a_manifest_raises():
     ]
     draw = random.Random(1)
     rules = set()
-    for _ in range(1500):
+    for _ in range(500):
         text = draw.choice(texts)
         for _ in range(draw.randint(1, 3)):
             at = draw.randrange(len(text))

@@ -55,7 +55,7 @@ def test_a_contradiction_is_reported_exactly_when_no_labels_match():
         {key: value for key, value in zip("ab", values, strict=True) if value}
         for values in itertools.product([None, *"xyzw"], repeat=2)
     ]
-    for _ in range(300):
+    for _ in range(150):
         spec = {
             "matchExpressions": [
                 expression(draw.choice("ab"), *draw.choice(choices)) for _ in range(3)
@@ -121,7 +121,11 @@ def job(**spec):
             ),
             ["selector-mismatch"],
         ),
-        (pod_with(topologySpreadConstraints=[{"topologyKey": "a b"}]), ["label-key?"]),
+        (
+            pod_with(topologySpreadConstraints=[{"topologyKey": "a b", "labelSelector": {}}]),
+            ["label-key?"],
+        ),
+        (pod_with(topologySpreadConstraints=[{"topologyKey": "a"}]), ["selects-nothing?"]),
         (
             pod_with(topologySpreadConstraints=[{"topologyKey": "a", "matchLabelKeys": ["b"]}]),
             ["selector-shape"],

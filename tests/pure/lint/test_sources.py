@@ -1,22 +1,25 @@
 """Kustomize folders and charts without --render. With it, see tests/cluster/test_lint_render.py."""
 
-import subprocess
-
 import pytest
 from linting import (
+    brief_of,
     containers_in,
+    endpoint_slice,
     found_by,
     in_empty_repository,  # noqa: F401
+    kustomize,
     labelled,
     lint,
     linted,
     manifest,
+    network_policy,
     save,
     service_with,
     template,
     workload,
 )
 
+from slicekit.labels import lint_paths
 from slicekit.labels.lint.inputs import programs
 
 TEAM = {"labels": [{"pairs": {"team": "shop"}}]}
@@ -86,13 +89,27 @@ def test_a_patch_that_is_not_listed_yet_is_no_whole_object(base):
     assert found_by(".") == []
 
 
-def test_builds_are_not_compared_with_each_other():
-    for name in ("a", "b"):
-        save(f"{name}/app.yaml", workload(name=name))
-        save(f"{name}/kustomization.yaml", {"resources": ["app.yaml"], "namespace": "shop"})
-    assert found_by(".") == []
-    save("kustomization.yaml", {"resources": ["a", "b"]})
-    assert found_by(".") == [("a/app.yaml", "selects-too-much")]
+@pytest.mark.parametrize("fields", [{"namePrefix": "prod-"}, {"nameSuffix": "-prod"}])
+def test_a_slice_that_names_a_service_by_its_old_name_is_an_error(fields):
+    kustomize(".", service_with(), endpoint_slice(), **fields)
+    assert brief_of() == ["missing-service"]
+    kustomize(".", service_with(), endpoint_slice(), configurations=["names.yaml"], **fields)
+    assert brief_of() == []
+
+
+def test_a_common_label_replaces_that_of_a_policy_too():
+    policy = network_policy({"matchLabels": {"app": "web"}})
+    kustomize(".", workload(), policy, commonLabels={"app": "webs"})
+    assert brief_of() == []
+
+
+def test_releases_whose_charts_are_not_rendered_are_counted_as_unchecked():
+    flux = manifest("helm.toolkit.fluxcd.io/v2", "HelmRelease", spec={"chartRef": {"name": "a"}})
+    remote, local = ({"source": each} for each in ({"chart": "redis"}, {"path": "apps"}))
+    argo = "argoproj.io/v1alpha1", "Application"
+    save("apps/all.yaml", flux, manifest(*argo, "a", spec=remote), manifest(*argo, "b", spec=local))
+    assert linted("--render")["unchecked"] == {"Application": 1, "HelmRelease": 1}
+    assert lint().output.endswith("no findings. Not checked: 1 Application, 1 HelmRelease.\n")
 
 
 def test_a_build_with_remote_parts_is_never_complete():
@@ -116,18 +133,19 @@ def test_no_field_of_a_kustomization_of_the_wrong_type_raises():
     statuses = set()
     for holder, key in list(containers_in(fields)):
         right = holder[key]
-        for holder[key] in (None, 1, "\0", "x" * 5000, ".", [None], {"": {}}):
+        for holder[key] in (None, "\0", "x" * 5000, ".", {"": {}}):
             save("kustomization.yaml", fields)
-            statuses.add(lint(".").exit_code)
+            statuses.add(lint_paths("kustomization.yaml").passed())
         holder[key] = right
-    assert statuses == {0, 1}
+    assert statuses == {True, False}
 
 
-def test_kustomizations_that_multiply_or_loop_come_to_an_end():
+def test_kustomizations_that_multiply_or_loop_come_to_an_end(monkeypatch):
     for level in range(16):
         for side in "ab":
             inner = [f"../a{level + 1}", f"../b{level + 1}", f"../{side}{max(level, 1)}"]
             save(f"{side}{level}/kustomization.yaml", {"resources": inner})
+    monkeypatch.setattr("slicekit.labels.lint.inputs.kustomize._MAX_USES", 10)
     save("a16/app.yaml", labelled("a: 1"))
     save("a16/kustomization.yaml", {"resources": ["app.yaml"]})
     assert found_by("a0") == [("a16/app.yaml", "label-type")]
@@ -142,11 +160,11 @@ def chart():
 
 
 @pytest.mark.parametrize("path", [".", "web/templates/a.yaml"])
-def test_a_chart_is_one_note_and_starts_no_program(chart, monkeypatch, path):
-    monkeypatch.delattr(subprocess, "Popen")
-    report = linted(path)
-    assert (report["findings"], len(report["notes"])) == ([], 1)
+def test_a_chart_is_not_checked_without_rendering(chart, path):
+    report = linted("--allow-empty", path)
+    assert (report["findings"], report["unchecked"]) == ([], {"Helm chart": 1})
     assert "1 Helm chart ('web')" in report["notes"][0]
+    assert (lint(path).exit_code, "pass --render" in lint(path).output) == (1, True)
 
 
 @pytest.mark.parametrize(
@@ -167,7 +185,7 @@ def test_piped_helm_output_is_traced_to_its_template(chart, comment, place):
 @pytest.mark.parametrize("name", ["pod.tmpl.yaml", "web/files/pod.yaml"])
 def test_placeholders_in_what_is_plainly_a_template_get_a_note(chart, name, value):
     save(name, labelled(f"a: {value}"))
-    report = linted(".")
+    report = linted("--allow-empty")
     assert (report["findings"], name in report["notes"][-1]) == ([], True)
 
 

@@ -1,19 +1,49 @@
-"""The files of an earlier commit."""
+"""What Git knows: which files count, and what they were at an earlier commit."""
 
 import io
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from slicekit.labels.lint.findings import quoted
 from slicekit.labels.lint.inputs.programs import run
 from slicekit.labels.lint.reading.nodes import Unreadable
-from slicekit.labels.lint.reading.sources import is_manifest_name, real
+from slicekit.labels.lint.reading.sources import is_file, real
 
 _FILE_MODES = (b"100644", b"100755")
+_IGNORED = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """The YAML and JSON files, without the hidden ones and those that Git ignores.
+
+    An ignored folder is read if it is the one that is named.
+    """
+    refused: list[OSError] = []
+    skipped = set(_ignored_in(folder))
+    for parent, folders, names in os.walk(folder, onerror=refused.append):
+        if ".git" in (*folders, *names) and parent != str(folder):  # As in a submodule.
+            skipped.update(_ignored_in(Path(parent)))
+        visible = (e for e in sorted(folders) if e[0] != "." and e != "node_modules")
+        folders[:] = [each for each in visible if Path(parent, each) not in skipped]
+        for name in filter(_is_manifest_name, sorted(names)):
+            if name[0] != "." and (path := Path(parent, name)) not in skipped and is_file(path):
+                yield path
+    yield from (Path(error.filename) for error in refused)  # Reading them will say why.
+
+
+def _ignored_in(folder: Path) -> list[Path]:
+    with suppress(Unreadable):  # Outside a repository, or without Git, every file counts.
+        names = run(["git", "-c", "core.fsmonitor=false", *_IGNORED], cwd=folder)
+        return [folder / os.fsdecode(each) for each in names.split(b"\0")[:-1]]
+    return []
+
+
+def _is_manifest_name(name: str) -> bool:
+    return name.lower().endswith((".yaml", ".yml", ".json")) or name == "Kustomization"
 
 
 class Checkout(NamedTuple):
@@ -37,23 +67,23 @@ def checked_out(ref: str, inside: Path, *, everything: bool) -> Iterator[Checkou
 
     `git archive` would leave out what is marked export-ignore, and a checkout would run filters.
     """
-    top = run(["git", "rev-parse", "--show-toplevel"], folder=inside)
+    top = run(["git", "rev-parse", "--show-toplevel"], cwd=inside)
     repository = real(os.fsdecode(top).rstrip("\n"))
     try:
         command = ["git", "rev-parse", "--verify", "--end-of-options", f"{ref}^{{tree}}"]
-        tree = run(command, folder=repository).decode().strip()
+        tree = run(command, cwd=repository).decode().strip()
     except Unreadable:
         fix = "check its name, and fetch it if the clone is shallow"
         raise Unreadable(f"the repository has no commit {quoted(ref)}", fix) from None
     blobs: dict[Path, bytes] = {}
-    for entry in run(["git", "ls-tree", "-rz", tree], folder=repository).split(b"\0")[:-1]:
+    for entry in run(["git", "ls-tree", "-rz", tree], cwd=repository).split(b"\0")[:-1]:
         header, _, name = entry.partition(b"\t")
         (mode, _, blob), path = header.split(), Path(os.fsdecode(name))
         is_inside = not path.is_absolute() and os.pardir not in path.parts
-        if mode in _FILE_MODES and is_inside and (everything or is_manifest_name(path.name)):
+        if mode in _FILE_MODES and is_inside and (everything or _is_manifest_name(path.name)):
             blobs[path] = blob
     wanted = b"".join(each + b"\n" for each in blobs.values())
-    contents = io.BytesIO(run(["git", "cat-file", "--batch"], folder=repository, stdin=wanted))
+    contents = io.BytesIO(run(["git", "cat-file", "--batch"], cwd=repository, stdin=wanted))
     with tempfile.TemporaryDirectory(prefix="slicekit-") as temporary:
         folder = real(temporary)
         for path in blobs:
