@@ -20,23 +20,26 @@ _REWORDED = ("selects-too-much", "selects-nothing", "target-port", "duplicate-id
 
 
 class _Entry(msgspec.Struct, frozen=True, order=True, omit_defaults=True):
-    """A finding without its line, its severity and its advice, which may all change."""
+    """A fingerprint. Format 1 had the start of the message instead of `field` and `about`."""
 
     file: str
     object: str
     rule: str
+    field: str = ""
+    about: str = ""
     problem: str = ""
 
 
 class _File(msgspec.Struct):
     findings: list[_Entry]
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
 
 
 class Baseline(NamedTuple):
     folder: Path
     """What the files of the entries are relative to."""
     entries: Counter[_Entry]
+    format: int = 2
 
     @classmethod
     def load(cls, path: Path) -> "Baseline":
@@ -47,7 +50,7 @@ class Baseline(NamedTuple):
         except (msgspec.DecodeError, UnicodeError) as error:
             cause = source.failure.problem if source.failure else f"is no baseline ({error})"
             raise ValueError(f"{path} {cause}; make one with --write-baseline") from None
-        return cls(path.parent, Counter(map(_comparable, stored.findings)))
+        return cls(path.parent, Counter(map(_comparable, stored.findings)), stored.format)
 
     @classmethod
     def of(cls, report: Report, folder: Path) -> "Baseline":
@@ -58,13 +61,13 @@ class Baseline(NamedTuple):
     def save(self, path: Path) -> None:
         """Sorted, with one finding a line, so that a change to it is easy to review and merge."""
         lines = (json.dumps(msgspec.to_builtins(each)) for each in sorted(self.entries.elements()))
-        path.write_text('{"findings": [\n' + ",\n".join(lines) + "\n]}\n")
+        path.write_text('{"format": 2, "findings": [\n' + ",\n".join(lines) + "\n]}\n")
 
     def subtract_from(self, report: Report) -> Report:
         left, new = self.entries.copy(), []
         for finding in report.findings:
             entry = self._entry(finding)
-            if not left[entry]:  # It may be listed at the other of a pair.
+            if self.format == 1 and not left[entry]:  # It may be listed at the other of a pair.
                 pair = (finding.fingerprint.about, finding.rule)
                 entry = next((e for e in +left if (e.object, e.rule) == pair and pair[0]), entry)
             if left[entry] and _is_acceptable(finding, report):
@@ -80,7 +83,8 @@ class Baseline(NamedTuple):
         if os.path.lexists(file):
             file = Path(os.path.relpath(os.path.realpath(file), self.folder.resolve())).as_posix()
         problem = _PLACE.sub("", finding.message).rpartition("; ")[0]
-        texts = (file, finding.object, finding.rule, problem)
+        old = (finding.object, finding.rule, "", "", problem)
+        texts = (file, *(old if self.format == 1 else finding.fingerprint[1:]))
         return _comparable(_Entry(*(each.encode(errors="replace").decode() for each in texts)))
 
 

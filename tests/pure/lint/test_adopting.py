@@ -129,6 +129,7 @@ def test_a_fingerprint_outlasts_a_rewording(monkeypatch):
     assert finding["message"].startswith("other words")
     where = ["a.yaml", "ConfigMap demo", "unrendered-template", "metadata.labels.a", ""]
     assert list(finding["fingerprint"].values()) == where
+    assert found_by("--baseline=accepted.json") == []
 
 
 def test_a_baseline_accepts_no_failed_build_and_no_run_that_checked_nothing(monkeypatch):
