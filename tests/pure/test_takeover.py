@@ -62,7 +62,7 @@ class Replica:
         """It lands even if its sender has given up."""
         loop, reply = self.site.loop, self.site.loop.create_future()
         name = body["metadata"]["name"] if body else path.rpartition("/")[2]
-        request = Request(method, "leases", f"home/{name}", False, False, {}, body)
+        request = Request(method, "leases", f"home/{name}", False, {}, body)
         there, back = self.site.delays(self, method)
         self.site.requests += 1
 

@@ -183,11 +183,11 @@ def test_a_deletion_that_overtakes_the_reply_to_a_create_is_not_lost():
 
 def test_no_slice_is_created_before_its_service():
     world = published(catalog())
-    world.intercept = for_children(HANG, "PATCH")
+    world.intercept = lambda request: HANG if request.plural == "services" else None
     put_book(world, "web", text="1")
     assert world.run() == []
     world.intercept = for_children(None)
-    assert world.run() == ["apply", "create"]
+    assert world.run() == ["create", "create"]
 
 
 @pytest.mark.parametrize("status", [422, 500])
