@@ -7,7 +7,7 @@ import pytest
 from simulation.history import check_history
 
 
-@pytest.mark.parametrize("seed", range(100, 100 + int(os.environ.get("HISTORIES", "350"))))
+@pytest.mark.parametrize("seed", range(5, 5 + int(os.environ.get("HISTORIES", "350"))))
 def test_a_history_keeps_every_promise(seed, caplog):
     caplog.set_level(logging.ERROR, "slicekit")
     check_history(seed)

@@ -193,6 +193,7 @@ async def test_a_pod_uses_its_account_unless_it_is_given_a_cluster(pod, holder, 
             await load_credentials(named, WatchedFiles())
 
 
+@pytest.mark.long
 def test_a_pod_does_not_import_the_kubernetes_package(pod, tmp_path):
     script = f"""
 import asyncio, pathlib, sys

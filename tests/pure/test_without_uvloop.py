@@ -13,6 +13,7 @@ main()
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [(["--help"], 0, "handover"), (["lint", "-"], 0, "1 "), (["status"], 1, "needs uvloop")],

@@ -70,6 +70,7 @@ def cost(source):
     return sum(each.callcount for each in profile.getstats()), peak, world.ready()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("source", [polled, streamed, members])
 def test_bad_items_take_at_most_twice_the_calls_and_memory(source, monkeypatch):
     # A search through a list of problems would otherwise be one call, however long the list.

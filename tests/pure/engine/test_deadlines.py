@@ -175,6 +175,7 @@ def test_a_feed_that_is_slower_than_the_deadline_comes_through():
     assert world.files() == {"file": "text"}
 
 
+@pytest.mark.long
 def test_a_poll_that_waits_for_its_turn_past_its_timeout_says_so():
     async def fetch(shelf):
         await asyncio.sleep(9 if shelf.spec.colour == "blue" else 0)

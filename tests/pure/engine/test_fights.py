@@ -41,6 +41,7 @@ def fight(books, interfere, *shape):
 
 @pytest.mark.parametrize("interfere", [add_label, add_file])
 @pytest.mark.parametrize("limit", [{"max_items": 2}, {"max_bytes": 20_000}], ids=str)
+@pytest.mark.long
 def test_a_change_is_not_slowed_however_many_slices_it_takes(interfere, limit):
     books = many_books(10, "a" * 9000)
     world = fight(books, interfere, ConfigMaps(**limit))

@@ -15,7 +15,7 @@ CATALOG_OF_MEMBERS = 6
 """A seed whose three owners have a few items, each under a name of its own."""
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(5))
 def test_a_history_keeps_every_promise(seed):
     check_history(seed)
 

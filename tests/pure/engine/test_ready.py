@@ -106,14 +106,14 @@ def test_an_owner_that_ends_while_no_process_runs_loses_its_status(ending, files
 @pytest.mark.parametrize("failure_comes", ["first", "last"])
 def test_the_problem_of_another_identity_is_not_overwritten_while_it_lasts(failure_comes):
     good, bad = Books(a="1"), Books(b="2")
-    world = World(good.controller())
-    world.start(bad.controller(identity="bad.example.com", name="bad")).lead()
+    world = World(good.controller(interval=30))
+    world.start(bad.controller(identity="bad.example.com", name="bad", interval=30)).lead()
     if failure_comes == "first":
         bad.files = OSError("down")
     world.add_shelf()
     world.run()
     bad.files = OSError("down")
-    world.run(5)
+    world.run(35)
     assert world.reason() == "SourceFailed"
     seen = statuses_from_now(world)
     for minute in range(12):

@@ -260,6 +260,7 @@ def test_an_empty_snapshot_is_held_until_the_items_are_back(guarded, replace_pro
 
 
 @pytest.mark.parametrize("max_drop", [None, 0.5])
+@pytest.mark.long
 def test_a_flood_that_outruns_the_writes_takes_bounded_memory(max_drop):
     catalog = Catalog(max_drop)
     catalog.give(snapshot(range(10)))

@@ -211,7 +211,7 @@ class Checker:
             self._fail("the rate limit holds", request)
         if request.plural in self._child_plurals:
             paused_since = self._paused_since.get(owner_of(request, world.store), math.inf)
-            if world.now - max(paused_since, self._ready_from) > 1:
+            if world.now - max(paused_since, self._calm_from) > 1:
                 self._fail("a paused owner gets no write", request)
 
     def _executed(self, flight):
