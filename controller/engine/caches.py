@@ -1,7 +1,7 @@
 """One controller's views of the caches."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import attrs
@@ -16,6 +16,7 @@ from slicekit.controller.engine.settings import Settings
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.kube.fields import decoder
 from slicekit.controller.planning.codecs import Encoder
+from slicekit.controller.planning.shapes import Shape
 from slicekit.controller.sources.members import Membership
 from slicekit.controller.writing.child_cache import ChildCache
 from slicekit.controller.writing.marks import Marks
@@ -38,11 +39,15 @@ class ControllerCaches:
         encoder: Encoder,
         caches: Caches,
         *,
+        controllers: Sequence[Controller],
         on_owner: ChangeListener,
         on_child: Callable[[int, str, str, bool], None],
         on_lag: Callable[[], None],
     ) -> None:
-        """`on_child` takes the position of a shape, then the arguments of a ChildListener."""
+        """`controllers` are all those of the process.
+
+        `on_child` takes the position of a shape, then the arguments of a ChildListener.
+        """
         self._controller = controller
         self._settings = settings
         self._caches = caches
@@ -54,9 +59,9 @@ class ControllerCaches:
         self.children: list[ChildCache] = []
         self._child_watches: list[Subscription] = []
         for codec in encoder.codecs:
-            marks = Marks(
-                Identity(controller.identity), self.owner_kind, codec, settings.label_prefix
-            )
+            others = _other_shapes(controller, codec.shape, controllers)
+            identity = Identity(controller.identity)
+            marks = Marks(identity, self.owner_kind, codec, settings.label_prefix, others)
             cache = ChildCache(marks, partial(on_child, codec.position), self._lag_changed)
             self.children.append(cache)
             self._child_watches.append(
@@ -193,6 +198,27 @@ def viewed_kinds(controller: Controller) -> list[Kind]:
     """The kinds that its caches take views of, each with its fields."""
     members = [controller.source.kind] if isinstance(controller.source, Members) else []
     return [_with_engine_fields(controller.owner), *members, *controller.reads]
+
+
+def _other_shapes(
+    controller: Controller, shape: Shape, controllers: Sequence[Controller]
+) -> frozenset[str] | None:
+    """The names of the shapes whose children differ from this one's only by that name.
+
+    None unless this is the one that takes the children of names that are no longer declared. That
+    is the one without a name, or else the first.
+    """
+    names = [
+        each.name
+        for other in controllers
+        if (other.identity, kind_of(other.owner))
+        == (controller.identity, kind_of(controller.owner))
+        for each in other.shapes
+        if (each.kind, each.label_domain) == (shape.kind, shape.label_domain)
+    ]
+    if shape.name != (None if None in names else names[0]):
+        return None
+    return frozenset(name for name in names if name and name != shape.name)
 
 
 def _with_engine_fields(owner: Kind | type) -> Kind:

@@ -34,6 +34,7 @@ class Engine:
         controller: Controller,
         settings: Settings,
         *,
+        controllers: Sequence[Controller],
         caches: Caches,
         outbox: Outbox,
         runner: Runner,
@@ -42,7 +43,9 @@ class Engine:
         on_work: Callable[[], None],
         on_written: Callable[[Written], None] | None = None,
     ) -> None:
-        """`peers` gives the engines of all controllers with this kind of owner, this one included.
+        """`controllers` are all those of the process.
+
+        `peers` gives the engines of all controllers with this kind of owner, this one included.
 
         `on_work` is called when the work queue stops being empty.
         """
@@ -67,6 +70,7 @@ class Engine:
                 settings,
                 encoder,
                 caches,
+                controllers=controllers,
                 on_owner=self._owner_changed,
                 on_child=self._child_changed,
                 on_lag=self._lag_changed,

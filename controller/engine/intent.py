@@ -21,7 +21,7 @@ class Phase(enum.Enum):
     UNREAD = enum.auto()
     """The owner has not been read yet, or `when` waits for a cache."""
     ABSENT = enum.auto()
-    """Children name an owner that does not exist. They are left alone."""
+    """Children name an owner that is not in the cache. They are left alone, unless it exists."""
     NOT_SERVED = enum.auto()
     """`when` is false. Its children are deleted, and it gets no status."""
     WAITING = enum.auto()
@@ -64,7 +64,7 @@ def read_intent(
 ) -> Intent:
     """What the functions read and warn of, and any failure, are put down to `call`."""
     controller = context.controller
-    deleting = (Blueprint(stamp=None),) * len(context.encoder.codecs)
+    deleting = _deleting(context)
     phase_if_waiting = Phase.UNREAD
     call.reset()
     api.begin_intent()
@@ -91,6 +91,19 @@ def read_intent(
         return Intent(Phase.FAILED)
     finally:
         current_call.reset(token)
+
+
+def absent_intent(context: Context) -> Intent:
+    """An owner that has stopped `matching` is no longer watched, and so looks like a deleted one.
+
+    The read of the owner that comes before any such delete tells the two apart.
+    """
+    is_narrowed = context.caches.owner_kind.selector is not None
+    return Intent(Phase.ABSENT, blueprints=_deleting(context) if is_narrowed else ())
+
+
+def _deleting(context: Context) -> tuple[Blueprint, ...]:
+    return (Blueprint(stamp=None),) * len(context.encoder.codecs)
 
 
 def _spec(context: Context, obj: Object) -> Any:

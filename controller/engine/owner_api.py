@@ -221,6 +221,8 @@ class OwnerApi:
             self._observations.children.record(self._key, call)
         for cache in self._context.caches.children:
             for child in cache.of_owner(self._key).values():
+                if child.is_stray:
+                    continue
                 as_item = partial(cache.marks.codec.item, child.group, name=child.item_name)
                 items += [as_item(key, data) for key, data in child.entries.items()]
         return items

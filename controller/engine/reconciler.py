@@ -7,12 +7,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import orjson
+
 from slicekit.controller.api.sources import Members, Polled
 from slicekit.controller.cache.dependencies import Call
 from slicekit.controller.cache.views import Lag
 from slicekit.controller.engine.context import Context
 from slicekit.controller.engine.events import log_fields
-from slicekit.controller.engine.intent import Intent, Phase, read_intent
+from slicekit.controller.engine.intent import Intent, Phase, absent_intent, read_intent
 from slicekit.controller.engine.owner_api import OwnerApi
 from slicekit.controller.kinds import Object, split_key
 from slicekit.controller.problems import Hold, Problem
@@ -215,15 +217,15 @@ class Reconciler:
         if owner is None:
             lag = caches.owners.lag(self._namespace)
             if not lag or lag.is_usable:
-                self.intent = Intent(Phase.ABSENT)
+                self.intent = absent_intent(self._context)
+                self._call.is_valid = bool(self.intent.blueprints)
             return
         # While a cache is only being filled, the functions would be called in vain.
         if _is_filling(caches.lags_for(self._namespace, self._namespace)):
             return
         earlier, intent = self.intent, self._call.run(owner, self._state, self.api)
         self.owner, self.intent = owner, intent
-        annotations = owner["metadata"].get("annotations") or {}
-        self.is_paused = annotations.get(PAUSED_ANNOTATION) == "true" and not intent.despite_pause
+        self.is_paused = _is_paused(owner) and not intent.despite_pause
         self._is_responsible &= not self.is_paused
         self.expect_convergence()
         if not self.children or not intent.can_follow(earlier):
@@ -246,7 +248,7 @@ class Reconciler:
                 self.api.keep_watched(view, selection.namespace or "", self._call)
         elif intent.owner or any(cache.has_children(self.key) for cache in caches.children):
             path = caches.owner_kind.path(*split_key(self.key))
-            retries = Retries(path, partial(caches.is_cached_owner, self.key))
+            retries = Retries(path, self._is_current)
             self.children = Children(
                 context.writing,
                 context.encoder,
@@ -257,6 +259,14 @@ class Reconciler:
             )
             self.feed = self._new_feed(self.children)
             self.expect_convergence()
+
+    def _is_current(self, encoded: bytes) -> bool:
+        """Whether an owner that has just been read is as we take it to be."""
+        caches, selector = self._context.caches, self._context.caches.owner_kind.selector
+        if self.intent.phase is not Phase.ABSENT or selector is None:
+            return caches.is_cached_owner(self.key, encoded)
+        owner = orjson.loads(encoded)
+        return not (selector.matches(owner["metadata"].get("labels") or {}) or _is_paused(owner))
 
     def _new_feed(self, children: Children) -> Feed | None:
         context, owner, selection = self._context, self.intent.owner, self.intent.selection
@@ -516,6 +526,10 @@ class Reconciler:
         fresh = call.run(owner, {}, OwnerApi(self._context, self.key))
         call.reset()
         return None if fresh == self.intent else "`when`, `template` or `select` was out of date"
+
+
+def _is_paused(owner: Object) -> bool:
+    return (owner["metadata"].get("annotations") or {}).get(PAUSED_ANNOTATION) == "true"
 
 
 def _is_filling(lags: tuple[Lag, ...]) -> bool:

@@ -64,8 +64,11 @@ def report_on(context: Context, reconciler: Reconciler, now: float) -> Report | 
     ready = _readiness(reconciler, now) if reconciler.intent.phase in _SERVED else None
     if not ready or not reconciler.owner:
         return None
+    if ready == PUBLISHED and _lacks_placeholder(context, reconciler):
+        ready = _not_ready([_NO_PLACEHOLDER])
     caches = context.caches.children
     children = [child for cache in caches for child in cache.of_owner(reconciler.key).values()]
+    children = [child for child in children if not child.is_stray]
     return Report(
         ready,
         items=sum(child.length for child in children),
@@ -91,6 +94,15 @@ def _readiness(reconciler: Reconciler, now: float) -> Condition | None:
     if warnings:
         return None if reconciler.is_settling else _not_ready(warnings)
     return PUBLISHED if reconciler.has_converged else None
+
+
+def _lacks_placeholder(context: Context, reconciler: Reconciler) -> bool:
+    for blueprint, cache in zip(
+        reconciler.intent.blueprints, context.caches.children, strict=False
+    ):
+        if blueprint.keeps_last and not cache.has_children(reconciler.key):
+            return reconciler.has_converged
+    return False
 
 
 def _not_ready(problems: Collection[Problem]) -> Condition:
@@ -220,7 +232,11 @@ class Reporter:
         if self._context.has_status or self._reported or (children and children.has_several_sets):
             return True
         has_problem = reconciler.faults() or reconciler.warnings()
-        return bool(has_problem) or reconciler.is_paused or self._lacks_placeholder()
+        return (
+            bool(has_problem)
+            or reconciler.is_paused
+            or _lacks_placeholder(self._context, self.reconciler)
+        )
 
     def _look(self, now: float) -> float:
         reconciler = self.reconciler
@@ -261,17 +277,10 @@ class Reporter:
         key, events, problems = self.reconciler.key, self._context.events, self._problems()
         if self._is_served and self.reconciler.is_paused:
             events.add(key, "Normal", PAUSED.problem)
-        elif self._lacks_placeholder():
+        elif _lacks_placeholder(self._context, self.reconciler):
             events.add(key, "Warning", _NO_PLACEHOLDER)
         events.update_problems(key, self._reported, problems)
         self._reported = problems
-
-    def _lacks_placeholder(self) -> bool:
-        reconciler, caches = self.reconciler, self._context.caches.children
-        for blueprint, cache in zip(reconciler.intent.blueprints, caches, strict=False):
-            if blueprint.keeps_last and not cache.has_children(reconciler.key):
-                return reconciler.has_converged
-        return False
 
     # For its status writer.
 

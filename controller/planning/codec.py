@@ -58,6 +58,9 @@ class Codec:
             elif not isinstance(key, str):
                 raise ValueError("an item of a map needs a key")
             self.check(key, item)
+            # A child without its header can mean something else, such as "for every Pod".
+            if self._header and not item.group:
+                raise ValueError(f"it has no `group` to set the header's {', '.join(self._header)}")
             destination = self._destination(self._encode_header(item.group or {}), name)
             data = self._entry(key, self.stored_form(item.value))
             if weight(data) > self.limits.bytes:
@@ -107,7 +110,7 @@ class Codec:
         return Item(
             self.given_form(self.value(data)),
             key=key if self.shape.layout == "map" else None,
-            group=self.header(group),
+            group=self.header(group) or dict.fromkeys(self.shape.header),
             name=name,
             shape=self.shape,
         )

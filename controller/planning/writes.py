@@ -45,8 +45,9 @@ class Policy(NamedTuple):
     """A slice whose delete is blocked is emptied meanwhile."""
     may_repair: bool = True
     """If not, only changes to the desired items are written."""
+    may_update: bool = True
 
     def allows(self, verb: Verb, name: str, group: Group) -> bool:
-        if verb == "create" and not self.may_create:
+        if (verb == "create" and not self.may_create) or (verb == "update" and not self.may_update):
             return False
         return not self.blocked or (verb, name, group) not in self.blocked

@@ -141,6 +141,7 @@ class Manager:
         engine = Engine(
             controller,
             self.settings,
+            controllers=self.controllers,
             caches=_CountedWatches(self._watches, controller.name),
             outbox=self.writer,
             runner=self._runner,

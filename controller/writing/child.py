@@ -41,6 +41,8 @@ class Child:
     tracking: Tracking
     last_writer: str = ""
     """The field manager that wrote it last, unless that was this process."""
+    is_stray: bool = False
+    """It has our labels, but nothing shows that we made or adopted it. It is never deleted."""
     whole: StoredObject | None = None
     """Only for a whole object."""
 
@@ -121,6 +123,7 @@ def observed_child(
         admitted_labels=admitted,
         tracking=Tracking.of(managers),
         last_writer=last_writer(managers),
+        is_stray=marks.is_stray(metadata),
         whole=whole,
     )
 

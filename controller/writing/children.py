@@ -5,7 +5,7 @@ is published under a name which no item asks for falls to the template's set, wh
 superseded. So after a change of name, new children come before the old ones go.
 
 A Service that a controller makes is the *parent* of the slices under its name, its *dependents*.
-It is made before them and deleted after them.
+It is made before them and deleted after them, and they say whether it is headless.
 """
 
 import math
@@ -15,6 +15,7 @@ from itertools import chain
 
 import attrs
 
+from slicekit.controller.kinds import object_key
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.audit import audit
 from slicekit.controller.planning.codecs import Encoder
@@ -24,12 +25,14 @@ from slicekit.controller.timers import Timers
 from slicekit.controller.writing.child import Child
 from slicekit.controller.writing.child_cache import ChildCache
 from slicekit.controller.writing.childset import Action, Blueprint, ChildSet, Step
-from slicekit.controller.writing.marks import controller_reference
+from slicekit.controller.writing.marks import Stamp, controller_reference
 from slicekit.controller.writing.requests import Outcome, Request, Urgency, WriteContext
 from slicekit.controller.writing.retries import Retries
 
 MOST_IN_FLIGHT = 8
 """For one owner."""
+_HEADLESS_LABEL = "service.kubernetes.io/headless"
+"""kube-proxy does not watch the slices that have it."""
 
 _SetKey = tuple[int, str | None]
 """The position of a shape, and a published name. None stands for the template's."""
@@ -72,7 +75,6 @@ class Children:
         "_stalled_since",
         "_template_name",
         "_turn",
-        "_without_parent",
         "blueprints",
         "in_flight",
         "revision",
@@ -112,7 +114,6 @@ class Children:
         # Since when there has been something to write and no write was stored. Items that replace
         # each other would otherwise all be young, although none is ever published.
         self._stalled_since = math.inf
-        self._without_parent: dict[ChildSet, None] = {}
         self._awaiting_deletion: dict[ChildSet, None] = {}
         self._apply_blueprints()
 
@@ -166,7 +167,8 @@ class Children:
             stamp = self.blueprints[shape].stamp
             for child in cache.of_owner(self._owner_key).values():
                 reference = controller_reference(child.metadata)
-                if stamp and (not reference or reference["uid"] == stamp.owner_uid):
+                is_current = stamp and (not reference or reference["uid"] == stamp.owner_uid)
+                if is_current and not child.is_stray:
                     name = child.item_name and self._other_name(shape, child)
                     destination = Destination(shape, name, child.group)
                     yield from (((destination, key), data) for key, data in child.entries.items())
@@ -208,6 +210,8 @@ class Children:
                 if children.record(key, found, is_edit=is_edit and not is_ours) and not is_ours:
                     self._retries.is_in_doubt = True
                 self._set_changed(children)
+        if after and child and child.whole:
+            self._update_dependents(after)
 
     def audit(self) -> Iterator[str | None]:
         """Compares each set with the cache, in steps. A step yields what is wrong, if anything."""
@@ -239,10 +243,14 @@ class Children:
 
     def _blueprint(self, shape: int, name: str | None) -> Blueprint:
         blueprint = self.blueprints[shape]
-        if name is None or blueprint.stamp is None:
+        if (stamp := blueprint.stamp) is None:
             return blueprint
-        stamp = blueprint.stamp.for_name(name)
-        return attrs.evolve(blueprint, stamp=stamp, placeholders=(), keeps_last=False)
+        if name is not None:
+            stamp = stamp.for_name(name)
+            blueprint = attrs.evolve(blueprint, stamp=stamp, placeholders=(), keeps_last=False)
+        if self._is_parent_headless(shape, stamp):
+            return attrs.evolve(blueprint, stamp=stamp.with_label(_HEADLESS_LABEL, ""))
+        return blueprint
 
     def _add_set(self, shape: int, name: str | None) -> ChildSet:
         cache, fallback = self._caches[shape], self._sets.get((shape, None))
@@ -270,7 +278,6 @@ class Children:
             self._sets.pop(key).close()
             self._unqueue(children)
             self._asleep.discard(children)
-            self._without_parent.pop(children, None)
             self._awaiting_deletion.pop(children, None)
             for dependent in self._dependents(children):
                 self._wake(dependent)
@@ -442,8 +449,8 @@ class Children:
 
     def _step(self, children: ChildSet, now: float, is_leading: bool) -> Step | None:
         has_parents = self._encoder.parents
-        may_create = not has_parents or self._allow_creation(children)
-        step = children.next_step(now, is_leading=is_leading, may_create=may_create)
+        may_publish = not has_parents or self._may_publish(children)
+        step = children.next_step(now, is_leading=is_leading, may_publish=may_publish)
         if step is None:
             return None
         is_delete = step.write and step.write.verb == "delete"
@@ -494,17 +501,27 @@ class Children:
         shape = self._encoder.parents.get(children.shape, -1)
         return self._sets.get((shape, children.name or self._template_name))
 
-    def _allow_creation(self, children: ChildSet) -> bool:
-        """False while its parent is to be made. If that is someone else's, the set is emptied."""
+    def _may_publish(self, children: ChildSet) -> bool:
+        """False while its parent is to be made or is someone else's, unless it has slices."""
         parent = self._parent(children)
-        is_missing = bool(parent and parent.index.desired_count and not parent.index.slices)
-        if parent and is_missing and any(hold.reason == "NameTaken" for hold in parent.holds()):
-            self._without_parent[children] = None
-            children.withhold_all()
-        elif children in self._without_parent and not is_missing:
-            del self._without_parent[children]
-            children.release_all()
-        return not is_missing
+        is_missing = parent and parent.index.desired_count and not parent.index.slices
+        return not is_missing or children.has_published
+
+    def _is_parent_headless(self, shape: int, stamp: Stamp) -> bool:
+        if shape not in self._encoder.parents:
+            return False
+        cache = self._caches[self._encoder.parents[shape]]
+        parent = cache.get(object_key(stamp.namespace, stamp.name))
+        if not parent or parent.is_stray or parent.owner_key != self._owner_key:
+            return False
+        return bool(parent.whole and parent.whole.is_headless)
+
+    def _update_dependents(self, parent: ChildSet) -> None:
+        for children in self._dependents(parent):
+            blueprint = self._blueprint(children.shape, children.name)
+            if blueprint != children.blueprint:
+                children.follow(blueprint)
+                self._wake(children)
 
     def _has_departing_dependents(self, parent: ChildSet) -> bool:
         if any(children.index.desired_count for children in self._dependents(parent)):

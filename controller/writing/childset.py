@@ -6,7 +6,7 @@ A set makes one request at a time. Only creates of full slices may overlap.
 import enum
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import count
 
@@ -110,6 +110,7 @@ class ChildSet:
         "_obstacles",
         "_recreation",
         "_refusals",
+        "_strays",
         "_taken",
         "_was_unanswered",
         "blueprint",
@@ -150,6 +151,7 @@ class ChildSet:
         self._number = 0  # Where the search for a new child's name starts.
         self._taken: tuple[str, ...] = ()  # Names of objects that are not in the cache.
         self._names_expire_at = math.inf
+        self._strays: tuple[str, ...] = ()
         # These two are made at the first failure, since most owners never have one.
         self._obstacles: Obstacles | None = None
         self._refusals: Refusals | None = None
@@ -172,6 +174,11 @@ class ChildSet:
     def is_empty(self) -> bool:
         """Whether it desires nothing, and neither has nor may have a child."""
         return not (self.index.groups or self.in_flight or self.cache.uncertain_child(self))
+
+    @property
+    def has_published(self) -> bool:
+        """Whether it stores items under its own name."""
+        return any(each.stored and not each.is_closed for each in self.index.slices.values())
 
     @property
     def is_waiting(self) -> bool:
@@ -218,6 +225,8 @@ class ChildSet:
     def record_desired_change(self) -> None:
         """Makes the next write a change, and no retry."""
         self._failures = 0
+        if self._strays:
+            self._record_again(self._strays)
 
     def retry(self) -> None:
         """Tries again at once what was refused or taken."""
@@ -226,16 +235,10 @@ class ChildSet:
         if self._obstacles:
             self._obstacles.lift_blocks()
 
-    def withhold_all(self) -> None:
-        """Takes down every item, until `release_all`."""
-        for group, entries in list(self.index.desired()):
-            for key in list(entries):
-                self.index.withhold(group, key, keep_stored=False)
-
-    def release_all(self) -> None:
-        for group, state in list(self.index.groups.items()):
-            for key in list(state.withheld):
-                self.index.release(group, key)
+    def follow(self, blueprint: Blueprint) -> None:
+        """Takes a new blueprint, and compares its children with that."""
+        self.blueprint = blueprint
+        self._record_again(self.index.slices)
 
     def record(self, key: str, child: Child | None, *, is_edit: bool = False) -> bool:
         """Tells the planner about a child, or with None that it is no longer in this set.
@@ -244,7 +247,10 @@ class ChildSet:
         may be old, as when the child has been collected.
         """
         stamp, before = self.blueprint.stamp, self.index.slices.get(key)
-        ownership = child and self._ownership(child)
+        if self._strays or (child and child.is_stray):
+            self._strays = tuple(each for each in self._strays if each != key)
+            self._strays += (key,) if child and child.is_stray else ()
+        ownership = child and self._ownership(key, child)
         if not child or not ownership:
             self.index.record_gone(key)
             self._batching.forget_slice(key)
@@ -266,7 +272,7 @@ class ChildSet:
 
     def is_recorded(self, key: str, child: Child) -> bool:
         """Whether the planner's record of a child is what `record` would make of it."""
-        ownership, slice_ = self._ownership(child), self.index.slices.get(key)
+        ownership, slice_ = self._ownership(key, child), self.index.slices.get(key)
         if ownership is None or slice_ is None:
             return ownership is None and slice_ is None
         is_outdated = ownership is not Ownership.RIGHT or not child.is_tidy
@@ -284,12 +290,22 @@ class ChildSet:
                 holder = state.holders.get(key)
                 cohort = holder.cohort if holder else state.unassigned.cohort_of(key)
                 other.index.desire(group, key, data, cohort)
+        other.record_desired_change()
         return other
 
-    def _ownership(self, child: Child) -> Ownership | None:
-        """None for a child that its owner has let go, and that it may not take back."""
-        ownership = child.ownership(self.blueprint.stamp)
-        may_adopt = self.blueprint.stamp and self.blueprint.may_create
+    def _record_again(self, keys: Iterable[str]) -> None:
+        for key in list(keys):
+            self.record(key, self.cache.get(key))
+
+    def _ownership(self, key: str, child: Child) -> Ownership | None:
+        """None for one to leave alone: its owner has let it go, or no item has its name."""
+        stamp = self.blueprint.stamp
+        if child.is_stray:
+            is_named = stamp and child.whole and key == stamp.child_key(0)
+            if not (is_named and self.index.desired_count):
+                return None
+        ownership = child.ownership(stamp)
+        may_adopt = stamp and self.blueprint.may_create
         if not may_adopt and ownership in (Ownership.ORPHAN, Ownership.SUPERSEDED):
             return ownership if controller_reference(child.metadata) else None
         return ownership
@@ -311,10 +327,10 @@ class ChildSet:
 
     # Choosing the next step.
 
-    def next_step(self, now: float, *, is_leading: bool, may_create: bool) -> Step | None:
+    def next_step(self, now: float, *, is_leading: bool, may_publish: bool) -> Step | None:
         self.wake_at = math.inf
         if self.in_flight:
-            return self._further_create(may_create) if self.has_room_for_create else None
+            return self._further_create(may_publish) if self.has_room_for_create else None
         if not is_leading:  # Whatever changes now is the leader's doing.
             self._is_first_sync, self._interference, self._obstacles = True, None, None
             self._batching.forget_writes()
@@ -322,7 +338,7 @@ class ChildSet:
         if now >= self._names_expire_at:
             self._taken, self._names_expire_at = (), math.inf
         is_paused = self._obstacles and self._obstacles.is_paused(now)
-        step = None if is_paused else self._choose(now, may_create)
+        step = None if is_paused else self._choose(now, may_publish)
         # Another set may have a request for the same child. That is rare and brief, so it polls.
         self._awaits_sibling = step is not None and self.cache.is_in_flight(step.key)
         if self._awaits_sibling:
@@ -334,6 +350,8 @@ class ChildSet:
         if step is None:
             if is_leading and not self.index.jobs.postponed:
                 self._is_first_sync = False
+            if self._strays and is_leading:
+                self._report_strays()
             self._set_timer(now)
         return step
 
@@ -341,11 +359,14 @@ class ChildSet:
         self,
         blocked: frozenset[Target] = frozenset(),
         *,
-        may_create: bool = True,
+        may_publish: bool = True,
         may_repair: bool = True,
         user_of: Callable[[str], str | None] | None = None,
     ) -> None:
-        """Tells the planner what it may write. Other owners may have taken or freed a name."""
+        """Tells the planner what it may write. Other owners may have taken or freed a name.
+
+        Without `may_publish`, it may only delete.
+        """
         blueprint, stamp, anchor = self.blueprint, self.blueprint.stamp, None
         if stamp and (blueprint.placeholders or blueprint.keeps_last) and stamp.is_ordinal:
             first = stamp.child_key(0)
@@ -355,14 +376,15 @@ class ChildSet:
             blueprint.placeholders,
             blueprint.keeps_last,
             anchor,
-            may_create and blueprint.may_create and stamp is not None,
+            may_publish and blueprint.may_create and stamp is not None,
             blocked,
             self.cache.marks.codec.is_harmless_when_empty,
             may_repair,
+            may_publish,
         )
         self.planner.set_policy(policy)
 
-    def _choose(self, now: float, may_create: bool) -> Step | None:
+    def _choose(self, now: float, may_publish: bool) -> Step | None:
         if key := self.cache.uncertain_child(self):
             return Step(Action.READ, key, None, Urgency.RETRY if self._failures else Urgency.URGENT)
         trial = None
@@ -370,11 +392,11 @@ class ChildSet:
             if self._refusals.is_retry_due(now) and not self.index.jobs:
                 self._failures += 1
             trial = self._refusals.next_trial(now)
-        step = self._write_step(now, may_create)
+        step = self._write_step(now, may_publish)
         if step and self._interference:
             self._get_obstacles().record_interference(self._interference, now)
             self._interference = None
-            step = self._write_step(now, may_create)  # Repairs may have to wait now.
+            step = self._write_step(now, may_publish)  # Repairs may have to wait now.
         elif not self.index.jobs.postponed:
             self._interference = None
         if self._obstacles:
@@ -384,14 +406,14 @@ class ChildSet:
             return self._trial_step(trial, step) or step
         return step
 
-    def _write_step(self, now: float, may_create: bool) -> Step | None:
+    def _write_step(self, now: float, may_publish: bool) -> Step | None:
         context, obstacles, codec = self._context, self._obstacles, self.cache.marks.codec
         may_wait = context.is_batching and context.outbox.is_busy(now)
         may_repair = not (obstacles and obstacles.is_repair_paused(now))
         while True:
             blocked = [*self._obstacles.blocked(now)] if self._obstacles else []
             blocked += self._refusals.blocked if self._refusals else ()
-            self.update_policy(frozenset(blocked), may_create=may_create, may_repair=may_repair)
+            self.update_policy(frozenset(blocked), may_publish=may_publish, may_repair=may_repair)
             due = self._batching.due_write(now, self._is_urgent, may_wait=may_wait)
             if due is None:
                 return None
@@ -449,13 +471,22 @@ class ChildSet:
         is_urgent = instead_of and instead_of.urgency is Urgency.URGENT
         return Step(Action.TRIAL, key, trial, Urgency.URGENT if is_urgent else Urgency.QUIET)
 
-    def _further_create(self, may_create: bool) -> Step | None:
+    def _further_create(self, may_publish: bool) -> Step | None:
         if self.cache.uncertain_child(self):
             return None
-        self.update_policy(may_create=may_create)
+        self.update_policy(may_publish=may_publish)
         write = self.planner.create_beside([step.write for step in self.in_flight if step.write])
         key = write and self.names()[0]
         return Step(Action.WRITE, key, write, self.in_flight[0].urgency) if key else None
+
+    def _report_strays(self) -> None:
+        for key in self._strays:
+            if key not in self.index.slices:
+                words = (
+                    f"{self.cache.kind.name} {key} has our labels, but we neither made nor adopted "
+                    "it, so it is left alone; delete it, or remove those labels"
+                )
+                self._context.warn(self.owner_key, Problem("NotAdopted", words))
 
     def _set_timer(self, now: float) -> None:
         for time in (

@@ -2,6 +2,7 @@
 
 import enum
 import os
+import re
 import socket
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -9,9 +10,13 @@ from typing import NamedTuple
 import attrs
 
 from slicekit.controller.api.owner import NotReady, Template
-from slicekit.controller.kinds import Kind, Object, object_key
+from slicekit.controller.kinds import ENDPOINT_SLICE, Kind, Object, key_of, object_key
 from slicekit.controller.planning.codec import Codec
-from slicekit.controller.planning.objects import LAST_APPLIED_ANNOTATION
+from slicekit.controller.planning.objects import (
+    APPLIED_ANNOTATION,
+    LAST_APPLIED_ANNOTATION,
+    applied_key,
+)
 from slicekit.labels import Identity, key_problem, value_problem
 from slicekit.labels.identity import digest, is_owner_key, manager_label, shorten
 from slicekit.labels.syntax import MAX_SUBDOMAIN, dns_label_problem, subdomain_problem
@@ -28,6 +33,7 @@ ITEM_NAMED_ANNOTATION = "slicekit.dev/named-by-items"
 """On children whose published name comes from their items, and so does not follow the template."""
 TEMPLATE_ANNOTATION = "slicekit.dev/template"
 """On whole objects, which keep other people's labels: a hash that shows when ours have changed."""
+_SLICE_SUFFIX = r"-(\d+|[a-z2-7]{12})"
 
 
 class Ownership(enum.Enum):
@@ -37,7 +43,7 @@ class Ownership(enum.Enum):
     ORPHAN = enum.auto()
     """To be adopted in place."""
     SUPERSEDED = enum.auto()
-    """Left by an earlier owner of the name, or for another name or namespace: to be replaced."""
+    """Left by an earlier owner, or for another name, namespace or shape: to be replaced."""
 
 
 def controller_reference(metadata: Object) -> Object | None:
@@ -77,6 +83,8 @@ class Marks:
     owner_kind: Kind
     codec: Codec
     key_prefix: str | None = None
+    other_shapes: frozenset[str] | None = None
+    """If set, it takes the children of every shape but these, as of one that has been renamed."""
 
     @property
     def manager_label(self) -> str:
@@ -84,15 +92,19 @@ class Marks:
 
     @property
     def selector(self) -> str:
-        name = self.codec.shape.name
-        shape = f"{SHAPE_LABEL}={name}" if name else f"!{SHAPE_LABEL}"
-        return f"{self.manager_label}={self.identity},{shape}"
+        requirements = [f"{self.manager_label}={self.identity}"]
+        if self.other_shapes is None:
+            requirements.append(f"{SHAPE_LABEL}={self.codec.shape.name}")
+        elif self.other_shapes:
+            requirements.append(f"{SHAPE_LABEL} notin ({','.join(sorted(self.other_shapes))})")
+        return ",".join(requirements)
 
     def owner_key(self, metadata: Object) -> str | None:
         """The key of the owner that a child names, or None if the child is not of this shape."""
         labels, kind = metadata.get("labels") or {}, self.owner_kind
-        found = labels.get(self.manager_label), labels.get(SHAPE_LABEL)
-        if found != (self.identity.name, self.codec.shape.name):
+        shape, others = labels.get(SHAPE_LABEL), self.other_shapes
+        is_our_shape = shape == self.codec.shape.name if others is None else shape not in others
+        if labels.get(self.manager_label) != self.identity.name or not is_our_shape:
             return None
         owner = named_owner(metadata, self.codec.name_label)
         if not owner:
@@ -101,6 +113,24 @@ class Marks:
         if owner.group is not None and not is_our_kind:
             return None
         return object_key(metadata.get("namespace", "") if kind.namespaced else "", owner.name)
+
+    def is_stray(self, metadata: Object) -> bool:
+        """Whether an object with our labels may be someone else's, such as a copy of a child."""
+        name, labels = metadata["name"], metadata["labels"]
+        published, reference = labels.get(self.codec.name_label, ""), controller_reference(metadata)
+        if APPLIED_ANNOTATION in metadata.get("annotations", ()):
+            key = applied_key(metadata)
+            is_original = (
+                key == key_of({"metadata": metadata}) if key else published == shorten(name)
+            )
+            return not (reference and is_original)
+        # An EndpointSlice holds nothing worth keeping, and one that is left would get traffic.
+        if reference or self.codec.shape.kind == ENDPOINT_SLICE:
+            return False
+        start, cut, _ = published.partition("_")
+        shape = f"-{labels[SHAPE_LABEL]}" if SHAPE_LABEL in labels else ""
+        stem = f"{re.escape(start)}.*" if cut else re.escape(start + shape)
+        return self.codec.is_whole_object or not re.fullmatch(stem + _SLICE_SUFFIX, name)
 
     def stamp(self, owner: Object, template: Template) -> "Stamp":
         """Raises NotReady for a template that no child could carry."""
@@ -186,6 +216,9 @@ class Stamp:
         annotations = {**self.annotations, ITEM_NAMED_ANNOTATION: "true"}
         return attrs.evolve(self, name=name, labels=labels, annotations=annotations)
 
+    def with_label(self, key: str, value: str) -> "Stamp":
+        return attrs.evolve(self, labels={**self.labels, key: value})
+
     def child_key(self, number: int) -> str:
         if self.marks.codec.is_whole_object:
             name = self.name
@@ -197,10 +230,11 @@ class Stamp:
 
     def ownership(self, metadata: Object, admitted_labels: Collection[str] = ()) -> Ownership:
         """Of a child that names this owner. `admitted_labels` were added by admission."""
-        codec = self.marks.codec
-        is_renamed = metadata["labels"].get(codec.name_label) != self.name_label_value
+        codec, labels = self.marks.codec, metadata["labels"]
+        names = labels.get(codec.name_label), labels.get(SHAPE_LABEL)
+        is_renamed = names != (self.name_label_value, codec.shape.name)
         if metadata.get("namespace", "") != self.namespace or (
-            is_renamed and not self._could_have_named(metadata["name"])
+            is_renamed and not self._could_have_named(metadata)
         ):
             return Ownership.SUPERSEDED
         reference = controller_reference(metadata)
@@ -209,7 +243,7 @@ class Stamp:
         if reference["uid"] != self.owner_uid:
             # A volume is mounted by name, so such a child passes to the new owner instead.
             return Ownership.ORPHAN if self.has_fixed_names else Ownership.SUPERSEDED
-        extra = metadata["labels"].keys() - self.labels.keys() - codec.header_labels
+        extra = labels.keys() - self.labels.keys() - codec.header_labels
         is_right = (
             self.is_on(metadata)
             and (codec.is_whole_object or extra.issubset(admitted_labels))
@@ -252,9 +286,12 @@ class Stamp:
             dropped += [COPIED_ANNOTATION, ITEM_NAMED_ANNOTATION, *copied]
         return {**{k: v for k, v in found.items() if k not in dropped}, **self.annotations}
 
-    def _could_have_named(self, name: str) -> bool:
+    def _could_have_named(self, metadata: Object) -> bool:
+        name: str = metadata["name"]
         if self.marks.codec.is_whole_object:
             return name == self.name
+        if APPLIED_ANNOTATION in metadata.get("annotations", ()):
+            return False
         if self.is_ordinal:
             return name.rpartition("-")[0] == self._ordinal_stem()
         return name.startswith(f"{self._stem}-")

@@ -40,20 +40,21 @@ class Rehearsal:
         for children in sorted(sets, key=_order):
             codec, stamp = children.cache.marks.codec, children.blueprint.stamp
             name = stamp.name if stamp else ""
-            if (codec.parent_kind, name) in taken:
-                children.withhold_all()
-            if message := await self._rehearse(children, writes):
+            may_publish = (codec.parent_kind, name) not in taken or children.has_published
+            if message := await self._rehearse(children, writes, may_publish):
                 taken[codec.shape.kind, name] = message
         return writes, list(taken.values())
 
-    async def _rehearse(self, children: ChildSet, writes: list[RehearsedWrite]) -> str | None:
+    async def _rehearse(
+        self, children: ChildSet, writes: list[RehearsedWrite], may_publish: bool
+    ) -> str | None:
         index, stamp, kind = children.index, children.blueprint.stamp, children.cache.kind
 
         def user_of(key: str) -> str | None:
             return self._users.get((kind, key), children.cache.user_of(key))
 
         while True:
-            children.update_policy(user_of=user_of)
+            children.update_policy(may_publish=may_publish, user_of=user_of)
             write = children.planner.next_write()
             if write is None:
                 return None

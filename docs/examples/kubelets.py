@@ -16,11 +16,9 @@ class NodeService:
 def items(owner, node):
     name, status, port = node["metadata"]["name"], node.get("status", {}), owner.spec.port
     is_ready = {"type": "Ready", "status": "True"} in status.get("conditions", ())
-    for each in status.get("addresses", ()):
-        if each["type"] == "InternalIP":
-            yield sk.endpoint(
-                each["address"], ports={"metrics": port}, ready=is_ready, node_name=name
-            )
+    ips = [each["address"] for each in status.get("addresses", ()) if each["type"] == "InternalIP"]
+    if ips:  # A dual-stack Node has two, and is to be scraped once.
+        yield sk.endpoint(ips[0], ports={"metrics": port}, ready=is_ready, node_name=name)
     spec = {"clusterIP": "None", "ports": [{"name": "metrics", "port": port}]}
     yield services.item(owner.name, {"spec": spec})
 

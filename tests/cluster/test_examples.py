@@ -221,7 +221,8 @@ def test_no_endpoint_of_a_catalog_is_absent_while_its_store_fails(cluster, names
 def test_nodes_are_endpoints_and_a_heartbeat_is_no_write(cluster, namespace):
     api, labels = cluster.api, {"scraped": namespace}
     member = node(f"{namespace}-kubelet", labels=labels)
-    member["status"]["addresses"] = [{"type": "InternalIP", "address": "192.0.2.1"}]
+    addresses = "192.0.2.1", "2001:db8::1"
+    member["status"]["addresses"] = [{"type": "InternalIP", "address": ip} for ip in addresses]
     member = api.create(member)
     kubelets = owner("NodeService", "kubelet", nodes={"matchLabels": labels})
 
@@ -236,6 +237,7 @@ def test_nodes_are_endpoints_and_a_heartbeat_is_no_write(cluster, namespace):
     with running(cluster, example("kubelets.py"), kubelets, namespace=namespace) as controllers:
         headless, slice_ = (each.object for each in controllers.settle())
         assert headless["spec"]["clusterIP"] == "None"
+        assert slice_["metadata"]["labels"]["service.kubernetes.io/headless"] == ""
         assert slice_["ports"] == [{"name": "metrics", "port": 10250, "protocol": "TCP"}]
         (endpoint,) = slice_["endpoints"]
         assert (endpoint["addresses"], endpoint["conditions"]["ready"]) == (["192.0.2.1"], True)
