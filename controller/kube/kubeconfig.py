@@ -119,7 +119,7 @@ def read_kubeconfig(paths: Sequence[Path], files: WatchedFiles) -> Kubeconfig:
     merged = Kubeconfig()
     for path in paths:
         try:
-            file = _parse(files.read(path))
+            file = parse_config(files.read(path), _File, "kubeconfig")
             _resolve_paths(file, path.absolute().parent)
             _add(merged.clusters, "clusters", [(each.name, each.cluster) for each in file.clusters])
             _add(merged.users, "users", [(each.name, each.user) for each in file.users])
@@ -140,16 +140,17 @@ class _Loader(yaml.CSafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def _parse(content: bytes) -> _File:
+def parse_config(content: bytes, form: type[Value], name: str) -> Value:
+    """One of kubectl's files. An error quotes none of it."""
     try:
         document = next(yaml.load_all(content, _Loader), None)
-        return msgspec.convert(_without_nulls(document or {}), _File)
+        return msgspec.convert(_without_nulls(document or {}), form)
     except yaml.MarkedYAMLError as error:  # Its own message would quote the line.
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise KubeconfigError(f"line {line} is not valid YAML") from None
     except msgspec.ValidationError as error:
         problem, _, where = str(error).replace("`", "").partition(" - at $.")
-        what = f"`{where}` is wrong" if where else "it does not have the form of a kubeconfig"
+        what = f"`{where}` is wrong" if where else f"it does not have the form of a {name}"
         raise KubeconfigError(f"{what} ({problem[0].lower()}{problem[1:]})") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise KubeconfigError("it is not valid YAML") from None

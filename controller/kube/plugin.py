@@ -16,6 +16,7 @@ from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import Object
 from slicekit.controller.kube.errors import KubeconfigError
 from slicekit.controller.kube.kubeconfig import Plugin
+from slicekit.controller.kube.kuberc import check_plugin_allowed
 from slicekit.labels.text import printable
 
 log = logging.getLogger("slicekit")
@@ -47,6 +48,7 @@ async def run_plugin(plugin: Plugin, cluster_info: Object) -> Issued:
     for name, value in (("command", plugin.command), ("apiVersion", plugin.api_version)):
         if not value:
             raise KubeconfigError(f"`exec.{name}` is missing")
+    check_plugin_allowed(plugin.command)
     is_interactive = _is_interactive(plugin.interactive_mode)
     spec: Object = {"interactive": is_interactive}
     if plugin.provide_cluster_info:

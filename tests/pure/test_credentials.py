@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -206,3 +207,38 @@ async def main():
 asyncio.run(main())
 """
     assert subprocess.check_output([sys.executable, "-c", script]) == b"in-cluster False\n"
+
+
+ALLOWLIST = "credentialPluginPolicy: Allowlist\ncredentialPluginAllowlist: "
+
+
+@pytest.mark.parametrize(
+    ("kuberc", "variables", "refusal"),
+    [
+        ("aliases: []", {}, None),
+        ("credentialPluginPolicy: DenyAll", {}, "plugin sh is not allowed.*DenyAll"),
+        ("credentialPluginPolicy: DenyAll", {"KUBERC": "off"}, None),
+        ("credentialPluginPolicy: DenyAll", {"KUBECTL_KUBERC": "false"}, None),
+        ("", {"KUBERC": "missing"}, "kuberc missing: No such file"),
+        ("credentialPluginPolicy: denyall", {}, "`credentialPluginPolicy` is wrong"),
+        ("credentialPluginAllowlist: [name: sh]", {}, "go together"),
+        (f"{ALLOWLIST}[name: sh]", {}, None),
+        (f"{ALLOWLIST}[command: {shutil.which('sh')}]", {}, None),
+        (f"{ALLOWLIST}[command: /elsewhere/sh, name: bash]", {}, "not allowed.*Allowlist"),
+    ],
+)
+async def test_the_kuberc_decides_whether_a_plugin_runs(
+    tmp_path, monkeypatch, kuberc, variables, refusal
+):
+    (tmp_path / ".kube").mkdir()
+    (tmp_path / ".kube/kuberc").write_text(f"kind: Preference\n{kuberc}")
+    for name, value in {"HOME": str(tmp_path), "KUBERC": "", **variables}.items():
+        monkeypatch.setenv(name, value)
+    reply = json.dumps({"status": {"token": "issued"}})
+    starting = Holder(tmp_path).start(running(f"touch {tmp_path}/ran; echo '{reply}'"))
+    if refusal:
+        with pytest.raises(SlicekitError, match=refusal):
+            await starting
+    else:
+        assert token_in(await starting) == "issued"
+    assert (tmp_path / "ran").exists() == (not refusal)
