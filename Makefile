@@ -1,13 +1,14 @@
 PYTHON ?= python3
 SOAK_SECONDS ?= 600
 CORE_TESTS := tests/cluster/engine tests/cluster/test_services.py
+FLOOR_TESTS := tests/pure tests/cluster/test_external_backend.py tests/cluster/test_kubeconfigs.py
 # Reordered, the files with a few slow tests would start last and leave workers idle.
 IN_PARALLEL := --numprocesses 3 --dist loadfile --no-loadscope-reorder
 BIN := .venv/bin
 INSTALLED := .venv/installed
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: install demo test test-pure test-oldest soak check format manifests
+.PHONY: install demo test test-pure test-oldest test-floors soak check format manifests
 
 install: $(INSTALLED)
 
@@ -36,6 +37,15 @@ test-pure: $(INSTALLED)
 
 test-oldest: $(INSTALLED)
 	SLICEKIT_KUBERNETES_VERSION=1.29 $(BIN)/pytest $(IN_PARALLEL) $(CORE_TESTS)
+
+# The lowest version that setup.cfg allows of each dependency, in an environment of its own.
+test-floors: $(INSTALLED)
+	$(PYTHON) -m venv --clear .venv/floors
+	sed -n '/^install_requires/,/^$$/s/^ *\([A-Za-z-]*\)>=\([0-9.]*\).*/\1==\2/p' setup.cfg \
+		> .venv/floors/constraints.txt
+	.venv/floors/bin/pip install --constraint .venv/floors/constraints.txt '.[local]' \
+		lupa psutil pytest pytest-asyncio pytest-timeout
+	.venv/floors/bin/pytest --quiet $(FLOOR_TESTS)
 
 soak: $(INSTALLED)
 	SOAK_SECONDS=$(SOAK_SECONDS) $(BIN)/pytest -s --timeout 0 \

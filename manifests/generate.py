@@ -9,12 +9,14 @@ from slicekit.controller.install.crds import crds
 from slicekit.controller.install.installation import Installation
 from slicekit.controller.install.policies import (
     BACKENDS,
+    addresses_policy,
     backends_policy,
     children_policy,
     crds_policy,
+    keep_crds_policy,
     policies,
 )
-from slicekit.controller.install.rbac import rbac
+from slicekit.controller.install.rbac import rbac, view_rights
 from slicekit.controller.install.rendering import as_yaml
 from slicekit.controller.install.rights import OPENSHIFT_RIGHT, rights_of, rules
 from slicekit.controller.install.workload import restricted_namespace, workload
@@ -37,12 +39,15 @@ def generated() -> dict[Path, str]:
     documents = {
         "kustomize/base/crds.yaml": crds(controllers),
         "kustomize/base/controller.yaml": base,
+        "kustomize/base/keep-crds.yaml": keep_crds_policy(install),
         "kustomize/policies/policies.yaml": policies(install, ()),
         "helm/slicekit/Chart.yaml": [chart()],
         "helm/slicekit/crds/crds.yaml": crds(controllers),
         "helm/slicekit/files/rights.yaml": [rules_by_part()],
         "helm/slicekit/files/slices-policy.yaml": children_policy(STAND_IN, [EndpointSlices()], []),
         "helm/slicekit/files/backends-policy.yaml": backends_policy(STAND_IN),
+        "helm/slicekit/files/addresses-policy.yaml": addresses_policy(STAND_IN, []),
+        "helm/slicekit/files/view.yaml": [view_rules()],
         "helm/slicekit/files/crds-policy.yaml": crds_policy(STAND_IN),
         "argocd/argocd-cm.yaml": [health_checks()],
     }
@@ -78,6 +83,10 @@ def rules_by_part():
         }
         for name, rights in parts.items()
     }
+
+
+def view_rules():
+    return {name: rules(view_rights(built_ins([name], STAND_IN))) for name in DEFAULT_BUILT_INS}
 
 
 def health_checks():

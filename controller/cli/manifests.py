@@ -19,7 +19,7 @@ from slicekit.controller.install.installation import (
     PLACEHOLDER_IMAGE,
     Installation,
 )
-from slicekit.controller.install.policies import policies
+from slicekit.controller.install.policies import keep_crds_policy, policies
 from slicekit.controller.install.rbac import rbac, remote_rbac
 from slicekit.controller.install.remotes import kubeconfig_mount, kubeconfig_path, secrets_recipe
 from slicekit.controller.install.rendering import as_yaml
@@ -76,6 +76,9 @@ def _repeatable(
 )
 @click.option("--policies", "has_policies", is_flag=True, help="Add the admission policies.")
 @click.option(
+    "--no-keep-crds", is_flag=True, help="Leave out the policy that refuses to delete the CRDs."
+)
+@click.option(
     "--other-writer",
     "other_writers",
     multiple=True,
@@ -123,6 +126,7 @@ def command(
     image: str,
     install_namespace: str | None,
     has_policies: bool,
+    no_keep_crds: bool,
     other_writers: tuple[str, ...],
     rules: tuple[list[Right], ...],
     cluster_rules: tuple[list[Right], ...],
@@ -150,6 +154,7 @@ def command(
             *_run_arguments(choice, max_per_slice, label_prefix),
             *_remote_arguments(remote_users),
         ),
+        ranges=tuple(map(str, choice.allow_cidrs)),
         watched=tuple(dict.fromkeys(namespaces)),
         home=install_namespace or DEFAULT_NAMESPACE,
         image=image,
@@ -170,6 +175,7 @@ def command(
         *own_namespace,
         *rbac(install),
         *workload(install),
+        *([] if no_keep_crds else keep_crds_policy(install)),
         *(policies(install, other_writers) if has_policies else []),
     ]
     for line in chain(recipe(choice.sources), secrets_recipe(install, remotes)):

@@ -1,7 +1,7 @@
 """The arguments with which `run`, `plan` and `manifests` choose and shape controllers."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from ipaddress import ip_network
 from typing import TYPE_CHECKING
 
@@ -116,7 +116,7 @@ _OPTIONS = (
         "allow_cidrs",
         multiple=True,
         metavar="CIDR",
-        callback=_each(ip_network),
+        callback=_each(partial(ip_network, strict=False)),
         help="A range that backends may name addresses in. Repeatable. Default: none.",
     ),
     options.option(

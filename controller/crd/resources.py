@@ -33,6 +33,7 @@ class _Declaration:
     cls: type
     kind: Kind
     short_names: Sequence[str]
+    categories: Sequence[str]
     older_versions: Sequence[str]
     spec_schema: Object
     status_class: type | None
@@ -48,6 +49,7 @@ def custom_resource(
     *,
     plural: str | None = None,
     short_names: Sequence[str] = (),
+    categories: Sequence[str] = (),
     namespaced: bool = True,
     rules: Sequence[Rule] = (),
     status: type | None = None,
@@ -64,7 +66,8 @@ def custom_resource(
     """
     if not isinstance(api_version, str):
         raise ValueError('give a group and version, as in @custom_resource("example.com/v1")')
-    for argument, names in (("short_names", short_names), ("older_versions", older_versions)):
+    lists = {"short_names": short_names, "categories": categories, "older_versions": older_versions}
+    for argument, names in lists.items():
         if isinstance(names, str):
             raise ValueError(f"{argument} takes a list, such as [{names!r}]")
     if isinstance(rules, Rule) or not all(isinstance(rule, Rule) for rule in rules):
@@ -78,7 +81,7 @@ def custom_resource(
             cls = attrs.frozen(cls, kw_only=True)
         kind = Kind(api_version, cls.__name__, namespaced=namespaced)
         kind = attrs.evolve(kind, plural=plural or kind.plural)
-        _check_names(kind, short_names)
+        _check_names(kind, [*short_names, *categories])
         _check_older_versions(kind, older_versions)
         place = Place(kind.name, ".spec", columns=[])
         schema = within_cost(schema_of(cls, place))
@@ -89,6 +92,7 @@ def custom_resource(
             cls=cls,
             kind=kind,
             short_names=short_names,
+            categories=categories,
             older_versions=older_versions,
             spec_schema=schema,
             status_class=status,
@@ -156,6 +160,8 @@ def crd_of(cls: type) -> Object:
     names: Object = {"kind": kind.name, "plural": kind.plural, "singular": kind.name.lower()}
     if declared.short_names:
         names["shortNames"] = declared.short_names
+    if declared.categories:
+        names["categories"] = declared.categories
     version = {
         "name": _version(kind),
         "served": True,
@@ -221,12 +227,12 @@ def _check_plain(cls: type) -> None:
             raise ValueError(f"{cls.__name__}.{name} needs a type hint to be a field")
 
 
-def _check_names(kind: Kind, short_names: Sequence[str]) -> None:
+def _check_names(kind: Kind, aliases: Sequence[str]) -> None:
     if "." not in kind.group or subdomain_problem(kind.group) or is_reserved(kind.group):
         raise ValueError(
             f"{kind.api_version!r} is not a domain of your own and a version, like example.com/v1"
         )
-    for name in (_version(kind), kind.name.lower(), kind.plural, *short_names):
+    for name in (_version(kind), kind.name.lower(), kind.plural, *aliases):
         if not _NAME.fullmatch(name):
             raise ValueError(
                 f"{kind.name}: {name!r} is not a lower-case letter, then letters, digits and '-'"

@@ -11,7 +11,7 @@ from slicekit.controller.kinds import Object
 from slicekit.controller.runtime.candidacy import IDENTITY_LABEL
 
 DEFAULT_NAMESPACE = "slicekit"
-# No image is published. A reserved host keeps the default from ever pulling a stranger's.
+# A reserved host keeps the default from ever pulling a stranger's.
 PLACEHOLDER_IMAGE = f"registry.example.com/slicekit:{version('slicekit')}"
 
 
@@ -20,6 +20,8 @@ class Installation:
     controllers: tuple[Controller, ...]
     arguments: tuple[str, ...]
     """Those of `slicekit run` that choose and shape the controllers."""
+    ranges: tuple[str, ...] = ()
+    """Those of `--allow-cidr`."""
     watched: tuple[str, ...] = ()
     """Namespaces. Empty means all."""
     home: str = DEFAULT_NAMESPACE

@@ -8,6 +8,7 @@ import orjson
 from slicekit.controller.builtin.backends.external_spec import ExternalBackend
 from slicekit.controller.builtin.backends.pod_backends import PodBackend
 from slicekit.controller.crd.resources import kind_of
+from slicekit.controller.install.crds import crds
 from slicekit.controller.install.installation import Installation, labels_for
 from slicekit.controller.kinds import CRD, Kind, Object
 from slicekit.controller.planning.objects import APPLIED_ANNOTATION, Objects
@@ -62,6 +63,18 @@ oldObject.spec.versions.all(old, object.spec.versions.all(new, new.name != old.n
       field in dyn(new.schema).openAPIV3Schema.properties[part].properties))))
 """
 
+_RANGES = """\
+variables.allowCIDRs.map(each,
+  each.contains('/') ? each : each + (each.contains(':') ? '/128' : '/32')
+).filter(each, isCIDR(each)).map(each, cidr(each))
+"""
+
+# What the backend has already may stay, so that a narrower list blocks no other edit.
+_NEW_OUTSIDE = """\
+variables.addresses.filter(address, isIP(address) &&
+  !variables.ranges.exists(range, range.containsIP(address)) && !(address in variables.before))
+"""
+
 
 def policies(install: Installation, other_writers: Iterable[str]) -> Iterator[Object]:
     writers = [install.user, *other_writers]
@@ -74,6 +87,8 @@ def policies(install: Installation, other_writers: Iterable[str]) -> Iterator[Ob
     for identity in sorted({c.identity for c in install.controllers if c.owner in BACKENDS}):
         yield from backends_policy(identity)
         yield from crds_policy(identity)
+    for identity in sorted({c.identity for c in install.controllers if c.owner is ExternalBackend}):
+        yield from addresses_policy(identity, install.ranges)
 
 
 def children_policy(
@@ -134,6 +149,56 @@ def backends_policy(identity: str) -> Iterator[Object]:
     return _bound(identity, "backends", spec)
 
 
+def addresses_policy(identity: str, ranges: Sequence[str]) -> Iterator[Object]:
+    """Refuses an address that the controller would leave out. With no `ranges`, it refuses none."""
+
+    def addresses_of(obj: str) -> str:
+        return (
+            f"{obj}.spec.?addresses.orValue([]) + "
+            f"{obj}.spec.?endpoints.orValue([]).map(each, each.address)"
+        )
+
+    ours = f"object.spec.controllerName == '{identity}'"
+    variables = {
+        "allowCIDRs": orjson.dumps(ranges).decode(),
+        "ranges": _RANGES,
+        "addresses": addresses_of("object"),
+        "before": f"oldObject == null || oldObject.spec.controllerName != '{identity}' ? [] : "
+        + addresses_of("oldObject"),
+        "outside": _NEW_OUTSIDE,
+    }
+    spec = {
+        "matchConstraints": {"resourceRules": [_writes_to(kind_of(ExternalBackend))]},
+        "matchConditions": [{"name": "ours", "expression": ours}],
+        "variables": [{"name": name, "expression": text} for name, text in variables.items()],
+        "validations": [
+            {
+                "expression": "size(variables.allowCIDRs) == 0 || size(variables.outside) == 0",
+                "reason": "Forbidden",
+                "messageExpression": "'the address ' + string(variables.outside[0]) + "
+                f"' is outside the ranges that {identity} allows'",
+            }
+        ],
+    }
+    return _bound(identity, "addresses", spec)
+
+
+def keep_crds_policy(install: Installation) -> Iterator[Object]:
+    """`kubectl delete` obeys no annotation. It comes to the CRDs while this policy still stands."""
+    names = [each["metadata"]["name"] for each in crds(install.controllers)]
+    if not names:
+        return
+    rule = {**_writes_to(CRD), "operations": ["DELETE"], "resourceNames": names}
+    refusal = {
+        "expression": "false",
+        "reason": "Forbidden",
+        "message": "this CRD is kept, since all its objects and what they publish would go with "
+        "it; it can be deleted once this policy is gone, so do not repeat the command by mistake",
+    }
+    spec = {"matchConstraints": {"resourceRules": [rule]}, "validations": [refusal]}
+    yield from _bound(install.identity, "keep-crds", spec)
+
+
 def crds_policy(identity: str) -> Iterator[Object]:
     """An older CRD would make the server drop the newer fields from every stored backend."""
     names = [kind_of(each).resource for each in BACKENDS]
@@ -145,7 +210,7 @@ def crds_policy(identity: str) -> Iterator[Object]:
                 "expression": _KEEPS_FIELDS,
                 "reason": "Forbidden",
                 "message": f"this CRD is older than the one that {identity} uses, and would drop "
-                "fields; leave it out, as with Helm's --skip-crds, or delete this policy's binding",
+                "fields; leave it out, as with Helm's --skip-crds, and keep the newer one",
             }
         ],
     }

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from slicekit.controller.api.controller import Controller
+from slicekit.controller.builtin.backends.spec import BACKENDS
+from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.install.installation import Installation
 from slicekit.controller.install.remotes import remote_rights
@@ -14,7 +16,28 @@ _GROUP = "rbac.authorization.k8s.io"
 
 def rbac(install: Installation) -> Iterator[Object]:
     needed = [right for controller in install.controllers for right in rights_of(controller)]
-    return _account(install, install.name, install.identity, [*needed, *install.extra_rights])
+    objects = list(
+        _account(install, install.name, install.identity, [*needed, *install.extra_rights])
+    )
+    yield from objects
+    # Whoever installs with Roles alone may have no right to create a ClusterRole.
+    if any(each["kind"] == "ClusterRole" for each in objects):
+        yield from _view_role(install)
+
+
+def view_rights(controllers: Iterable[Controller]) -> Iterator[Right]:
+    """What Kubernetes' role `view` gains. A user's own kinds may hold secrets, so are left out."""
+    for kind in {kind_of(each.owner) for each in controllers} & set(BACKENDS):
+        for verb in ("get", "list", "watch"):
+            yield Right("cluster", kind.group, kind.plural, verb)
+
+
+def _view_role(install: Installation) -> Iterator[Object]:
+    if granted := rules(view_rights(install.controllers)):
+        name = f"slicekit:{install.identity}:view"
+        role = install.object(f"{_GROUP}/v1", "ClusterRole", name, rules=granted)
+        role["metadata"]["labels"][f"{_GROUP}/aggregate-to-view"] = "true"
+        yield role
 
 
 def remote_rbac(install: Installation, readers: Iterable[Controller]) -> Iterator[Object]:

@@ -3,6 +3,8 @@
 import json
 import re
 import shlex
+import shutil
+from importlib.metadata import version
 
 import pytest
 import yaml
@@ -94,7 +96,9 @@ def normal(obj):
 )
 def test_the_chart_and_the_command_agree(shell, values, options):
     chart = render(shell, values, "--set policies.enabled=true")
-    printed = CliRunner().invoke(main, f"manifests --install-namespace ops --policies {options}")
+    printed = CliRunner().invoke(
+        main, f"manifests --install-namespace ops --policies --no-keep-crds {options}"
+    )
     assert lint_text(printed.stdout).passed(strict=True)
     for each in objects_in(printed.stdout):
         key = each["kind"], each["metadata"].get("namespace"), each["metadata"]["name"]
@@ -106,7 +110,7 @@ def test_the_schema_knows_every_built_in_and_every_value():
     known = json.loads((CHART / "values.schema.json").read_text())["properties"]
     assert set(known["enable"]["items"]["enum"]) == set(BUILT_INS)
     values = yaml.safe_load((CHART / "values.yaml").read_text())
-    assert known.keys() == {*values, "global"}
+    assert known.keys() == {*values, "global", "enabled"}
     manual = (ROOT / "docs/installing.md").read_text()
     assert not [name for name in values if f"`{name}" not in manual]
 
@@ -124,6 +128,7 @@ def test_the_schema_knows_every_built_in_and_every_value():
         {"allowCIDRs": ["192.0.2.0/33"]},
         {"allowCidrs": ["192.0.2.0/24"]},
         {"nameservers": ["dns.example.com"]},
+        {"nameservers": ["192.0.2"]},
         {"extraArgs": ["--enable=services"]},
         {"image": {"tag": 1.10}},
         {"secretMounts": [{"secret": "db"}]},
@@ -160,6 +165,55 @@ def test_scheduling_values_reach_the_pod(shell):
     assert (security["runAsUser"], security["runAsNonRoot"]) == (1000680000, True)
 
 
+def test_labels_annotations_and_the_image_reach_their_objects(shell):
+    digest = "sha256:" + "0" * 64
+    values = {
+        "commonLabels": {"team": "net", "tier": "1"},
+        "podLabels": {"tier": "2", "slicekit.dev/identity": "other"},
+        "serviceAccount": {"annotations": {"example.com/role": "a"}},
+        "image": {"digest": digest, "pullPolicy": "Always"},
+        **{part: {"enabled": True} for part in ("policies", "serviceMonitor", "prometheusRule")},
+    }
+    rendered = render(shell, values)
+    for (kind, _, _), each in rendered.items():
+        if kind != "CustomResourceDefinition":
+            assert values["commonLabels"].items() <= each["metadata"]["labels"].items()
+    deployment = one(rendered, "Deployment")["spec"]
+    assert deployment["selector"] == one(render(shell, {}), "Deployment")["spec"]["selector"]
+    ours = deployment["selector"]["matchLabels"]
+    assert deployment["template"]["metadata"]["labels"] == {**ours, "team": "net", "tier": "2"}
+    (container,) = deployment["template"]["spec"]["containers"]
+    assert container["image"].endswith(f":{version('slicekit')}@{digest}")
+    assert container["imagePullPolicy"] == "Always"
+    assert one(rendered, "ServiceAccount")["metadata"]["annotations"] == {"example.com/role": "a"}
+
+
+def test_a_parent_chart_can_switch_it_on_and_off(shell):
+    shutil.copytree(CHART, shell.folder / "parent/charts/slicekit")
+    dependency = {"name": "slicekit", "version": "*", "condition": "slicekit.enabled"}
+    parent = {
+        "apiVersion": "v2",
+        "name": "parent",
+        "version": "1.0.0",
+        "dependencies": [dependency],
+    }
+    (shell.folder / "parent/Chart.yaml").write_text(json.dumps(parent))
+    assert objects_in(shell.run("helm template any parent --set slicekit.enabled=true"))
+    assert not objects_in(shell.run("helm template any parent --set slicekit.enabled=false"))
+
+
+def test_the_release_workflow_packs_a_chart_that_names_its_image(shell):
+    workflow = yaml.safe_load((ROOT / ".github/workflows/release.yml").read_text())
+    steps = {each.get("name"): each.get("run") for each in workflow["jobs"]["publish"]["steps"]}
+    shutil.copy(ROOT / "setup.cfg", shell.folder)
+    script = f"""GITHUB_REPOSITORY=Some/Fork GITHUB_ENV=variables RUNNER_TEMP=.
+        {steps["Name the release"]} source variables; {steps["Build the chart"]}"""
+    assert "but setup.cfg says" in shell.attempt(f"GITHUB_REF_NAME=v0.0.1 {script}").stdout
+    shell.run(f"GITHUB_REF_NAME=v{version('slicekit')} {script}")
+    rendered = shell.run(f"helm template any dist/slicekit-{version('slicekit')}.tgz")
+    assert f'image: "ghcr.io/some/fork:{version("slicekit")}"' in rendered
+
+
 def test_batching_can_be_turned_off(shell):
     pod = one(render(shell, {"batching": False}), "Deployment")["spec"]["template"]["spec"]
     verb, *arguments = pod["containers"][0]["args"]
@@ -171,7 +225,7 @@ def test_the_values_of_the_first_release_suffice(shell):
     added = (
         "env secretMounts extraRules extraClusterRules openshift prometheusRule remotes batching"
     )
-    values = dict.fromkeys([*added.split(), "podSecurityContext"])
+    values = dict.fromkeys([*added.split(), "podSecurityContext", "serviceAccount"])
     assert render(shell, values | {"policies": {"protectCRDs": None}}) == render(shell, {})
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 from backends import GRANT_CRD
-from installing import CHART, Shell, StrictPlane, argo_health, objects_in, replica_of, user_of
+from installing import CHART, ROOT, Shell, StrictPlane, argo_health, objects_in, replica_of, user_of
 from manual import manual_blocks
 from slices import addresses_in, slices_of
 from waiting import eventually, eventually_equal
@@ -166,6 +166,7 @@ def test_helm_installs_each_identity_once_and_confines_it_to_its_namespaces(clus
     shell.run(manual_blocks("installing.md", "Helm"))
     shell.run(manual_blocks("installing.md", "Several installations"))
     shell.run(manual_blocks("installing.md", "Upgrading"))
+    shell.run(manual_blocks("installing.md", "Going back"))
     shell.run("helm get manifest slicekit --namespace slicekit | slicekit lint --strict -")
     again = shell.attempt("helm install again manifests/helm/slicekit --namespace shop")
     assert again.returncode == 1
@@ -243,6 +244,33 @@ def test_an_older_chart_cannot_replace_the_crds_unnoticed(cluster, shell):
     assert "network" in spec_fields(stored)
     spec_fields(stored)["newer"] = {"type": "string"}
     cluster.api.replace(stored)
+
+
+def test_an_overlay_goes_back_and_is_deleted_and_the_backends_stay(cluster, shell):
+    (shell.folder / "my-slicekit").mkdir()
+    file = shell.folder / "my-slicekit/kustomization.yaml"
+    overlay = manual_blocks("installing.md", "Kustomize", "yaml")
+    file.write_text(overlay)
+    shell.run("kubectl apply -k my-slicekit && kubectl wait --for condition=Established crd --all")
+    shell.run(f"kubectl apply -f {ROOT}/.github/smoke.yaml")
+    edit = """kubectl patch ebe smoke --dry-run=server --type merge \
+        -p '{"spec": {"addresses": ["198.51.100.1"]}}'"""
+    eventually(lambda: "outside the ranges" in shell.attempt(edit).stderr)
+
+    newer = cluster.api.get("CustomResourceDefinition", "podbackends.slicekit.dev")
+    spec_fields(newer)["newer"] = {"type": "string"}
+    cluster.api.replace(newer)
+    assert "would drop fields" in shell.attempt("kubectl apply -k my-slicekit").stderr
+    file.write_text(overlay + manual_blocks("installing.md", "Going back", "yaml"))
+    assert "customresourcedefinition" not in shell.run("kubectl apply -k my-slicekit")
+
+    file.write_text(overlay)
+    careless = shell.attempt("kubectl delete -k manifests/kustomize/base --wait=false")
+    assert careless.stderr.count("this CRD is kept") == 2
+    assert not cluster.api.find("Deployment", "default-slicekit-dev", "slicekit")
+    shell.run(manual_blocks("installing.md", "Uninstalling").strip() + " --ignore-not-found")
+    assert not cluster.api.list("ValidatingAdmissionPolicy")
+    assert shell.run("kubectl get slicekit -o name") == "externalbackend.slicekit.dev/smoke\n"
 
 
 def spec_fields(crd):
@@ -436,7 +464,8 @@ def assert_argo_leaves_alone(child):
 def roles_of(api, deployment):
     identity = deployment["metadata"]["labels"]["slicekit.dev/identity"]
     labels = f"slicekit.dev/identity={identity}"
-    return api.list("ClusterRole", labels=labels) + api.list("Role", labels=labels)
+    found = api.list("ClusterRole", labels=labels) + api.list("Role", labels=labels)
+    return [each for each in found if not each["metadata"]["name"].endswith(":view")]
 
 
 def resources_in(role):

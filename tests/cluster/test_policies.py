@@ -29,7 +29,8 @@ def shell(cluster, tmp_path_factory):
     shell = Shell(tmp_path_factory.mktemp("shell"), cluster.kubeconfig)
     shell.run(
         "helm install slicekit manifests/helm/slicekit --namespace slicekit --create-namespace"
-        " --set policies.enabled=true && kubectl create namespace shop"
+        " --set policies.enabled=true --set 'allowCIDRs={192.0.2.5/24,2001:db8::1}'"
+        " && kubectl create namespace shop"
     )
     shell.run(manual_blocks("security.md", "Who may create backends"))
     shell.run(
@@ -205,9 +206,32 @@ def test_another_identitys_backend_is_checked_when_it_comes_over(tenant):
 
 
 @pytest.mark.parametrize("role", ["view", "edit", "admin"])
-def test_the_standard_roles_do_not_gain_the_backends(cluster, role):
-    rules = eventually(lambda: cluster.api.get("ClusterRole", role).get("rules"))
-    assert not any("slicekit.dev" in rule["apiGroups"] for rule in rules)
+def test_the_standard_roles_may_only_read_the_backends(cluster, role):
+    def ours():
+        rules = cluster.api.get("ClusterRole", role).get("rules") or ()
+        return [each for each in rules if "slicekit.dev" in each["apiGroups"]]
+
+    assert {(*each["resources"], *each["verbs"]) for each in eventually(ours)} == {
+        (plural, "get", "list", "watch") for plural in ("podbackends", "externalbackends")
+    }
+
+
+def test_a_backend_cannot_gain_an_address_outside_the_ranges(cluster, shell):
+    live = cluster.api.create(backend("ExternalBackend", "db"))
+    for change, address in (
+        ({"addresses": ["192.0.2.9", "198.51.100.1"]}, "198.51.100.1"),
+        ({"endpoints": [{"address": "2001:db8::2"}]}, "2001:db8::2"),
+    ):
+        with pytest.raises(Refused, match=f"403.*the address {address} is outside the ranges"):
+            cluster.api.patch(live, {"spec": change})
+    many = [f"192.0.2.{number % 250}" for number in range(999)]
+    cluster.api.patch(live, {"spec": {"addresses": [*many, "2001:DB8::1"]}})
+
+    upgrade = "helm upgrade slicekit manifests/helm/slicekit --namespace slicekit --reuse-values"
+    shell.run(f"{upgrade} --set 'allowCIDRs={{192.0.2.0/24}}'")
+    another = backend("ExternalBackend", "db", addresses=["2001:db8::1"])
+    eventually(lambda: verdict(shell, "admin", another) == "denied")
+    cluster.api.patch(live, {"spec": {"priority": 1}})
 
 
 def test_the_expressions_pass_the_type_checker(cluster):
@@ -217,7 +241,7 @@ def test_the_expressions_pass_the_type_checker(cluster):
         ]
         return all("typeChecking" in each for each in statuses) and statuses
 
-    assert [each["typeChecking"] for each in eventually(checked)] == [{}, {}, {}]
+    assert [each["typeChecking"] for each in eventually(checked)] == [{}] * 4
 
 
 def test_a_users_child_kind_is_guarded_too(cluster, shell, namespace):

@@ -1,3 +1,5 @@
+import json
+import random
 import re
 import runpy
 import sys
@@ -51,6 +53,7 @@ def rights(objects):
             " ".join(rule["verbs"])
         )
         for role in objects
+        if not role["metadata"]["name"].endswith(":view")
         for rule in role.get("rules", ())
     }
 
@@ -72,7 +75,8 @@ def test_the_generated_files_are_in_step_with_the_code():
 
 def test_the_base_is_what_the_command_prints():
     base = ROOT / "manifests/kustomize/base"
-    text = "---\n".join((base / name).read_text() for name in ("crds.yaml", "controller.yaml"))
+    files = objects_in((base / "kustomization.yaml").read_text())[0]["resources"]
+    text = "---\n".join((base / name).read_text() for name in files)
     assert objects_in(text) == manifests()
 
 
@@ -90,6 +94,43 @@ def test_crds_prints_those_of_the_chosen_controllers(folder):
         folder / "two.py", "a = controller('a.b.com')", "b = controller('b.b.com', name='b')"
     )
     assert names(file) == ["pools.example.com"]
+
+
+def test_the_crds_are_kept_from_pruning_and_from_deletion():
+    for each in manifests("--crds"):
+        assert each["metadata"]["annotations"] == {
+            "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+            "kustomize.toolkit.fluxcd.io/prune": "disabled",
+        }
+    assert manifests()[-1]["metadata"]["name"] == "keep-crds.default.slicekit.dev"
+    for without in ("--no-keep-crds", "--enable=services"):
+        assert not [each for each in manifests(without) if "Admission" in each["kind"]]
+
+
+@pytest.mark.parametrize(
+    ("value", "option"), [("allowCIDRs", "--allow-cidr"), ("nameservers", "--nameserver")]
+)
+def test_run_takes_every_address_that_the_chart_takes(value, option):
+    schema = json.loads((ROOT / "manifests/helm/slicekit/values.schema.json").read_text())
+    pattern = re.compile(schema["properties"][value]["items"]["pattern"])
+    pieces = (
+        *"::::.[]",
+        "::",
+        "0",
+        "1",
+        "ab",
+        "192.0.2",
+        "192.0.2.5",
+        "/24",
+        "/99",
+        ":53",
+        "1:2:3:4",
+    )
+    dice = random.Random(1)
+    texts = {"".join(dice.choices(pieces, k=dice.randint(1, 7))) for _ in range(30_000)}
+    taken = sorted(filter(pattern.search, texts))
+    assert len(taken) > 100
+    run.command.make_context("run", [f"{option}={','.join(taken)}"])
 
 
 def test_rights_follow_the_declaration_and_the_namespaces(folder):
@@ -180,6 +221,7 @@ def test_each_identity_gets_its_lease_and_its_policy(folder):
     assert {key[2] for key in rights(objects) if key[2:]} == {"a.example.com", "edge.example.com"}
     assert {each["metadata"]["name"] for each in objects if "Admission" in each["kind"]} == {
         "configmaps.a.example.com",
+        "keep-crds.edge.example.com",
         "endpointslices.discovery.k8s.io.edge.example.com",
     }
 

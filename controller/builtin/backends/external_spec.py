@@ -61,7 +61,7 @@ class SrvName:
     """The Service's port that the records' ports stand for. Default: its first."""
 
 
-@backend_resource
+@backend_resource(short_names=["ebe"])
 class ExternalBackend(Backend):
     """Publishes addresses outside the cluster as the endpoints of a Service."""
 

@@ -8,7 +8,7 @@ from slicekit.controller.builtin.backends.spec import Backend, backend_resource
 _NETWORK = "^([a-z0-9][-a-z0-9]*/)?[A-Za-z0-9][-A-Za-z0-9_.]*$"
 
 
-@backend_resource
+@backend_resource(short_names=["pbe"])
 class PodBackend(Backend):
     """Publishes the Pods that a label selector chooses as the endpoints of a Service."""
 

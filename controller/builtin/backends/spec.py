@@ -1,6 +1,7 @@
 """What the specs and statuses of the two backend kinds have in common."""
 
 import enum
+from functools import partial
 from typing import Annotated
 
 import attrs
@@ -77,8 +78,10 @@ class BackendStatus:
     """How many addresses there are."""
 
 
-backend_resource = custom_resource(
+backend_resource = partial(
+    custom_resource,
     API_VERSION,
+    categories=["slicekit"],
     status=BackendStatus,
     waiting_message="no controller has served this backend yet; check that slicekit runs, with "
     "spec.controllerName as its --identity",

@@ -2,5 +2,5 @@
 apiVersion: v2
 name: slicekit
 description: slicekit's built-in controllers, which publish EndpointSlices
-version: '0.1.0'
-appVersion: '0.1.0'
+version: '0.2.0'
+appVersion: '0.2.0'

@@ -1,8 +1,11 @@
 image:
-  # A placeholder. No image is published: build the Dockerfile and push it to your registry.
+  # In the repository this is a placeholder. A published chart names the image of its release.
   repository: registry.example.com/slicekit
   # Default: the chart's appVersion.
   tag: ""
+  # Such as sha256:0123... It decides, whatever the tag says.
+  digest: ""
+  pullPolicy: ""
 imagePullSecrets: []
 
 # Marks the slices as this installation's, and names its objects. A backend chooses it with
@@ -34,7 +37,7 @@ extraClusterRules: []
 openshift: false
 
 policies:
-  # ValidatingAdmissionPolicies, which need Kubernetes 1.30.
+  # ValidatingAdmissionPolicies, which need Kubernetes 1.30. The one on allowCIDRs needs 1.31.
   enabled: false
   # Users who may write this identity's slices too, such as the account of a restore.
   otherWriters: []
@@ -61,7 +64,12 @@ resources:
     memory: 128Mi
   limits:
     memory: 1Gi
+# Labels for every object but the CRDs, and for the Pods alone.
+commonLabels: {}
+podLabels: {}
 podAnnotations: {}
+serviceAccount:
+  annotations: {}
 # Added to what the restricted Pod Security level demands, such as {runAsUser: 65532}.
 podSecurityContext: {}
 priorityClassName: ""

@@ -168,6 +168,32 @@ subjects:
   name: default-slicekit-dev
   namespace: slicekit
 ---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: slicekit:default.slicekit.dev:view
+  labels:
+    app.kubernetes.io/name: slicekit
+    slicekit.dev/identity: default.slicekit.dev
+    rbac.authorization.k8s.io/aggregate-to-view: 'true'
+rules:
+- apiGroups:
+  - slicekit.dev
+  resources:
+  - externalbackends
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - slicekit.dev
+  resources:
+  - podbackends
+  verbs:
+  - get
+  - list
+  - watch
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -204,7 +230,7 @@ spec:
             slicekit.dev/identity: default.slicekit.dev
       containers:
       - name: slicekit
-        image: registry.example.com/slicekit:0.1.0
+        image: registry.example.com/slicekit:0.2.0
         command:
         - slicekit
         args:

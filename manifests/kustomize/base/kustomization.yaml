@@ -3,3 +3,4 @@ kind: Kustomization
 resources:
   - crds.yaml
   - controller.yaml
+  - keep-crds.yaml

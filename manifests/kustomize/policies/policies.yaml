@@ -140,7 +140,7 @@ spec:
             field in dyn(new.schema).openAPIV3Schema.properties[part].properties))))
     reason: Forbidden
     message: this CRD is older than the one that default.slicekit.dev uses, and would drop fields; leave
-      it out, as with Helm's --skip-crds, or delete this policy's binding
+      it out, as with Helm's --skip-crds, and keep the newer one
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -151,5 +151,63 @@ metadata:
     slicekit.dev/identity: default.slicekit.dev
 spec:
   policyName: crds.default.slicekit.dev
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: addresses.default.slicekit.dev
+  labels:
+    app.kubernetes.io/name: slicekit
+    slicekit.dev/identity: default.slicekit.dev
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - slicekit.dev
+      apiVersions:
+      - v1alpha1
+      resources:
+      - externalbackends
+      operations:
+      - CREATE
+      - UPDATE
+  matchConditions:
+  - name: ours
+    expression: object.spec.controllerName == 'default.slicekit.dev'
+  variables:
+  - name: allowCIDRs
+    expression: '[]'
+  - name: ranges
+    expression: |
+      variables.allowCIDRs.map(each,
+        each.contains('/') ? each : each + (each.contains(':') ? '/128' : '/32')
+      ).filter(each, isCIDR(each)).map(each, cidr(each))
+  - name: addresses
+    expression: object.spec.?addresses.orValue([]) + object.spec.?endpoints.orValue([]).map(each, each.address)
+  - name: before
+    expression: 'oldObject == null || oldObject.spec.controllerName != ''default.slicekit.dev'' ? [] :
+      oldObject.spec.?addresses.orValue([]) + oldObject.spec.?endpoints.orValue([]).map(each, each.address)'
+  - name: outside
+    expression: |
+      variables.addresses.filter(address, isIP(address) &&
+        !variables.ranges.exists(range, range.containsIP(address)) && !(address in variables.before))
+  validations:
+  - expression: size(variables.allowCIDRs) == 0 || size(variables.outside) == 0
+    reason: Forbidden
+    messageExpression: '''the address '' + string(variables.outside[0]) + '' is outside the ranges that
+      default.slicekit.dev allows'''
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: addresses.default.slicekit.dev
+  labels:
+    app.kubernetes.io/name: slicekit
+    slicekit.dev/identity: default.slicekit.dev
+spec:
+  policyName: addresses.default.slicekit.dev
   validationActions:
   - Deny

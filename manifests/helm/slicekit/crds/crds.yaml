@@ -3,12 +3,19 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: podbackends.slicekit.dev
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: slicekit.dev
   names:
     kind: PodBackend
     plural: podbackends
     singular: podbackend
+    shortNames:
+    - pbe
+    categories:
+    - slicekit
   scope: Namespaced
   versions:
   - name: v1alpha1
@@ -334,12 +341,19 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   name: externalbackends.slicekit.dev
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
   group: slicekit.dev
   names:
     kind: ExternalBackend
     plural: externalbackends
     singular: externalbackend
+    shortNames:
+    - ebe
+    categories:
+    - slicekit
   scope: Namespaced
   versions:
   - name: v1alpha1

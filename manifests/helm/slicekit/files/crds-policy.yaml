@@ -29,7 +29,7 @@ spec:
             field in dyn(new.schema).openAPIV3Schema.properties[part].properties))))
     reason: Forbidden
     message: this CRD is older than the one that identity.slicekit.invalid uses, and would drop fields;
-      leave it out, as with Helm's --skip-crds, or delete this policy's binding
+      leave it out, as with Helm's --skip-crds, and keep the newer one
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -7,16 +7,16 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "slicekit.metadata" . | nindent 2 }}
+  {{- include "slicekit.metadata" (list . dict) | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
   selector:
     matchLabels:
-      {{- include "slicekit.labels" . | nindent 6 }}
+      {{- include "slicekit.selector" . | nindent 6 }}
   template:
     metadata:
       labels:
-        {{- include "slicekit.labels" . | nindent 8 }}
+        {{- include "slicekit.labels" (list . .Values.podLabels) | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -32,7 +32,7 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
           labelSelector:
             matchLabels:
-              {{- include "slicekit.labels" . | nindent 14 }}
+              {{- include "slicekit.selector" . | nindent 14 }}
       {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
       {{- with get $.Values $field }}
       {{- dict $field . | toYaml | nindent 6 }}
@@ -40,7 +40,11 @@ spec:
       {{- end }}
       containers:
         - name: slicekit
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          {{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+          image: {{ list $image .Values.image.digest | compact | join "@" | quote }}
+          {{- with .Values.image.pullPolicy }}
+          imagePullPolicy: {{ . }}
+          {{- end }}
           command: [slicekit]
           args:
             - run
@@ -109,10 +113,10 @@ spec:
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  {{- include "slicekit.metadata" . | nindent 2 }}
+  {{- include "slicekit.metadata" (list . dict) | nindent 2 }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
-      {{- include "slicekit.labels" . | nindent 6 }}
+      {{- include "slicekit.selector" . | nindent 6 }}

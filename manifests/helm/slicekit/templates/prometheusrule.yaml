@@ -14,10 +14,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "slicekit.metadata" . | nindent 2 }}
-    {{- with $values.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "slicekit.metadata" (list . $values.labels) | nindent 2 }}
 spec:
   groups:
     - name: slicekit

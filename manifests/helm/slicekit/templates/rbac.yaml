@@ -20,7 +20,11 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "slicekit.metadata" . | nindent 2 }}
+  {{- include "slicekit.metadata" (list . dict) | nindent 2 }}
+  {{- with (.Values.serviceAccount | default dict).annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 {{- range $namespace, $rules := $placed }}
 {{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
 ---
@@ -32,7 +36,7 @@ metadata:
   namespace: {{ quote . }}
   {{- end }}
   labels:
-    {{- include "slicekit.labels" $ | nindent 4 }}
+    {{- include "slicekit.labels" (list $ dict) | nindent 4 }}
 rules:
   {{- toYaml $rules | nindent 2 }}
 ---
@@ -44,7 +48,7 @@ metadata:
   namespace: {{ quote . }}
   {{- end }}
   labels:
-    {{- include "slicekit.labels" $ | nindent 4 }}
+    {{- include "slicekit.labels" (list $ dict) | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: {{ $kind }}
@@ -53,4 +57,22 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "slicekit.name" $ | quote }}
     namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
+{{- $viewed := list }}
+{{- range $part, $rules := include "slicekit.file" (list . "view") | fromYaml }}
+{{- if has $part $.Values.enable }}
+{{- $viewed = concat $viewed $rules }}
+{{- end }}
+{{- end }}
+{{- /* Whoever installs with Roles alone may have no right to create a ClusterRole. */}}
+{{- if and $viewed (hasKey $placed "") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}:view
+  labels:
+    {{- include "slicekit.labels" (list . (dict "rbac.authorization.k8s.io/aggregate-to-view" "true")) | nindent 4 }}
+rules:
+  {{- toYaml $viewed | nindent 2 }}
 {{- end }}

@@ -5,13 +5,13 @@ metadata:
   name: {{ include "slicekit.metricsName" . }}
   namespace: {{ .Release.Namespace | quote }}
   labels:
-    {{- include "slicekit.labels" . | nindent 4 }}
+    {{- include "slicekit.labels" (list . dict) | nindent 4 }}
 spec:
   clusterIP: None
   # The metrics of a replica that is not ready say why.
   publishNotReadyAddresses: true
   selector:
-    {{- include "slicekit.labels" . | nindent 4 }}
+    {{- include "slicekit.selector" . | nindent 4 }}
   ports:
     - name: http
       port: 8080
@@ -20,14 +20,11 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "slicekit.metadata" . | nindent 2 }}
-    {{- with .Values.serviceMonitor.labels }}
-    {{- toYaml . | nindent 4 }}
-    {{- end }}
+  {{- include "slicekit.metadata" (list . .Values.serviceMonitor.labels) | nindent 2 }}
 spec:
   selector:
     matchLabels:
-      {{- include "slicekit.labels" . | nindent 6 }}
+      {{- include "slicekit.selector" . | nindent 6 }}
   endpoints:
     - port: http
       path: /metrics
