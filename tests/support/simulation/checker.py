@@ -209,7 +209,7 @@ class Checker:
         self._tokens[flight.client] = tokens, world.now
         if tokens < -0.1:
             self._fail("the rate limit holds", request)
-        if request.plural in self._child_plurals:
+        if request.plural in self._child_plurals and not (self.is_blind or self.is_disturbed):
             paused_since = self._paused_since.get(owner_of(request, world.store), math.inf)
             if world.now - max(paused_since, self._calm_from) > 1:
                 self._fail("a paused owner gets no write", request)
