@@ -4,6 +4,8 @@ A set makes one request at a time. Only creates of full slices may overlap.
 """
 
 import enum
+import heapq
+import logging
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -47,7 +49,10 @@ from slicekit.controller.writing.requests import (
 )
 from slicekit.controller.writing.retries import Obstacles, is_refusal
 
+log = logging.getLogger("slicekit")
+
 _SIBLING_WAIT = 0.1
+_MOST_KEYS_LOGGED = 10
 _MOST_CREATES = 4
 _SECRET_FIELDS = {"data", "immutable", "metadata", "type"}
 _PLACEHOLDERS = "placeholders"
@@ -89,6 +94,8 @@ class Step:
     stamp: Stamp | None = None
     """What it was sent with. The blueprint may change while it is in flight."""
     sent_at: float = math.inf
+    is_repair: bool = False
+    """Whether someone else has edited the children since the last write."""
 
     @property
     def is_create(self) -> bool:
@@ -397,6 +404,8 @@ class ChildSet:
             self._get_obstacles().record_interference(self._interference, now)
             self._interference = None
             step = self._write_step(now, may_publish)  # Repairs may have to wait now.
+            if step:
+                step.is_repair = True
         elif not self.index.jobs.postponed:
             self._interference = None
         if self._obstacles:
@@ -586,11 +595,41 @@ class ChildSet:
         if step.action is Action.WRITE:
             self._batching.record_write(step.key, now)
             self._context.outbox.record_child_write(now)
+            if step.write and log.isEnabledFor(logging.DEBUG):
+                self._log_write(step, step.write)
         step.stamp, step.sent_at = stamp, now
         self._is_trial_next = step.action is not Action.TRIAL
         self.in_flight += (step,)
         cache.begin_request(self, step.key)
         return request
+
+    def _log_write(self, step: Step, write: Write) -> None:
+        """Values are never logged, as they may be secret."""
+        slice_ = self.index.slices.get(step.key)
+        before = slice_.stored if slice_ else {}
+        after = {} if write.verb == "delete" else write.entries
+        changes = {
+            "adds": after.keys() - before.keys(),
+            "changes": {key for key, data in after.items() if before.get(key, data) != data},
+            "removes": before.keys() - after.keys(),
+        }
+        if self.blueprint.stamp is None:
+            cause = "its owner no longer publishes it"
+        elif step.is_repair:
+            cause = "someone else edited or deleted a child"
+        elif self._failures:
+            cause = "an earlier attempt failed"
+        elif self._is_first_sync:
+            cause = "the first sync"
+        elif any(changes.values()):
+            cause = "the desired items changed"
+        elif slice_ and slice_.group != write.group:
+            cause = "its header changed"
+        else:
+            cause = "its labels, annotations or owner changed"
+        parts = [f"{verb} {_some(keys)}" for verb, keys in changes.items() if keys]
+        words = "; ".join([*parts, f"cause: {cause}"])
+        log.debug("%s %s %s: %s", write.verb, self.cache.kind.name, step.key, words)
 
     # Recording its outcome.
 
@@ -784,3 +823,9 @@ class ChildSet:
         count_error = partial(self._context.count_error, "item")
         self._refusals = self._refusals or Refusals(self.index, count_error)
         return self._refusals
+
+
+def _some(keys: set[str]) -> str:
+    shown = [key[:100] for key in heapq.nsmallest(_MOST_KEYS_LOGGED, keys)]
+    more = len(keys) - len(shown)
+    return ", ".join(shown) + (f" and {more} more" if more else "")

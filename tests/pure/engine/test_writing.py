@@ -263,3 +263,21 @@ def test_a_service_does_not_wait_for_a_slice_that_its_owner_has_let_go():
     world.add_shelf(colour="blue")
     world.restart()
     assert (world.run(), world.children("services")) == (["delete"], {})
+
+
+def test_each_write_has_a_debug_line_with_its_child_keys_and_cause(caplog):
+    caplog.set_level("DEBUG", "slicekit")
+    books = Books(a="hunter2", b="1")
+    world = published(books)
+    books.files = {"b": "2", "c": "3"}
+    world.run()
+    (child,) = world.children().values()
+    edited = world.store.put("configmaps", {**child, "data": {"b": "2"}})
+    world.run()
+    name = f"ConfigMap {NAMESPACE}/{edited['metadata']['name']}"
+    assert [each.message for each in caplog.records if "cause: " in each.message] == [
+        f"create {name}: adds a, b; cause: the first sync",
+        f"update {name}: adds c; changes b; removes a; cause: the desired items changed",
+        f"update {name}: adds c; cause: someone else edited or deleted a child",
+    ]
+    assert "hunter2" not in caplog.text
