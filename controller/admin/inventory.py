@@ -32,6 +32,8 @@ class OwnerState:
     ready: Object | None
     """Its Ready condition."""
     generation: int | None
+    service_name: str | None = None
+    """That which a backend fills."""
 
     @property
     def is_status_outdated(self) -> bool:
@@ -48,6 +50,7 @@ class OwnerState:
             controller_name=name if isinstance(name, str) else None,
             ready=ready,
             generation=owner["metadata"].get("generation"),
+            service_name=field_at(owner, "spec.serviceName"),
         )
 
 

@@ -96,6 +96,8 @@ class Survey:
     holdings: list[Holding]
     orphans: list[Finding]
     conflicts: list[Finding]
+    empty_services: list[str]
+    """The keys of the Services that have a backend, and no address to send to."""
     denied: list[str]
 
 
@@ -120,6 +122,7 @@ class Surveyor:
         self._conflicts: set[Finding] = set()
         self._addresses: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         """By Service, then by manager."""
+        self._serving: set[str] = set()
 
     async def survey(self) -> Survey:
         for shape in child_shapes(self._controllers):
@@ -133,7 +136,13 @@ class Surveyor:
         self._find_shared_addresses()
         holdings = sorted(self._holdings.values(), key=_order)
         conflicts = sorted(self._conflicts)
-        return Survey(holdings, sorted(self._orphans), conflicts, self._inventory.denied)
+        filled = {
+            object_key(split_key(key)[0], state.service_name or "")
+            for kind in BACKENDS
+            for key, state in (await self._inventory.owners(kind) or {}).items()
+        }
+        empty = sorted(filled - self._serving)
+        return Survey(holdings, sorted(self._orphans), conflicts, empty, self._inventory.denied)
 
     async def _count(self, codec: Codec, child: Object, manager: str) -> None:
         kind, metadata = codec.shape.kind, child["metadata"]
@@ -153,8 +162,13 @@ class Surveyor:
                 self._orphans.append(Finding(kind.name, key_of(child), words))
         service = metadata.get("labels", {}).get(codec.name_label)
         if kind == ENDPOINT_SLICE and service:
-            addresses = self._addresses[object_key(metadata["namespace"], service)][manager]
-            addresses.update(a for each in child.get("endpoints") or () for a in each["addresses"])
+            key, endpoints = (
+                object_key(metadata["namespace"], service),
+                child.get("endpoints") or (),
+            )
+            self._addresses[key][manager].update(a for each in endpoints for a in each["addresses"])
+            if any(map(_takes_traffic, endpoints)):
+                self._serving.add(key)
 
     def _use(self, usual: Codec, child: Object, manager: str) -> SliceUse:
         """`usual` is for a child whose controller has not been named."""
@@ -201,6 +215,13 @@ class Surveyor:
                     if len(shared) > _EXAMPLES:
                         words += f" and {len(shared) - _EXAMPLES} more"
                     self._conflicts.add(Finding("Service", service, words))
+
+
+def _takes_traffic(endpoint: Object) -> bool:
+    """One that drains does, if no other is ready."""
+    conditions = endpoint.get("conditions") or {}
+    is_draining = conditions.get("terminating") and conditions.get("serving", True)
+    return bool(conditions.get("ready", True) or is_draining)
 
 
 def _is_custom(controller: Controller) -> bool:

@@ -24,6 +24,7 @@ def survey_json(survey: Survey, managers: Sequence[Manager]) -> Object:
         ],
         "orphans": list(map(_finding_json, survey.orphans)),
         "conflicts": list(map(_finding_json, survey.conflicts)),
+        "emptyServices": [reference("Service", key) for key in survey.empty_services],
         "denied": survey.denied,
     }
 

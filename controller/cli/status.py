@@ -30,7 +30,8 @@ from slicekit.controller.kube.client import Target, connect
 @click.option(
     "--check",
     is_flag=True,
-    help="As --exit-code, and also if a manager does not run or an owner is not Ready.",
+    help="As --exit-code, and also if a manager does not run, an owner is not Ready, or a "
+    "backend's Service has no address to send to.",
 )
 def command(
     sources: tuple[str, ...],
@@ -57,7 +58,10 @@ def command(
             return survey, await managers(client, survey.holdings, namespaces, lease_namespace)
 
     survey, found = run_on_uvloop(look())
-    problems = [each for manager in found for each in manager.problems()] if check else []
+    problems = []
+    if check:
+        problems += [each for manager in found for each in manager.problems()]
+        problems += [f"Service {key} has no address to send to" for key in survey.empty_services]
     if form == "json":
         output.print_json(survey_json(survey, found))
     else:

@@ -23,7 +23,10 @@ data:
     end
 
     local message = ready.reason .. ": " .. (ready.message or "")
-    if ready.status == "True" then
+    -- Only backends have a role. One that is Down is no outage while another has the traffic.
+    if ready.status == "True" and obj.status.role == "Down" and #(obj.status.activeBackends or {}) == 0 then
+      return { status = "Degraded", message = "The Service has no address to send to" }
+    elseif ready.status == "True" then
       return { status = "Healthy", message = message }
     elseif ready.reason == "Paused" then
       return { status = "Suspended", message = message }
@@ -49,7 +52,10 @@ data:
     end
 
     local message = ready.reason .. ": " .. (ready.message or "")
-    if ready.status == "True" then
+    -- Only backends have a role. One that is Down is no outage while another has the traffic.
+    if ready.status == "True" and obj.status.role == "Down" and #(obj.status.activeBackends or {}) == 0 then
+      return { status = "Degraded", message = "The Service has no address to send to" }
+    elseif ready.status == "True" then
       return { status = "Healthy", message = message }
     elseif ready.reason == "Paused" then
       return { status = "Suspended", message = message }

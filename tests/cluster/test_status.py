@@ -7,7 +7,7 @@ from running import running, slicekit
 from slices import MANAGED_BY, SERVICE_NAME
 from waiting import eventually
 
-from slicekit.controller.testing import service
+from slicekit.controller.testing import node, pod, service
 from slicekit.labels import Identity
 
 EDGE = "east.example.com"
@@ -108,7 +108,11 @@ def test_the_check_passes_only_while_a_leader_keeps_every_owner_ready(cluster, n
     with running(cluster, "--enable=pod-backends", f"--identity={identity}", *where) as leader:
         wait_for_status("web")
         code, text = check()
-        assert code == 0, text
+        assert code == 1
+        assert f"unhealthy: Service {namespace}/web has no address to send to" in text
+        api.apply(node("one"))
+        api.create(pod("web", namespace, "10.0.0.1", labels={"app": "web"}, node="one"))
+        text = eventually(lambda: (result := check())[0] == 0 and result[1])
         assert f"Lease {namespace}/{identity}: held by" in text
 
         external = pod_backend("unserved", namespace, "web", identity) | {"kind": "ExternalBackend"}

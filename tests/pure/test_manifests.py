@@ -299,10 +299,11 @@ def test_two_definitions_of_one_kind_are_refused(folder):
 WAITING = {"status": {"conditions": [{"type": "Ready", "status": "Unknown", "reason": "Waiting"}]}}
 
 
-def ready(status, reason, generation=2):
+def ready(status, reason, generation=2, **fields):
     condition = {"type": "Ready", "status": status, "reason": reason, "message": "why"}
     others = {"type": "Other", "status": "False"}
-    return {"status": {"conditions": [{**condition, "observedGeneration": generation}, others]}}
+    conditions = [{**condition, "observedGeneration": generation}, others]
+    return {"status": {"conditions": conditions, **fields}}
 
 
 @pytest.mark.parametrize("kind", ["PodBackend", "ExternalBackend"])
@@ -314,6 +315,9 @@ def ready(status, reason, generation=2):
         (WAITING, "Progressing", "Waiting for a controller"),
         (ready("True", "Published", generation=1), "Progressing", "to see the change"),
         (ready("True", "Published"), "Healthy", "Published: why"),
+        (ready("True", "Published", role="Down"), "Degraded", "no address to send to"),
+        (ready("True", "Published", role="Down", activeBackends=[]), "Degraded", "no address"),
+        (ready("True", "Published", role="Down", activeBackends=["a"]), "Healthy", "Published"),
         (ready("False", "ServiceNotFound"), "Degraded", "ServiceNotFound: why"),
         (ready("Unknown", "Paused"), "Suspended", "Paused: why"),
         (ready("Unknown", "Other"), "Progressing", "Other: why"),
