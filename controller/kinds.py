@@ -99,6 +99,12 @@ class Kind:
         return f"{path}/{quote(name, safe='')}" if name else path
 
 
+class FinalizedKind(Kind):
+    """A kind that counts as served while its CRD is being deleted, as that waits for us."""
+
+    __slots__ = ()
+
+
 def _root(api_version: str) -> str:
     return f"/{'apis' if api_version.rpartition('/')[0] else 'api'}/{quote(api_version)}"
 

@@ -8,6 +8,7 @@ import attrs
 from asyncio_throttle import Throttler
 
 from slicekit.controller.admin.inventory import Inventory, OwnerName
+from slicekit.controller.api.finalizers import finalizer_of, finalizers_on, removal_command
 from slicekit.controller.builtin.backends.spec import BACKENDS
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import (
@@ -53,8 +54,13 @@ class Handover:
     key_prefix: str | None
     dry_run: bool
 
-    async def steps(self, shapes: Sequence[Shape]) -> AsyncIterator[Step]:
-        """Moves one object at a time. What an interruption leaves is still the giver's."""
+    async def steps(
+        self, shapes: Sequence[Shape], owner_kinds: Sequence[Kind]
+    ) -> AsyncIterator[Step]:
+        """Moves one object at a time. What an interruption leaves is still the giver's.
+
+        Finalizers are sought on the children's kinds of owner, and on `owner_kinds`.
+        """
         if {self.giver, self.taker} & _OWNER_KINDS.keys():
             shapes = [shape for shape in shapes if shape.kind == ENDPOINT_SLICE]
         children = [
@@ -67,6 +73,11 @@ class Handover:
         ]
         # A Service goes before its slices, since the taker publishes none for one that is not its.
         children.sort(key=lambda child: APPLIED_ANNOTATION not in child[1].get("annotations", {}))
+        # Finalizers go before the children, by which a second run would find the kinds of owner.
+        kinds = [*owner_kinds, *(owner.kind for *_, owner in children if owner)]
+        for kind in {kind.resource: kind for kind in kinds}.values():
+            async for step in self._move_finalizers(kind):
+                yield step
         # Owners go first: a running taker deletes its children of an owner that it does not serve.
         for kind, key in await self._asking_owners([owner for *_, owner in children if owner]):
             await self._patch(kind, key, self._owner_patch)
@@ -78,6 +89,30 @@ class Handover:
             else:
                 await self._patch(shape.kind, key, partial(self._child_patch, shape, owner))
                 yield Step(shape.kind.name, key)
+
+    async def _move_finalizers(self, kind: Kind) -> AsyncIterator[Step]:
+        finalizer = finalizer_of(self.giver)
+        for key, state in (await self.inventory.owners(kind) or {}).items():
+            if finalizer not in state.finalizers:
+                continue
+            if state.is_being_deleted or self.taker in _OWNER_KINDS:
+                why = (
+                    "it is being deleted"
+                    if state.is_being_deleted
+                    else "the taker runs no `finalize`"
+                )
+                command = removal_command(kind, key, state.finalizers, finalizer)
+                words = f"{why}, so only {self.giver} can clean up; to skip that: {command}"
+                yield Step(f"the finalizer of {kind.name}", key, words)
+            else:
+                await self._patch(kind, key, self._finalizer_patch)
+                yield Step(f"the finalizer of {kind.name}", key)
+
+    def _finalizer_patch(self, owner: Object) -> Object | None:
+        old, new = finalizer_of(self.giver), finalizer_of(self.taker)
+        found = finalizers_on(owner["metadata"])
+        renamed = dict.fromkeys(new if each == old else each for each in found)
+        return {"metadata": {"finalizers": list(renamed)}} if old in found else None
 
     async def _asking_owners(self, named: Sequence[OwnerName]) -> list[OwnerName]:
         """Those whose `spec.controllerName` is the giver."""

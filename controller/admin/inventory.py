@@ -6,6 +6,7 @@ from typing import NamedTuple
 import attrs
 
 from slicekit.controller.api.controller import Controller
+from slicekit.controller.api.finalizers import finalizers_on
 from slicekit.controller.kinds import SECRET, SERVICE, Kind, Object, field_at, key_of, object_key
 from slicekit.controller.kube.client import Client
 from slicekit.controller.kube.discovery import Discovery
@@ -32,6 +33,8 @@ class OwnerState:
     ready: Object | None
     """Its Ready condition."""
     generation: int | None
+    finalizers: list[str]
+    is_being_deleted: bool
     service_name: str | None = None
     """That which a backend fills."""
 
@@ -51,6 +54,8 @@ class OwnerState:
             ready=ready,
             generation=owner["metadata"].get("generation"),
             service_name=field_at(owner, "spec.serviceName"),
+            finalizers=finalizers_on(owner["metadata"]),
+            is_being_deleted="deletionTimestamp" in owner["metadata"],
         )
 
 

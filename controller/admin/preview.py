@@ -10,6 +10,7 @@ import orjson
 
 from slicekit.controller.api.controller import Controller
 from slicekit.controller.engine.context import Context
+from slicekit.controller.engine.finalizer import FINALIZING
 from slicekit.controller.engine.intent import Phase
 from slicekit.controller.engine.reconciler import PAUSED, Reconciler
 from slicekit.controller.engine.settings import Settings
@@ -128,6 +129,8 @@ def _draft(context: Context, reconciler: Reconciler) -> tuple[OwnerPlan, list[Ch
     has_answer = not (reconciler.feed and reconciler.feed.hold)
     has_answer &= reconciler.intent.phase not in (Phase.UNREAD, Phase.WAITING)
     sets = []
+    if reconciler.intent.phase is Phase.FINALIZING:
+        problems.append(FINALIZING)
     if reconciler.is_paused and children:
         problems.append(PAUSED.problem)
     elif children and has_answer and all(lag.is_usable for lag in reconciler.lags):

@@ -1,7 +1,7 @@
 """Who publishes what in a cluster, and what is amiss."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from itertools import combinations
 
 import attrs
@@ -13,6 +13,7 @@ from slicekit.controller.admin.inventory import (
     child_shapes,
 )
 from slicekit.controller.api.controller import Controller
+from slicekit.controller.api.finalizers import identity_behind, removal_command
 from slicekit.controller.builtin.backends.spec import BACKENDS
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.kinds import (
@@ -98,6 +99,8 @@ class Survey:
     conflicts: list[Finding]
     empty_services: list[str]
     """The keys of the Services that have a backend, and no address to send to."""
+    deleting: list[Finding]
+    """The owners whose deletion waits for a controller's `finalize`."""
     denied: list[str]
 
 
@@ -136,13 +139,16 @@ class Surveyor:
         self._find_shared_addresses()
         holdings = sorted(self._holdings.values(), key=_order)
         conflicts = sorted(self._conflicts)
+        deleting = sorted({each async for each in self._deleting()})
         filled = {
             object_key(split_key(key)[0], state.service_name or "")
             for kind in BACKENDS
             for key, state in (await self._inventory.owners(kind) or {}).items()
         }
         empty = sorted(filled - self._serving)
-        return Survey(holdings, sorted(self._orphans), conflicts, empty, self._inventory.denied)
+        return Survey(
+            holdings, sorted(self._orphans), conflicts, empty, deleting, self._inventory.denied
+        )
 
     async def _count(self, codec: Codec, child: Object, manager: str) -> None:
         kind, metadata = codec.shape.kind, child["metadata"]
@@ -205,6 +211,16 @@ class Surveyor:
             for key, state in (await self._inventory.owners(kind) or {}).items():
                 if (kind.resource, key) not in seen:
                     self._holding(state.controller_name or identity, OwnerName(kind, key), state)
+
+    async def _deleting(self) -> AsyncIterator[Finding]:
+        kinds = {name.kind for _, name in self._holdings if name}
+        for kind in kinds | {kind_of(each.owner) for each in self._controllers if each.finalize}:
+            for key, state in (await self._inventory.owners(kind) or {}).items():
+                for finalizer in state.finalizers if state.is_being_deleted else ():
+                    if identity := identity_behind(finalizer):
+                        command = removal_command(kind, key, state.finalizers, finalizer)
+                        words = f"it waits for {identity}; to skip that clean-up: {command}"
+                        yield Finding(kind.name, key, words)
 
     def _find_shared_addresses(self) -> None:
         for service, by_manager in self._addresses.items():

@@ -25,6 +25,7 @@ def survey_json(survey: Survey, managers: Sequence[Manager]) -> Object:
         "orphans": list(map(_finding_json, survey.orphans)),
         "conflicts": list(map(_finding_json, survey.conflicts)),
         "emptyServices": [reference("Service", key) for key in survey.empty_services],
+        "deleting": list(map(_finding_json, survey.deleting)),
         "denied": survey.denied,
     }
 
@@ -75,7 +76,8 @@ def survey_lines(survey: Survey, managers: Sequence[Manager]) -> Iterator[Line]:
         for row in (_HEADINGS, *table):
             yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip(), None
         yield "", None
-    for word, findings in (("orphan", survey.orphans), ("conflict", survey.conflicts)):
+    by_word = {"orphan": survey.orphans, "conflict": survey.conflicts, "deleting": survey.deleting}
+    for word, findings in by_word.items():
         for each in findings:
             yield f"{word}: {each.kind} {each.key}: {each.message}", "yellow"
     for denial in survey.denied:

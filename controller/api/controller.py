@@ -1,14 +1,22 @@
 """The declaration of a controller. It holds no state, and nothing here talks to a cluster."""
 
+import inspect
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Generic
 
 import attrs
 
-from slicekit.controller.api.owner import Owner, Template
-from slicekit.controller.api.sources import Members, Source, check_kind, check_not_async
+from slicekit.controller.api.owner import Owner, Spec, Template
+from slicekit.controller.api.sources import (
+    Members,
+    Polled,
+    Source,
+    Streamed,
+    check_kind,
+    check_not_async,
+)
 from slicekit.controller.crd.resources import kind_of
-from slicekit.controller.kinds import Kind
+from slicekit.controller.kinds import FinalizedKind, Kind
 from slicekit.controller.planning.shapes import Shape
 from slicekit.labels import Identity
 
@@ -20,19 +28,21 @@ def _kinds(kinds: Iterable[Kind | type]) -> tuple[Kind, ...]:
 
 
 @attrs.frozen(eq=False)
-class Controller:
+class Controller(Generic[Spec]):
     """Publishes each owner's items, from `source`, in `children`."""
 
     identity: str
     """A name under your domain, such as `edge.example.com`. It marks the children as yours."""
-    owner: Kind | type = attrs.field(kw_only=True)
+    owner: Kind | type[Spec] = attrs.field(kw_only=True)
     children: Shape | Sequence[Shape] = attrs.field(kw_only=True)
-    source: Source = attrs.field(kw_only=True)
+    source: Source[Spec] = attrs.field(kw_only=True)
     reads: tuple[Kind, ...] = attrs.field(default=(), converter=_kinds, kw_only=True)
     """The kinds that the controller's functions look up with `Owner.get` and `Owner.list`."""
-    when: Callable[[Owner[Any]], bool] | None = attrs.field(default=None, kw_only=True)
+    when: Callable[[Owner[Spec]], bool] | None = attrs.field(default=None, kw_only=True)
     """Whether to serve an owner. One that is not served has no children of ours, and no status."""
-    template: Callable[[Owner[Any]], Template] | None = attrs.field(default=None, kw_only=True)
+    template: Callable[[Owner[Spec]], Template] | None = attrs.field(default=None, kw_only=True)
+    finalize: Callable[[Owner[Spec]], object] | None = attrs.field(default=None, kw_only=True)
+    """Cleans up once an owner is being deleted. The deletion waits until it has returned."""
     name: str = attrs.field(kw_only=True)
     """For logs and metrics. Default: the owner's plural."""
 
@@ -50,10 +60,11 @@ class Controller:
             raise ValueError(
                 "children must be a shape, such as EndpointSlices() or ConfigMaps(), or a list"
             )
-        if not isinstance(self.source, Source):
+        if not isinstance(self.source, Members | Polled | Streamed):
             raise ValueError("source must be Members(...), Polled(...) or Streamed(...)")
         check_not_async(self.when, self.template)
         check_kind(kind_of(self.owner), "owner")
+        self._check_finalize()
         marks = [(shape.kind, shape.name) for shape in self.shapes]
         for kind, name in marks:
             self._check_child(kind)
@@ -63,6 +74,19 @@ class Controller:
             check_kind(kind, "reads", is_looked_up=True)
             if self.reads.count(kind) > 1:
                 raise ValueError(f"reads has {kind.name} twice; give all its fields to one only()")
+
+    def _check_finalize(self) -> None:
+        finalize = self.finalize
+        if finalize is None:
+            return
+        is_generator = inspect.isgeneratorfunction(finalize) or inspect.isasyncgenfunction(finalize)
+        if is_generator or not callable(finalize):
+            raise ValueError("finalize takes a function of the owner, and one that does not yield")
+        if kind_of(self.owner).selector:
+            raise ValueError(
+                "an owner that stops `matching` would keep its finalizer for ever; "
+                "with finalize, choose the owners with `when`"
+            )
 
     def _check_child(self, child: Kind) -> None:
         owner = kind_of(self.owner)
@@ -79,8 +103,14 @@ class Controller:
             )
 
 
+def owner_kind(controller: Controller) -> Kind:
+    """The owners' kind, as it is watched."""
+    kind = kind_of(controller.owner)
+    return FinalizedKind(**attrs.asdict(kind, recurse=False)) if controller.finalize else kind
+
+
 def watched_kinds(controller: Controller) -> list[Kind]:
     """The owner's kind, the children's, the members' if any, and those that it reads."""
     members = [controller.source.kind] if isinstance(controller.source, Members) else []
     children = [shape.kind for shape in controller.shapes]
-    return [kind_of(controller.owner), *children, *members, *controller.reads]
+    return [owner_kind(controller), *children, *members, *controller.reads]

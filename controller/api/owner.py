@@ -2,16 +2,20 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol
 
 import attrs
+from typing_extensions import TypeVar
 
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.planning.items import Item
 from slicekit.labels import Selector
 
-Spec = TypeVar("Spec")
+if TYPE_CHECKING:
+    from kubernetes.aio.client import ApiClient
+
+Spec = TypeVar("Spec", default=Any)
 Resource = TypeVar("Resource")
 Result = TypeVar("Result")
 Opener = Callable[[], AbstractAsyncContextManager[Resource]]
@@ -74,6 +78,7 @@ class OwnerEngine(Protocol):
     def published(self) -> Sequence[Item]: ...
     def until_published(self) -> Awaitable[None]: ...
     def shared(self, opener: Opener[Resource]) -> Awaitable[Resource]: ...
+    def client(self) -> Awaitable[Any]: ...
     def warn(self, reason: str, message: str) -> None: ...
     def note(self, reason: str, message: str) -> None: ...
     def poll_in(self, seconds: float) -> None: ...
@@ -185,6 +190,13 @@ class Owner(Generic[Spec]):
     async def shared(self, opener: Opener[Resource]) -> Resource:
         """What `async with opener()` gives. It is opened once for all owners, and closed last."""
         return await self._engine.shared(opener)
+
+    async def client(self) -> "ApiClient":
+        """The `kubernetes` package's client, with the process's server and current credentials.
+
+        A write raises, and is not sent, under `slicekit plan` or while the process does not lead.
+        """
+        return await self._engine.client()
 
     def warn(self, reason: str, message: str) -> None:
         """Publishes on, with a Warning event, and Ready False until the caller runs without it."""

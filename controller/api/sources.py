@@ -10,11 +10,11 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from typing import Any
+from typing import Any, Generic
 
 import attrs
 
-from slicekit.controller.api.owner import Owner
+from slicekit.controller.api.owner import Owner, Spec
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.planning.items import Item
 from slicekit.labels import Selector
@@ -76,17 +76,17 @@ class Selection:
 
 
 @attrs.frozen
-class Members:
+class Members(Generic[Spec]):
     """Items come from watched objects, one object at a time. Its functions must not block."""
 
     kind: Kind
-    select: Callable[[Owner[Any]], Selector | Selection] = attrs.field(kw_only=True)
-    items: Callable[[Owner[Any], Object], Iterable[Item]] = attrs.field(kw_only=True)
+    select: Callable[[Owner[Spec]], Selector | Selection] = attrs.field(kw_only=True)
+    items: Callable[[Owner[Spec], Object], Iterable[Item]] = attrs.field(kw_only=True)
     changed_at: Callable[[Object], str | None] | None = attrs.field(default=None, kw_only=True)
     """When a member last changed, in RFC 3339, for an EndpointSlice's trigger-time annotation."""
-    removed: Callable[[Owner[Any], str], None] | None = attrs.field(default=None, kw_only=True)
+    removed: Callable[[Owner[Spec], str], None] | None = attrs.field(default=None, kw_only=True)
     """Called with the key of a member that has been deleted, or is no longer selected."""
-    trigger: Callable[[Owner[Any]], AsyncIterable[str | None]] | None = attrs.field(
+    trigger: Callable[[Owner[Spec]], AsyncIterable[str | None]] | None = attrs.field(
         default=None, kw_only=True
     )
     """An async generator that runs for each owner. It yields the key of a member whose items
@@ -124,14 +124,14 @@ def _check_max_drop(max_drop: object) -> None:
 
 
 @attrs.frozen
-class Polled:
+class Polled(Generic[Spec]):
     """Items come from a function or generator that gives all of an owner's at once."""
 
-    fetch: Callable[[Owner[Any]], Awaitable[Iterable[Item]] | AsyncIterable[Item] | Iterable[Item]]
+    fetch: Callable[[Owner[Spec]], Awaitable[Iterable[Item]] | AsyncIterable[Item] | Iterable[Item]]
     interval: float | None = attrs.field(default=30, kw_only=True)
     """Seconds from the end of one poll to the next. With None, only changes cause a poll."""
     timeout: float = attrs.field(default=30, kw_only=True)
-    trigger: Callable[[Owner[Any]], AsyncIterable[object]] | None = attrs.field(
+    trigger: Callable[[Owner[Spec]], AsyncIterable[object]] | None = attrs.field(
         default=None, kw_only=True
     )
     """An async generator that runs for each owner. Every yield causes a poll."""
@@ -171,10 +171,10 @@ class Remove:
 
 
 @attrs.frozen
-class Streamed:
+class Streamed(Generic[Spec]):
     """Items come from an async generator that gives a Snapshot, then each change to it."""
 
-    feed: Callable[[Owner[Any]], AsyncIterable[Snapshot | Put | Remove]]
+    feed: Callable[[Owner[Spec]], AsyncIterable[Snapshot | Put | Remove]]
     max_drop: float | DropLimit | None = attrs.field(default=None, kw_only=True)
     """A share stands for a DropLimit with its defaults."""
 
@@ -186,4 +186,4 @@ class Streamed:
         _check_max_drop(self.max_drop)
 
 
-Source = Members | Polled | Streamed
+Source = Members[Spec] | Polled[Spec] | Streamed[Spec]

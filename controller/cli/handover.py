@@ -6,13 +6,14 @@ from asyncio_throttle import Throttler
 from slicekit.controller.admin.handover import Handover
 from slicekit.controller.admin.inventory import Inventory, child_shapes
 from slicekit.controller.admin.leases import wait_until_stopped
+from slicekit.controller.api.controller import Controller
 from slicekit.controller.cli import options, output, selection
 from slicekit.controller.cli.eventloop import run_on_uvloop
 from slicekit.controller.cli.loading import load_controllers
+from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kube.client import Target, connect
-from slicekit.controller.planning.shapes import Shape
 from slicekit.labels.identity import BUILT_IN_MANAGERS, Identity
 
 _BURST = Settings().burst
@@ -67,7 +68,7 @@ def command(
     """
     if giver == taker:
         raise click.UsageError("--from and --to are the same")
-    shapes = child_shapes(load_controllers(sources))
+    controllers = load_controllers(sources)
 
     async def move() -> None:
         async with connect(Target(kubeconfig, context)) as client:
@@ -81,23 +82,24 @@ def command(
                 dry_run=dry_run,
             )
             if dry_run:  # It is wanted most while the giver still runs, so it refuses last.
-                await _show(handover, shapes)
+                await _show(handover, controllers)
             if giver in BUILT_IN_MANAGERS:
                 click.echo(f"note: no Lease says whether {giver} runs; it must be off", err=True)
             else:
                 await wait_until_stopped(client, giver, namespaces, lease_namespace)
             if not dry_run:
-                await _show(handover, shapes)
+                await _show(handover, controllers)
             if denied := handover.inventory.denied:
                 raise SlicekitError(f"more may be left to move: {'; '.join(denied)}")
 
     run_on_uvloop(move())
 
 
-async def _show(handover: Handover, shapes: list[Shape]) -> None:
+async def _show(handover: Handover, controllers: list[Controller]) -> None:
     verb = "would move" if handover.dry_run else "moved"
     moved = left = 0
-    async for step in handover.steps(shapes):
+    owner_kinds = [kind_of(each.owner) for each in controllers]
+    async for step in handover.steps(child_shapes(controllers), owner_kinds):
         if step.stays_because:
             left += 1
             output.print_lines([(f"left {step.kind} {step.key}: {step.stays_because}", "yellow")])

@@ -9,8 +9,10 @@ from typing import Any
 
 import click
 
+from slicekit.controller.api.finalizers import finalizer_of
 from slicekit.controller.cli import options, selection
 from slicekit.controller.cli import remotes as remote_options
+from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.install import extras
 from slicekit.controller.install.crds import crds
 from slicekit.controller.install.image import places_in_image, recipe
@@ -178,11 +180,19 @@ def command(
         *([] if no_keep_crds else keep_crds_policy(install)),
         *(policies(install, other_writers) if has_policies else []),
     ]
-    for line in chain(recipe(choice.sources), secrets_recipe(install, remotes)):
+    for line in chain(recipe(choice.sources), secrets_recipe(install, remotes), _removal(install)):
         click.echo(f"# {printable(line)}")
     click.echo(as_yaml(objects), nl=False)
     if image == PLACEHOLDER_IMAGE:
         click.echo(f"# {image} is a placeholder: build an image and pass --image.", err=True)
+
+
+def _removal(install: Installation) -> Iterator[str]:
+    for each in install.controllers:
+        if each.finalize:
+            owners, finalizer = kind_of(each.owner).resource, finalizer_of(each.identity)
+            yield f"Before you uninstall this, delete the {owners} that it serves. Once it is gone,"
+            yield f"they keep the finalizer {finalizer}; `slicekit status` says how to remove that."
 
 
 def _run_arguments(

@@ -6,7 +6,7 @@ from functools import partial
 
 import attrs
 
-from slicekit.controller.api.controller import Controller
+from slicekit.controller.api.controller import Controller, owner_kind
 from slicekit.controller.api.owner import NotReady
 from slicekit.controller.api.sources import Members
 from slicekit.controller.cache.lookups import Lookups
@@ -53,7 +53,7 @@ class ControllerCaches:
         self._caches = caches
         self._on_lag = on_lag
         self._lags: dict[tuple[str, str], tuple[Lag, ...]] = {}
-        self.owner_kind = _with_engine_fields(controller.owner)
+        self.owner_kind = _with_engine_fields(controller)
         self.owners = caches.view(self.owner_kind, on_owner, self._lag_changed)
         self.owners.acquire("")
         self.children: list[ChildCache] = []
@@ -197,7 +197,7 @@ class ControllerCaches:
 def viewed_kinds(controller: Controller) -> list[Kind]:
     """The kinds that its caches take views of, each with its fields."""
     members = [controller.source.kind] if isinstance(controller.source, Members) else []
-    return [_with_engine_fields(controller.owner), *members, *controller.reads]
+    return [_with_engine_fields(controller), *members, *controller.reads]
 
 
 def _other_shapes(
@@ -221,8 +221,9 @@ def _other_shapes(
     return frozenset(name for name in names if name and name != shape.name)
 
 
-def _with_engine_fields(owner: Kind | type) -> Kind:
-    kind = kind_of(owner)
+def _with_engine_fields(controller: Controller) -> Kind:
+    kind = owner_kind(controller)
     if kind.fields is None:
         return kind
-    return kind.only(*kind.fields, "metadata.annotations", "metadata.creationTimestamp")
+    fields = ("annotations", "creationTimestamp", "finalizers")
+    return kind.only(*kind.fields, *(("metadata", field) for field in fields))

@@ -26,6 +26,8 @@ class Context:
     caches: ControllerCaches
     runner: Runner
     shared: Callable[[Opener[Any]], Awaitable[Any]]
+    open_client: Opener[Any]
+    """For `Owner.client`."""
     writing: WriteContext
     failures: Failures
     events: Events

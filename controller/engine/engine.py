@@ -39,6 +39,7 @@ class Engine:
         outbox: Outbox,
         runner: Runner,
         shared: Callable[[Opener[Any]], Awaitable[Any]],
+        open_client: Opener[Any],
         peers: Callable[[], Sequence["Engine | None"]],
         on_work: Callable[[], None],
         on_written: Callable[[Written], None] | None = None,
@@ -77,6 +78,7 @@ class Engine:
             ),
             runner=runner,
             shared=shared,
+            open_client=open_client,
             writing=WriteContext(
                 outbox,
                 time.monotonic,

@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from slicekit.controller.api.finalizers import finalizer_of, finalizers_on
 from slicekit.controller.api.owner import NotReady, Owner, Template
 from slicekit.controller.api.sources import Members, Selection
 from slicekit.controller.cache.dependencies import Call, current_call
@@ -31,6 +32,8 @@ class Phase(enum.Enum):
     WITHDRAWN = enum.auto()
     """A function has raised NotReady with `withdraw`. Its children are deleted."""
     PUBLISHING = enum.auto()
+    FINALIZING = enum.auto()
+    """It is being deleted and has our finalizer. Its children are left alone."""
 
 
 @attrs.frozen
@@ -68,9 +71,14 @@ def read_intent(
     phase_if_waiting = Phase.UNREAD
     call.reset()
     api.begin_intent()
+    is_deleted = controller.finalize is not None and "deletionTimestamp" in obj["metadata"]
+    if is_deleted and finalizer_of(controller.identity) not in finalizers_on(obj["metadata"]):
+        return Intent(Phase.NOT_SERVED)  # Nothing would clean up after the source.
     token = current_call.set(call)
     try:
         owner = Owner(obj, _spec(context, obj), state, api)
+        if is_deleted:
+            return Intent(Phase.FINALIZING, owner, despite_pause=True)
         is_served = not controller.when or controller.when(owner)
         call.check_answered()
         if not is_served:

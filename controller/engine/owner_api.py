@@ -237,6 +237,9 @@ class OwnerApi:
     def shared(self, opener: Opener[Resource]) -> Awaitable[Resource]:
         return self._context.shared(opener)
 
+    def client(self) -> Awaitable[Any]:
+        return self._context.shared(self._context.open_client)
+
     @on_event_loop
     def warn(self, reason: str, message: str) -> None:
         if call := current_call.get():

@@ -14,6 +14,7 @@ from slicekit.controller.cache.dependencies import Call
 from slicekit.controller.cache.views import Lag
 from slicekit.controller.engine.context import Context
 from slicekit.controller.engine.events import log_fields
+from slicekit.controller.engine.finalizer import Finalizer
 from slicekit.controller.engine.intent import Intent, Phase, absent_intent, read_intent
 from slicekit.controller.engine.owner_api import OwnerApi
 from slicekit.controller.kinds import Object, split_key
@@ -82,6 +83,7 @@ class Reconciler:
         "api",
         "children",
         "feed",
+        "finalizer",
         "has_converged",
         "hold",
         "intent",
@@ -101,6 +103,7 @@ class Reconciler:
         self.api = OwnerApi(context, key)
         self.feed: Feed | None = None
         self.children: Children | None = None
+        self.finalizer: Finalizer | None = None
         self.lags: tuple[Lag, ...] = ()
         self.hold: Hold | None = _UNREAD
         """Why no request at all may be made for the owner."""
@@ -126,6 +129,7 @@ class Reconciler:
     def close(self) -> None:
         self._context.writing.outbox.withdraw(self)
         self._stop_publishing()
+        self._drop_finalizer()
         self._call.reset()
         for cache in self._context.caches.children:
             cache.forget_owner(self.key)
@@ -165,6 +169,8 @@ class Reconciler:
         if not self.children:
             self._start_publishing()
         wake_at = self._advance_feed(now)
+        if self.finalizer:
+            wake_at = min(wake_at, self.finalizer.advance(self.intent, now, is_leading=is_leading))
         feed_hold = self.feed.hold if self.feed else None
         self.hold = self._find_hold(feed_hold)
         urgency = None
@@ -212,6 +218,7 @@ class Reconciler:
         if before and (not owner or before["metadata"]["uid"] != owner["metadata"]["uid"]):
             self._stop_publishing()
             self._forget_functions_state()
+            self._drop_finalizer()
             self.owner = before = None
             self.intent, self.is_paused = Intent(Phase.UNREAD), False
         if owner is None:
@@ -225,10 +232,11 @@ class Reconciler:
             return
         earlier, intent = self.intent, self._call.run(owner, self._state, self.api)
         self.owner, self.intent = owner, intent
+        self.finalizer = self.finalizer or Finalizer.if_needed(self._context, self.key, owner)
         self.is_paused = _is_paused(owner) and not intent.despite_pause
         self._is_responsible &= not self.is_paused
         self.expect_convergence()
-        if not self.children or not intent.can_follow(earlier):
+        if not self.children or not intent.can_follow(earlier) or self._lacks_finalizer:
             self._stop_publishing()
             return
         change = _change(before, owner)
@@ -238,9 +246,21 @@ class Reconciler:
         elif isinstance(self.feed, PollFeed | StreamFeed) and intent.owner:
             self.feed.update(intent.owner, change)
 
+    @property
+    def _lacks_finalizer(self) -> bool:
+        """Whatever the source makes before the finalizer is stored might never be cleaned up."""
+        if not (self.finalizer and self.owner and self.intent.owner):
+            return False
+        return not self.finalizer.allows_source(self.owner)
+
+    def _drop_finalizer(self) -> None:
+        if self.finalizer:
+            self.finalizer.stop()
+        self.finalizer = None
+
     def _start_publishing(self) -> None:
         context, intent, caches = self._context, self.intent, self._context.caches
-        if not intent.blueprints or not self._call.is_valid:
+        if not intent.blueprints or not self._call.is_valid or self._lacks_finalizer:
             return
         if self._needs_lead and not self._is_leading:
             if selection := intent.selection:
@@ -430,6 +450,8 @@ class Reconciler:
         children = self.children
         if self._earlier_children or (children and children.in_flight) or _is_filling(self.lags):
             return True
+        if self.finalizer and self.finalizer.is_working:
+            return True
         if not children or any(not lag.is_usable for lag in self.lags):
             return False
         if self.api.is_pending:
@@ -453,6 +475,8 @@ class Reconciler:
         What a standby saw does not count, and neither does what a paused or deleted owner cannot
         write.
         """
+        if self.finalizer and not self.children:
+            return self.finalizer.missing_since
         if not self.children or not self._is_leading or self.is_paused:
             return math.inf
         if not self.owner or "deletionTimestamp" in self.owner["metadata"]:
@@ -475,6 +499,7 @@ class Reconciler:
         """The problems of the controller's functions, and of single items."""
         return [
             *(self._call.warnings or ()),
+            *(self.finalizer.problems() if self.finalizer else ()),
             *(self.feed.problems() if self.feed else ()),
             *(self.children.problems() if self.children else ()),
         ]

@@ -14,6 +14,7 @@ import orjson
 from slicekit.controller.crd.resources import status_patch, unset_status
 from slicekit.controller.engine.context import Context
 from slicekit.controller.engine.events import timestamp
+from slicekit.controller.engine.finalizer import FINALIZING
 from slicekit.controller.engine.intent import Phase
 from slicekit.controller.engine.reconciler import PAUSED, Reconciler
 from slicekit.controller.kinds import Object, split_key
@@ -33,7 +34,7 @@ _NO_PLACEHOLDER = Problem(
     "NoPlaceholder",
     "no empty child is kept, as its header is not known; give the Template `placeholders`",
 )
-_SERVED = (Phase.WAITING, Phase.FAILED, Phase.WITHDRAWN, Phase.PUBLISHING)
+_SERVED = (Phase.WAITING, Phase.FAILED, Phase.WITHDRAWN, Phase.PUBLISHING, Phase.FINALIZING)
 _MAX_MESSAGE = 2000
 _EVENTS_PER_OWNER = 5
 # Problems that last only a moment, such as a Pod that is seen before its Node, are not reported.
@@ -85,6 +86,8 @@ def _readiness(reconciler: Reconciler, now: float) -> Condition | None:
     faults, warnings = reconciler.faults(), reconciler.warnings()
     if faults:
         return _not_ready([*faults, *warnings])
+    if reconciler.intent.phase is Phase.FINALIZING:
+        return _not_ready(warnings or [FINALIZING])
     if now >= reconciler.unstored_since + READY_DELAY:
         # A backlog explains less than any problem does.
         cause = reconciler.cause_of_delay()
@@ -271,6 +274,7 @@ class Reporter:
         else:  # Its children go on serving if they cannot be deleted.
             holds = reconciler.children.holds() if reconciler.children else ()
             found = [hold.problem for hold in holds if hold.is_fault]
+            found += reconciler.finalizer.problems() if reconciler.finalizer else ()
         return tuple(heapq.nsmallest(_EVENTS_PER_OWNER, found))
 
     def _record_events(self) -> None:

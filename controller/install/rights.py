@@ -44,6 +44,8 @@ def rights_of(controller: Controller) -> Iterator[Right]:
             yield from _on(shape.kind, "patch", subresource="/status")
     # Never exercised, but OwnerReferencesPermissionEnforcement asks it for `blockOwnerDeletion`.
     yield from _on(owner, "update", subresource="/finalizers")
+    if controller.finalize:
+        yield from _on(owner, "patch")
     if not isinstance(controller.owner, Kind):
         yield from _on(owner, "patch", subresource="/status")
     yield Right("watched" if owner.namespaced else "default", EVENT.group, EVENT.plural, "create")

@@ -196,6 +196,37 @@ class Client:
         except _NO_ANSWER as error:
             raise no_answer(action, error, self.credentials) from error
 
+    async def current_credentials(self) -> Credentials:
+        """Raises SlicekitError if there are none."""
+        self.credentials = await self._renewal.current(_CONNECT_TIMEOUT)
+        return self.credentials
+
+    async def exchange(
+        self,
+        credentials: Credentials,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str],
+        data: object,
+        timeout: aiohttp.ClientTimeout,
+        *,
+        read_bufsize: int | None = None,
+    ) -> aiohttp.ClientResponse:
+        """The reply to one request, whatever its status."""
+        reply = await self._sessions.through(credentials.proxy).request(
+            method,
+            url,
+            data=data,
+            headers=[*headers.items(), *credentials.headers],
+            timeout=timeout,
+            ssl=credentials.tls,
+            allow_redirects=False,
+            read_bufsize=read_bufsize,
+        )
+        if reply.status == 401:
+            self._renewal.note_refusal(credentials)
+        return reply
+
     async def _open(
         self,
         action: str,
@@ -209,25 +240,16 @@ class Client:
     ) -> aiohttp.ClientResponse:
         """A successful reply. It keeps its connection until it has been read or closed."""
         try:
-            credentials = self.credentials = await self._renewal.current(_CONNECT_TIMEOUT)
+            credentials = await self.current_credentials()
         except SlicekitError as error:
             raise ApiError(action, 0, {"message": str(error)}) from error
         query = _query(*params.items()) if params else ""
-        reply = await self._sessions.through(credentials.proxy).request(
-            method,
-            URL(credentials.server + path + query, encoded=True),
-            data=data,
-            headers=[*headers.items(), *credentials.headers],
-            timeout=timeout,
-            ssl=credentials.tls,
-            allow_redirects=False,
-        )
+        url = URL(credentials.server + path + query, encoded=True)
+        reply = await self.exchange(credentials, method, url, headers, data, timeout)
         if "Warning" in reply.headers:
             report = self._warning_log.add if warnings is None else warnings.append
             for warning in warnings_in(reply.headers.getall("Warning")):
                 report(warning)
-        if reply.status == 401:
-            self._renewal.note_refusal(credentials)
         if reply.status >= 300:
             body, retry_after = await reply.read(), reply.headers.get("Retry-After", "")
             advice = on_refusal(reply.status, body, credentials)

@@ -1,9 +1,9 @@
 """From one context of a kubeconfig to credentials, as the user that kubectl would be.
 
-This is the only module that uses the `kubernetes` package, which makes the TLS context and the
-Authorization header. It is given only the fields that it treats as client-go does. It would ignore
-`as`, prefer `exec` to a token and a token to `tokenFile`, leave keys in temporary files, and send
-an OIDC refresh token to an issuer that it has not verified.
+The `kubernetes` package makes the TLS context and the Authorization header. It is given only the
+fields that it treats as client-go does. It would ignore `as`, prefer `exec` to a token and a token
+to `tokenFile`, leave keys in temporary files, and send an OIDC refresh token to an issuer that it
+has not verified.
 """
 
 import base64

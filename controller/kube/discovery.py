@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from slicekit.controller.errors import SlicekitError
-from slicekit.controller.kinds import Kind, Object
+from slicekit.controller.kinds import FinalizedKind, Kind, Object
 from slicekit.controller.kube.backoff import Backoff
 from slicekit.controller.kube.client import Client
 from slicekit.controller.kube.errors import ApiError
@@ -86,6 +86,8 @@ async def is_served(client: Client, kind: Kind) -> bool:
             f"the server knows {kind.name} otherwise than it is declared; give it "
             f"plural={served.plural!r}, namespaced={served.namespaced}"
         )
+    if isinstance(kind, FinalizedKind):
+        return True
     # A CRD that is being deleted loses the verbs that make and change objects.
     return "create" in resource.verbs or "deletecollection" not in resource.verbs
 

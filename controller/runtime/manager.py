@@ -20,6 +20,7 @@ from slicekit.controller.engine.engine import Engine
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.errors import SlicekitError, first_leaf
 from slicekit.controller.kinds import Kind
+from slicekit.controller.kube.api_client import api_client
 from slicekit.controller.kube.client import Client
 from slicekit.controller.runtime.lifecycle import Lifecycle
 from slicekit.controller.sources.resources import SharedResources
@@ -57,6 +58,7 @@ class Manager:
         self._watches = Watches(client, settings.namespaces, remotes or {}, kinds)
         self._runner = TaskRunner()
         self._resources = SharedResources()
+        self._open_client = partial(api_client, client, self._check_may_write)
         self._on_written = on_written
         self._is_leading = settings.is_planning
         metrics.LEADER.set_function(self.writer.is_allowed)
@@ -126,6 +128,12 @@ class Manager:
         now = time.monotonic()
         return has_started and self.writer.is_idle and all(e.is_idle(now) for e in self.engines)
 
+    def _check_may_write(self) -> None:
+        if self.settings.is_planning:
+            raise SlicekitError("`plan` makes no write; leave it out if `owner.is_planning`")
+        if not self.writer.is_allowed():
+            raise SlicekitError("this process makes no write, as it does not hold the Lease")
+
     def _set_leading(self, is_leading: bool) -> None:
         self._is_leading = is_leading
         for engine in self.engines:
@@ -146,6 +154,7 @@ class Manager:
             outbox=self.writer,
             runner=self._runner,
             shared=self._resources.get,
+            open_client=self._open_client,
             peers=lambda: [each.engine for each in peers],
             on_work=on_work,
             on_written=self._on_written,
@@ -194,6 +203,12 @@ def _check_distinct(controllers: Sequence[Controller]) -> None:
             raise SlicekitError(
                 f"two controllers with the identity {identity} would fight over the same "
                 f"{children.partition('.')[0]}; give one of them another identity"
+            )
+        owners = {(each.identity, kind_of(each.owner).resource) for each in (one, other)}
+        if len(owners) == 1 and (one.finalize or other.finalize):
+            raise SlicekitError(
+                f"two controllers with the identity {one.identity} would fight over the same "
+                "finalizer; give one of them another identity"
             )
         if one.name == other.name:
             raise SlicekitError(f"two controllers are called {one.name}; give one another `name`")

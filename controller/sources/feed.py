@@ -71,6 +71,9 @@ class Runner(Protocol):
         on_end: Callable[[BaseException | None], None],
     ) -> Cancel: ...
 
+    async def until_stopped(self, owner: Owner[Any], seconds: float) -> None:
+        """Waits up to `seconds` for the owner's cancelled functions, and its threads, to end."""
+
 
 class Change(enum.IntEnum):
     """How an owner differs from the one that a feed was last given."""

@@ -85,7 +85,7 @@ class _Job:
 
     @property
     def owner_id(self) -> object:
-        return type(self.owner.spec), self.owner.namespace, self.owner.name
+        return _id_of(self.owner)
 
     async def complete(self, batches: Batches) -> None:
         for _ in batches:
@@ -95,6 +95,10 @@ class _Job:
         await self.share.pause_if_due()
         if self.work is None:  # The function may have swallowed its cancellation.
             raise asyncio.CancelledError
+
+
+def _id_of(owner: Owner[Any]) -> object:
+    return type(owner.spec), owner.namespace, owner.name
 
 
 class TaskRunner:
@@ -113,6 +117,9 @@ class TaskRunner:
         # Owners that are known to fail, and may hang, take no place from their healthy neighbours.
         self._retries: FairQueue[_Job] = FairQueue(shared=60, reserved=2, total=100)
         self._tasks: set[asyncio.Task[None]] = set()
+        self._stopping: dict[
+            asyncio.Task[None], object
+        ] = {}  # Their jobs are over. With the owner.
 
     def poll(
         self,
@@ -143,6 +150,13 @@ class TaskRunner:
         job = _Job(owner, call, work, on_end, _Share(self._turns, owner.namespace))
         self._start(job)
         return partial(self._cancel, job)
+
+    async def until_stopped(self, owner: Owner[Any], seconds: float) -> None:
+        deadline, owner_id = time.monotonic() + seconds, _id_of(owner)
+        while owner_id in self._stopping.values() or self._threads.works_for(owner_id):
+            if time.monotonic() >= deadline:
+                return
+            await asyncio.sleep(0.05)
 
     async def close(self) -> None:
         """Gives the cancelled functions a moment to clean up."""
@@ -186,6 +200,9 @@ class TaskRunner:
         self._release(job)
 
     def _release(self, job: _Job) -> None:
+        if job.task and job.task is not asyncio.current_task(self._loop):
+            self._stopping[job.task] = job.owner_id
+            job.task.add_done_callback(self._stopping.pop)
         job.work = job.task = None
         if job.queue is None:
             return
@@ -249,7 +266,7 @@ class TaskRunner:
             return list(takewhile(lambda _: job.work, islice(answer, MAX_ITEMS + 1)))
 
         in_context = partial(contextvars.copy_context().run, call)
-        future = self._threads.submit_to((id(source), job.owner_id), _THREADS_PER_FETCH, in_context)
+        future = self._threads.submit_to((job.owner_id, id(source)), _THREADS_PER_FETCH, in_context)
         try:
             return await asyncio.wrap_future(future)
         except RuntimeError as error:

@@ -19,6 +19,8 @@ _SHARED_THREADS = 256
 
 current_owner: contextvars.ContextVar[Hashable] = contextvars.ContextVar("owner", default=None)
 _thread = threading.local()
+_Key = tuple[Hashable, Hashable]
+"""An owner, and which of its pools is meant."""
 
 
 @attrs.define
@@ -37,13 +39,18 @@ class OwnerThreads(ThreadPoolExecutor):
         super().__init__()
         self._loop = loop
         self._lock = threading.Lock()
-        self._pools: dict[Hashable, _Pool] = {}
+        self._pools: dict[_Key, _Pool] = {}
         self._running = 0
 
     def submit(self, fn: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
-        return self.submit_to(current_owner.get(), THREADS_PER_OWNER, partial(fn, *args, **kwargs))
+        key = current_owner.get(), None
+        return self.submit_to(key, THREADS_PER_OWNER, partial(fn, *args, **kwargs))
 
-    def submit_to(self, key: Hashable, threads: int, call: Callable[[], Result]) -> Future[Result]:
+    def works_for(self, owner: object) -> bool:
+        with self._lock:
+            return any(key[0] == owner for key in self._pools)
+
+    def submit_to(self, key: _Key, threads: int, call: Callable[[], Result]) -> Future[Result]:
         """Runs `call` in the pool of that key, which has from one to `threads` threads."""
         future: Future[Result] = Future()
         with self._lock:
@@ -57,7 +64,7 @@ class OwnerThreads(ThreadPoolExecutor):
                 self._running += 1
         return future
 
-    def _work(self, key: Hashable, pool: _Pool) -> None:
+    def _work(self, key: _Key, pool: _Pool) -> None:
         _thread.loop = self._loop
         while True:
             with self._lock:

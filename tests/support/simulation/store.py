@@ -55,6 +55,15 @@ class Store:
     def delete(self, plural, key):
         self._record(plural, self.objects[plural].pop(key), None)
 
+    def request_deletion(self, plural, key):
+        """Deletes an object, or if it has finalizers, marks it to go with the last of them."""
+        obj = self.objects[plural][key]
+        if obj["metadata"].get("finalizers"):
+            metadata = obj["metadata"] | {"deletionTimestamp": "2026-01-01T00:00:00Z"}
+            self.put(plural, {**obj, "metadata": metadata})
+        else:
+            self.delete(plural, key)
+
     def execute(self, request):
         """The reply, or an ApiError."""
         try:
@@ -95,7 +104,13 @@ class Store:
         if namespace := split_key(key)[0]:
             metadata["namespace"] = namespace
         obj = self.admit(plural, {**body, "metadata": metadata})
-        return obj if "dryRun" in request.params else self.put(plural, obj)
+        if "dryRun" in request.params:
+            return obj
+        had_finalizers = old and old["metadata"].get("finalizers")
+        if had_finalizers and "deletionTimestamp" in metadata and not metadata.get("finalizers"):
+            self.delete(plural, key)
+            return obj
+        return self.put(plural, obj)
 
 
 def at_version(obj, version):
