@@ -97,7 +97,7 @@ def test_flags_and_variables_take_lists():
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--allow-cidr=10.0.0.1/8", "has host bits set"),
+        ("--allow-cidr=10.0.0.0/33", "does not appear to be"),
         ("--allow-cidr=all", "'all' does not appear to be"),
         ("--nameserver=dns.example.com", "is not an IP address"),
         ("--nameserver=10.0.0.2:0", "is not an IP address"),
