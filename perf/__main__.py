@@ -9,18 +9,19 @@ import uvloop
 
 from perf import compare as comparing
 from perf import manual
-from perf.race.contenders import GO, KOPF, SLICEKIT
-from perf.race.workloads import Rollout, Sharing, Steady
+from perf.race.contenders import GO, GO_WITH_HALF_SLICES, KOPF, SLICEKIT
+from perf.race.workloads import Rollout, Sharing, Steady, TakeOver
 from perf.results import ROOT, Results, describe_machine, measure_growth
 from perf.summary import summary
 from slicekit.controller.errors import SlicekitError, first_leaf
 
 FOLDER = ROOT / "perf/results"
+Workload = Rollout | Steady | TakeOver | Sharing
 
 
 @attrs.frozen
 class Programme:
-    workloads: tuple[Rollout | Steady | Sharing, ...] = ()
+    workloads: tuple[Workload, ...] = ()
     growth: str | None = None
     """Chooses among the growth benchmarks, as pytest's `-k`. None is none, and empty is all."""
 
@@ -29,12 +30,19 @@ _ALL = (GO, SLICEKIT, KOPF)
 _ROLLOUTS = {
     "rollout-1x1000": Rollout(services=1, pods=1000),
     "rollout-100x10": Rollout(services=100, pods=1000),
+    "rollout-same-size": Rollout(
+        services=1,
+        pods=1000,
+        contenders=(GO_WITH_HALF_SLICES, SLICEKIT),
+        remark=", with Go at 50 a slice",
+    ),
 }
-_WORKLOADS: dict[str, Rollout | Steady | Sharing] = {
+_WORKLOADS: dict[str, Workload] = {
     **_ROLLOUTS,
     "1x5000": Steady(services=1, pods=5000, contenders=_ALL, ramp=True),
     "1000x10": Steady(services=1000, pods=10_000, contenders=_ALL, ramp=True),
     "100x10": Steady(services=100, pods=1000, contenders=_ALL),
+    "take-over": TakeOver(pods=1000),
     "watches": Sharing(pods=8000),
 }
 _SHORT_ROLLOUT = Rollout(services=1, pods=300)
@@ -42,6 +50,12 @@ PROGRAMMES = {
     "race": Programme(tuple(_WORKLOADS.values()), ""),
     "rollouts": Programme(tuple(_ROLLOUTS.values())),
     **{name: Programme((workload,)) for name, workload in _WORKLOADS.items()},
+    "changes": Programme(
+        (
+            Steady(services=1, pods=5000, contenders=(GO, SLICEKIT)),
+            Steady(services=1000, pods=10_000, contenders=(GO, SLICEKIT)),
+        )
+    ),
     "rollout-1x300": Programme((_SHORT_ROLLOUT,)),
     "growth": Programme(growth=""),
     "bench": Programme(
@@ -88,8 +102,8 @@ def run(name: str, runs: int, shape: str | None) -> None:
         if isinstance(workload, Sharing):
             results.watches = uvloop.run(workload.race(runs))
         else:
-            tables = results.rollouts if isinstance(workload, Rollout) else results.race
-            tables[workload.title] = uvloop.run(workload.race(runs))
+            kinds = {Rollout: results.rollouts, Steady: results.race, TakeOver: results.take_overs}
+            kinds[type(workload)][workload.title] = uvloop.run(workload.race(runs))
         save()
     click.echo(summary(results))
     if faults := list(results.faults()):
@@ -112,7 +126,7 @@ def compare(base: str) -> None:
 @main.command()
 @click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, dir_okay=False))
 def publish(files: tuple[str, ...]) -> None:
-    """Put the results in FILES, and no others, into docs/performance.md and its chart."""
+    """Put the results in FILES into docs/performance.md, and draw its chart from them."""
     results = Results.joined([Results.load(Path(each)) for each in files])
     manual.update(results, ROOT / "docs/performance.md")
 

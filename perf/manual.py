@@ -10,15 +10,28 @@ from perf.results import Results
 from perf.summary import NAMES, RACE_FIGURES, number, summary
 
 _TABLES = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
-_ROLLOUT_PANELS = ("megabytes", "all_writes", "urgent_mean_ms", "urgent_p99_ms")
+_ROLLOUT_PANELS = ("megabytes", "all_writes", "readiness_mean_ms", "urgent_p99_ms")
 _STEADY_PANELS = ("cpu_ms", "delay_p99_ms", "memory_mb", "cold_start_s")
 _COLOURS = {"go": "#8c959f", "slicekit": "#0969da", "kopf": "#d4a72c"}
 _MARGIN, _PANEL_WIDTH, _HEADING, _LONGEST_BAR, _LINE = 72, 200, 48, 140, 20
 
 
 def update(results: Results, page: Path) -> None:
-    page.write_text(_TABLES.sub(lambda _: summary(results), page.read_text()))
-    page.with_suffix(".svg").write_text(chart(results))
+    """The tables of other workloads stay, after these."""
+
+    def merged(old: re.Match[str]) -> str:
+        new = _sections(summary(results))
+        kept = [text for title, text in _sections(old[0]).items() if title not in new]
+        return "\n\n".join([*new.values(), *kept]) + "\n"
+
+    page.write_text(_TABLES.sub(merged, page.read_text()))
+    if results.rollouts or results.race:
+        page.with_suffix(".svg").write_text(chart(results))
+
+
+def _sections(tables: str) -> dict[str, str]:
+    """By their headings."""
+    return {each.partition("\n")[0]: each for each in re.split(r"\n+(?=### )", tables.strip())}
 
 
 def chart(results: Results) -> str:

@@ -35,6 +35,12 @@ class Results:
     """By the title of the workload."""
     rollouts: dict[str, Runs] = attrs.Factory(dict)
     watches: list[dict[str, float]] = attrs.Factory(list)
+    take_overs: dict[str, Runs] = attrs.Factory(dict)
+
+    @property
+    def tables(self) -> dict[str, Runs]:
+        """Of all the workloads that have contenders."""
+        return self.rollouts | self.race | self.take_overs
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -49,7 +55,11 @@ class Results:
                 raise SlicekitError(f"results of two machines: {whole.machine}, and {part.machine}")
             whole.growth += part.growth
             whole.watches += part.watches
-            for ours, theirs in (whole.race, part.race), (whole.rollouts, part.rollouts):
+            for ours, theirs in (
+                (whole.race, part.race),
+                (whole.rollouts, part.rollouts),
+                (whole.take_overs, part.take_overs),
+            ):
                 for title, runs in theirs.items():
                     for name, figures in runs.items():
                         ours.setdefault(title, {}).setdefault(name, []).extend(figures)
@@ -60,7 +70,7 @@ class Results:
 
     def faults(self) -> Iterator[str]:
         """Only what does not depend on the machine: a wrong result, too many writes or bytes."""
-        for title, runs in (self.rollouts | self.race).items():
+        for title, runs in self.tables.items():
             for name, each in runs.items():
                 for theirs, gos in zip(each, runs.get("go", ()), strict=False):
                     if theirs["published"] != gos["published"]:
@@ -74,8 +84,8 @@ class Results:
             for ours, gos in zip(runs["slicekit"], runs.get("go", ()), strict=False):
                 if ours["writes"] > 1:
                     yield f"{title}: {ours['writes']:.3f} writes per change, not 1"
-                if ours["start_writes"] > gos["start_writes"]:
-                    yield f"{title}: {ours['start_writes']} writes at the start, more than go's"
+                if ours["start_writes"] > 2 * gos["start_writes"]:  # Its slices are half as full.
+                    yield f"{title}: {ours['start_writes']} writes at the start, over twice go's"
                 # Per write, since a contender that lags puts several changes into one.
                 ratio = (ours["kilobytes"] / ours["writes"]) / (gos["kilobytes"] / gos["writes"])
                 if ratio > _MOST_BYTES:

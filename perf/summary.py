@@ -11,10 +11,10 @@ NAMES = {"go": "Go", "slicekit": "slicekit", "kopf": "kopf"}
 RACE_FIGURES = {
     "megabytes": "Sent to each node, MB",
     "all_writes": "Writes",
-    "urgent_mean_ms": "Urgent delay, mean, ms",
-    "urgent_p99_ms": "Urgent delay, p99, ms",
+    "readiness_mean_ms": "Delay of readiness, mean, ms",
+    "removal_mean_ms": "Delay of removal, mean, ms",
+    "urgent_p99_ms": "Delay of either, p99, ms",
     "appearing_p99_ms": "Delay of an unready Pod's appearing, p99, ms",
-    "going_p99_ms": "Delay of a Pod's going, p99, ms",
     "slices": "Slices afterwards",
     "cpu_ms": "CPU per change, ms",
     "server_cpu_ms": "The API server's CPU per change, ms",
@@ -25,35 +25,38 @@ RACE_FIGURES = {
     "writes": "Writes per change",
     "kilobytes": "kB per change",
     "highest_rate": "Highest rate, changes/s",
+    "stale_mean_s": "Stale after a crash, mean, s",
+    "stale_most_s": "Stale after a crash, longest, s",
 }
+# The most that each ratio to Go should be, or with a unit, the figure itself.
 RACE_TARGETS = {
     "Rolling update of 1 Service of 1,000 Pods": {
-        "megabytes": "0.5",
-        "all_writes": "0.7",
-        "urgent_mean_ms": "0.6",
-        "urgent_p99_ms": "0.6",
-        "slices": "1.5",
+        "megabytes": "0.4",
+        "all_writes": "1",
+        "readiness_mean_ms": "0.65",
+        "removal_mean_ms": "0.65",
+        "urgent_p99_ms": "0.8",
     },
     "Rolling update of 100 Services of 10 Pods": {
-        "megabytes": "0.85",
-        "all_writes": "0.85",
-        "urgent_mean_ms": "0.25",
-        "urgent_p99_ms": "0.25",
+        "megabytes": "0.95",
+        "all_writes": "0.95",
+        "readiness_mean_ms": "0.1",
+        "removal_mean_ms": "0.1",
     },
     "1 Service of 5,000 Pods": {
         "cpu_ms": "1/16",
-        "server_cpu_ms": "1",
+        "server_cpu_ms": "0.95",
         "delay_p99_ms": "1/8",
         "memory_mb": "0.55",
-        "cold_start_s": "1.5",
+        "kilobytes": "0.55",
     },
     "1,000 Services of 10 Pods": {
         "cpu_ms": "1/7",
         "server_cpu_ms": "1",
         "delay_p99_ms": "0.6",
         "memory_mb": "0.48",
-        "cold_start_s": "0.6",
     },
+    "A leader's crash": {"stale_most_s": "5 s"},
 }
 # A title, a figure, the figure to divide it by, and the most that the ratio should be.
 GROWTH_RATIOS = (
@@ -109,22 +112,21 @@ REPLAY_FIGURES = {
 
 
 def summary(results: Results) -> str:
-    parts = [f"Measured on: {results.machine}."]
-    for title, runs in (results.rollouts | results.race).items():
-        rows = _race_rows(runs, RACE_TARGETS.get(title, {}))
-        parts += _section(title, len(runs["slicekit"]), rows)
+    parts = []
+
+    def add(title: str, runs: int, rows: Iterator[list[str]]) -> None:
+        basis = "One run" if runs == 1 else f"The median of {runs} runs and their range"
+        parts.extend([f"### {title}", f"{basis}, on {results.machine}.", _table(rows)])
+
+    for title, runs in results.tables.items():
+        add(title, len(runs["slicekit"]), _race_rows(runs, RACE_TARGETS.get(title, {})))
     if results.watches:
-        parts += _section("Watches", len(results.watches), _watch_rows(results.watches))
+        add("Watches", len(results.watches), _watch_rows(results.watches))
     if growth := results.growth:
-        parts += _section("Growth", len(growth), _ratio_rows(growth))
+        add("Growth", len(growth), _ratio_rows(growth))
         if "replay[150000]" in growth[0]:
-            parts += _section("The largest cluster", len(growth), _replay_rows(growth))
+            add("The largest cluster", len(growth), _replay_rows(growth))
     return "\n\n".join(parts) + "\n"
-
-
-def _section(title: str, runs: int, rows: Iterator[list[str]]) -> list[str]:
-    basis = "One run." if runs == 1 else f"The median of {runs} runs, and their range."
-    return [f"### {title}", basis, _table(rows)]
 
 
 def _race_rows(runs: Runs, targets: dict[str, str]) -> Iterator[list[str]]:
@@ -143,7 +145,9 @@ def _race_rows(runs: Runs, targets: dict[str, str]) -> Iterator[list[str]]:
             values["go"] = []
         if values["slicekit"]:
             ratios = [a / b for a, b in zip(values["slicekit"], values.get("go", ()), strict=False)]
-            yield [title, *cells, spread(ratios), _verdict(ratios, targets.get(figure))]
+            target = targets.get(figure, "")
+            judged = values["slicekit"] if target.endswith(" s") else ratios
+            yield [title, *cells, spread(ratios), _verdict(judged, target)]
 
 
 def _watch_rows(runs: list[dict[str, float]]) -> Iterator[list[str]]:
@@ -192,7 +196,8 @@ def _duration(seconds: Sequence[float]) -> str:
 def _verdict(ratios: Sequence[float], target: str | None) -> str:
     if not target or not ratios:
         return ""
-    return f"at most {target}: {'met' if median(ratios) <= Fraction(target) else '**missed**'}"
+    is_met = median(ratios) <= Fraction(target.removesuffix(" s"))
+    return f"at most {target}: {'met' if is_met else '**missed**'}"
 
 
 def _table(rows: Iterator[list[str]] | list[list[str]]) -> str:

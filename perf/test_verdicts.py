@@ -24,7 +24,7 @@ FIGURES = {
 
 
 def results(**ours):
-    return Results("a machine", [{}], {TITLE: {"go": [FIGURES], "slicekit": [FIGURES | ours]}})
+    return Results("a machine", [], {TITLE: {"go": [FIGURES], "slicekit": [FIGURES | ours]}})
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def results(**ours):
     [
         ({"published": "abd"}, "published different endpoints"),
         ({"writes": 1.01}, "1.010 writes per change"),
-        ({"start_writes": 51}, "51 writes at the start"),
+        ({"start_writes": 101}, "101 writes at the start"),
         ({"kilobytes": 39}, "1.50 times the bytes"),
     ],
 )
@@ -42,7 +42,7 @@ def test_what_is_repeatable_is_a_fault(ours, words):
 
 
 def rollout(**ours):
-    gos = {"megabytes": 10, "all_writes": 100, "urgent_mean_ms": 300, "published": "abc"}
+    gos = {"megabytes": 10, "all_writes": 100, "readiness_mean_ms": 300, "published": "abc"}
     usual = gos | {"megabytes": 6, "all_writes": 60}
     runs = {"go": [gos], "slicekit": [usual | ours]}
     return Results("a machine", rollouts={"Rolling update of 1 Service of 300 Pods": runs})
@@ -57,13 +57,13 @@ def rollout(**ours):
     ],
 )
 def test_a_rollout_that_saves_nothing_is_a_fault(ours, words):
-    [fault] = rollout(urgent_mean_ms=900, **ours).faults()
+    [fault] = rollout(readiness_mean_ms=900, **ours).faults()
     assert words in fault
 
 
 def test_results_that_were_taken_in_parts_are_joined():
     text = summary(Results.joined([results(cpu_ms=2), rollout(), results(cpu_ms=4)]))
-    assert "300 Pods\n\nOne run." in text
+    assert "300 Pods\n\nOne run, on a machine." in text
     assert "5,000 Pods\n\nThe median of 2 runs" in text
     assert "| CPU per change, ms | 40 | 3 (2 to 4) |" in text
     assert text.index("Rolling update") < text.index(TITLE)
@@ -103,11 +103,18 @@ def test_only_figures_that_both_commits_have_are_compared():
     assert changes((before,), (after,)) == [Change("both", [2], [3])]
 
 
-def test_publishing_replaces_the_tables_and_draws_bars_to_scale(tmp_path):
+def test_the_time_of_a_take_over_is_judged_by_itself():
+    runs = {name: [{"stale_most_s": s}] for name, s in (("go", 18), ("slicekit", 6))}
+    text = summary(Results("a machine", take_overs={"A leader's crash": runs}))
+    assert "| 18 | 6 | 0.33 | at most 5 s: **missed** |" in text
+
+
+def test_publishing_replaces_the_tables_that_it_has_and_draws_bars_to_scale(tmp_path):
     page = tmp_path / "page.md"
-    page.write_text("above\n<!-- results -->\nstale\n<!-- end of results -->\nbelow\n")
+    kept, stale = "### Growth\n\nkept\n", f"### {TITLE}\n\nstale\n"
+    page.write_text(f"above\n<!-- results -->\n{stale}\n{kept}<!-- end of results -->\nbelow\n")
     update(results(cpu_ms=4), page)
-    tables = summary(results(cpu_ms=4))
+    tables = f"{summary(results(cpu_ms=4))}\n{kept}"
     assert page.read_text() == f"above\n<!-- results -->\n{tables}<!-- end of results -->\nbelow\n"
     _, go, ours, *_ = ElementTree.parse(tmp_path / "page.svg").findall(".//{*}rect")
     assert float(go.get("width")) == 10 * float(ours.get("width"))

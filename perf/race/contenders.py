@@ -37,6 +37,8 @@ class Contender:
     """The value of the `managed-by` label on its slices."""
     command: Callable[[Path, bool], list[str]]
     """Takes a kubeconfig, and whether to keep the default limit of 20 requests a second."""
+    without_election: str
+    """The flag that makes it write without a Lease."""
     is_in_pod: bool = False
     """Whether it gets a service account's files instead of the kubeconfig."""
 
@@ -46,7 +48,6 @@ def _go(kubeconfig: Path, is_limited: bool) -> list[str]:
         str(server_folder(None) / "kube-controller-manager"),
         f"--kubeconfig={kubeconfig}",
         "--controllers=endpointslice-controller",
-        "--leader-elect=false",
         "--secure-port=0",
         *([] if is_limited else ["--kube-api-qps=100000", "--kube-api-burst=100000"]),
     ]
@@ -54,22 +55,25 @@ def _go(kubeconfig: Path, is_limited: bool) -> list[str]:
 
 def slicekit_with(controllers: str) -> Contender:
     def command(_: Path, is_limited: bool) -> list[str]:
-        options = [f"--enable={controllers}", "--no-leader-elect"]
+        options = [f"--enable={controllers}"]
         if not is_limited:
             options.append("--qps=0")
         return [sys.executable, "-c", _AS_IN_A_POD, "run", *options]
 
-    return Contender("slicekit", DEFAULT_IDENTITY, command, is_in_pod=True)
+    return Contender("slicekit", DEFAULT_IDENTITY, command, "--no-leader-elect", is_in_pod=True)
 
 
 def _kopf(*_: object) -> list[str]:
     operator = Path(__file__).with_name("kopf_operator.py")
-    return [str(_BIN / "kopf"), "run", "--standalone", "--all-namespaces", str(operator)]
+    return [str(_BIN / "kopf"), "run", "--all-namespaces", str(operator)]
 
 
-GO = Contender("go", "endpointslice-controller.k8s.io", _go)
+GO = Contender("go", "endpointslice-controller.k8s.io", _go, "--leader-elect=false")
+GO_WITH_HALF_SLICES = attrs.evolve(
+    GO, command=lambda *given: [*_go(*given), "--max-endpoints-per-slice=50"]
+)
 SLICEKIT = slicekit_with("services")
-KOPF = Contender("kopf", "kopf.example.com", _kopf)
+KOPF = Contender("kopf", "kopf.example.com", _kopf, "--standalone")
 
 
 def cpu_seconds(process: psutil.Process) -> float:
@@ -93,6 +97,9 @@ class Entrant:
     def megabytes(self) -> float:
         return self._process.memory_info().rss / 1e6
 
+    def kill(self) -> None:
+        self._process.kill()
+
     async def until(self, is_done: Callable[[], bool], what: str) -> None:
         deadline = time.monotonic() + _PATIENCE
         while not is_done():
@@ -100,8 +107,37 @@ class Entrant:
                 raise SlicekitError(f"{self.name} did not {what}: {self._last_words()}")
             await asyncio.sleep(0.02)
 
+    async def until_published(self, pods: int) -> None:
+        await self.until(lambda: self.observer.endpoints >= pods, "publish all Pods")
+
     async def until_quiet(self, seconds: float) -> None:
         await self.until(lambda: time.monotonic() - self.observer.last_write_at > seconds, "settle")
+
+
+def start(
+    contender: Contender,
+    observer: Observer,
+    plane: ControlPlane,
+    nursery: Nursery,
+    *,
+    is_limited: bool,
+    is_electing: bool = False,
+) -> Entrant:
+    command = contender.command(plane.kubeconfig, is_limited)
+    if not is_electing:
+        command.append(contender.without_election)
+    variables = {"KUBECONFIG": str(plane.kubeconfig)}
+    if contender.is_in_pod:
+        variables = _mount_service_account(plane, nursery.folder)
+    started_at = time.monotonic()
+    child = nursery.spawn(contender.name, command, variables, nursery.folder)
+    return Entrant(
+        contender.name,
+        started_at,
+        observer,
+        psutil.Process(child.pid),
+        lambda: nursery.last_words(contender.name),
+    )
 
 
 @asynccontextmanager
@@ -110,22 +146,10 @@ async def entered(
 ) -> AsyncIterator[Entrant]:
     """Starts a contender, and enters as soon as it has published every Pod."""
     observer = Observer(cluster.client, contender.manager, cluster.namespace)
-    command = contender.command(plane.kubeconfig, is_limited)
     with closing(Nursery()) as nursery:
-        variables = {"KUBECONFIG": str(plane.kubeconfig)}
-        if contender.is_in_pod:
-            variables = _mount_service_account(plane, nursery.folder)
         async with observer.watching():
-            started_at = time.monotonic()
-            child = nursery.spawn(contender.name, command, variables, nursery.folder)
-            entrant = Entrant(
-                contender.name,
-                started_at,
-                observer,
-                psutil.Process(child.pid),
-                lambda: nursery.last_words(contender.name),
-            )
-            await entrant.until(lambda: observer.endpoints >= len(cluster.pods), "publish all Pods")
+            entrant = start(contender, observer, plane, nursery, is_limited=is_limited)
+            await entrant.until_published(len(cluster.pods))
             yield entrant
 
 

@@ -70,14 +70,15 @@ def _figures(entrant: Entrant, earlier_writes: int, happened: Timeline) -> Figur
     for _, event in events:
         event["object"]["metadata"].pop("managedFields", None)
     published = published_stages(events)
-    urgent = delays(happened, published, Stage.READY, Stage.TERMINATING)
+    readiness = delays(happened, published, Stage.READY, Stage.TERMINATING)
+    removal = delays(happened, published, Stage.GONE)
     return {
         "megabytes": sum(len(orjson.dumps(event)) for _, event in events[earlier_writes:]) / 1e6,
         "all_writes": len(events) - earlier_writes,
-        "urgent_mean_ms": 1000 * statistics.mean(urgent),
-        "urgent_p99_ms": 1000 * p99(urgent),
+        "readiness_mean_ms": 1000 * statistics.mean(readiness),
+        "removal_mean_ms": 1000 * statistics.mean(removal),
+        "urgent_p99_ms": 1000 * p99(readiness + removal),
         "appearing_p99_ms": 1000 * p99(delays(happened, published, Stage.ADDRESSED)),
-        "going_p99_ms": 1000 * p99(delays(happened, published, Stage.GONE)),
         "slices": entrant.observer.slices,
         "seconds": max(happened.values()) - min(happened.values()),
         "published": entrant.observer.digest(),

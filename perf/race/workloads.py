@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import attrs
 
-from perf.race import heats, rollout, sharing
+from perf.race import heats, rollout, sharing, takeover
 from perf.race.cluster import Cluster
 from perf.race.contenders import GO, SLICEKIT, Contender
 from perf.race.heats import Figures
@@ -56,10 +56,11 @@ class Rollout:
     services: int
     pods: int
     contenders: Sequence[Contender] = (GO, SLICEKIT)
+    remark: str = ""
 
     @property
     def title(self) -> str:
-        return f"Rolling update of {_size(self.services, self.pods)}"
+        return f"Rolling update of {_size(self.services, self.pods)}{self.remark}"
 
     async def race(self, runs: int) -> Runs:
         results: Runs = defaultdict(list)
@@ -67,6 +68,26 @@ class Rollout:
             async with _cluster(self.services, self.pods, nodes=200) as (cluster, plane):
                 _say(self.title, "starting")
                 found = await rollout.roll_out(self.contenders, cluster, plane)
+            for name, figures in found.items():
+                results[name].append(figures)
+                _say(self.title, f"{name}: {_brief(figures)}")
+        return dict(results)
+
+
+@attrs.frozen(kw_only=True)
+class TakeOver:
+    """One Service, whose controllers crash."""
+
+    pods: int
+    title: str = "A leader's crash"
+
+    async def race(self, runs: int) -> Runs:
+        results: Runs = defaultdict(list)
+        for _ in range(runs):
+            async with _cluster(1, self.pods, nodes=100) as (cluster, plane):
+                _say(self.title, "populating")
+                await cluster.start_pods()
+                found = await takeover.crash_leaders((GO, SLICEKIT), cluster, plane)
             for name, figures in found.items():
                 results[name].append(figures)
                 _say(self.title, f"{name}: {_brief(figures)}")
