@@ -38,7 +38,7 @@ def mirroring(identity: str) -> Controller:
         owner=ENDPOINTS.only("subsets"),
         when=_is_mirrored,
         template=_template,
-        children=EndpointSlices(),
+        children=EndpointSlices(fill_items=50),
         source=Polled(_endpoints, interval=None),
         reads=[SERVICE.only("spec.selector")],
     )

@@ -38,7 +38,7 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
     type=click.FloatRange(0),
     default=Settings().qps,
     show_default=True,
-    help="Writes a second. 0 lifts the limit.",
+    help="Writes a second; a small EndpointSlice counts as 0.45. 0 lifts the limit.",
 )
 @options.option(
     "--burst",

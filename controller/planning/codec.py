@@ -35,9 +35,11 @@ class Codec:
     def __init__(self, shape: Shape, max_items: int | None = None, position: int = 0) -> None:
         self.shape = shape
         self.position = position
+        fill = max_items or shape.fill_items or shape.max_items
         max_items = max_items or shape.max_items
+        max_items = min(max_items, self.most_items or max_items)
         # The payload has two brackets, and its last item has no comma, which leaves one byte less.
-        self.limits = Limits(min(max_items, self.most_items or max_items), shape.max_bytes - 1)
+        self.limits = Limits(max_items, shape.max_bytes - 1, min(fill, max_items))
         self.is_secret = shape.kind == Kind("v1", "Secret")
         """If so, no message may quote an item's value."""
         self._header = {_path_key(path): split_path(path) for path in shape.header}
@@ -156,6 +158,14 @@ class Codec:
         if key is None:
             raise KeyError(rule)
         return key if isinstance(key, str) else canonical(key).decode()
+
+    def cost(self, entries: Entries) -> float:
+        """For how many writes the rate limit counts a child with these entries."""
+        return 1
+
+    def is_routine(self, stored: Entries, entries: Entries) -> bool:
+        """Whether a write holds only such changes as a rollout makes, and no news of a failure."""
+        return False
 
     def check(self, key: str, item: Item) -> None:
         """Raises ValueError for an item that the server is known to refuse."""

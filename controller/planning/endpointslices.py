@@ -13,13 +13,21 @@ from slicekit.labels.identity import ENDPOINTSLICE_PREFIX, SERVICE_NAME
 from slicekit.labels.syntax import dns_label_problem
 
 MAX_ENDPOINTS = 1000
+_SMALL_SLICE = 50
+# Under a half, so that a failing zone drains no later from small slices than from full ones.
+_SMALL_COST = 0.45
 
 
 class EndpointSlices(Shape):
     """Children that hold what `endpoint()` returns."""
 
     def __init__(
-        self, *, max_items: int = 100, keep_empty: bool = False, name: str | None = None
+        self,
+        *,
+        max_items: int = 100,
+        fill_items: int | None = None,
+        keep_empty: bool = False,
+        name: str | None = None,
     ) -> None:
         if max_items > MAX_ENDPOINTS:
             raise ValueError(f"an EndpointSlice holds at most {MAX_ENDPOINTS} endpoints")
@@ -29,6 +37,7 @@ class EndpointSlices(Shape):
             header=("addressType", "ports"),
             immutable=("addressType",),
             max_items=max_items,
+            fill_items=fill_items,
             keep_empty=keep_empty,
             label_domain=ENDPOINTSLICE_PREFIX,
             name=name,
@@ -40,17 +49,17 @@ def _moves_traffic(before: Object | None, after: Object | None) -> bool:
     return _may_get_traffic(before) or _may_get_traffic(after)
 
 
-def _is_ready(value: Object) -> bool:
-    return bool((value.get("conditions") or {}).get("ready", True))
-
-
-def _is_draining(value: Object) -> bool:
-    return not _is_ready(value) and bool(value["conditions"].get("terminating"))
+def _conditions(value: Object) -> Object:
+    conditions = value.get("conditions")
+    return conditions if isinstance(conditions, dict) else {}
 
 
 def _may_get_traffic(value: Object | None) -> bool:
-    """kube-proxy falls back on terminating endpoints that still serve, so those count too."""
-    return value is not None and (_is_ready(value) or bool(value["conditions"].get("serving")))
+    """UDP flows and sticky sessions stay on a terminating endpoint for as long as it serves."""
+    if value is None:
+        return False
+    conditions = _conditions(value)
+    return bool(conditions.get("ready", True) or conditions.get("serving"))
 
 
 def endpoint(
@@ -106,14 +115,17 @@ class EndpointCodec(Codec):
     parent_kind = SERVICE
     is_harmless_when_empty = True
 
-    def is_urgent(self, stored: Entries, entries: Entries) -> bool:
-        """Removing a terminating endpoint can wait: kube-proxy uses none while one is ready."""
-        removed = stored.keys() - entries.keys()
-        drained = {key for key in removed if _is_draining(self.value(stored[key]))}
-        if not drained or not any(_is_ready(self.value(data)) for data in entries.values()):
-            return super().is_urgent(stored, entries)
-        others = {key: data for key, data in stored.items() if key not in drained}
-        return others != entries and super().is_urgent(others, entries)
+    def cost(self, entries: Entries) -> float:
+        return _SMALL_COST if len(entries) <= _SMALL_SLICE else 1
+
+    def is_routine(self, stored: Entries, entries: Entries) -> bool:
+        """An endpoint that stops serving without having been terminating has failed."""
+        for key, data in stored.items() - entries.items():
+            before, after = self.value(data), self._given(entries.get(key))
+            is_terminating = _conditions(before).get("terminating")
+            if _may_get_traffic(before) and not (is_terminating or _may_get_traffic(after)):
+                return False
+        return True
 
     def key_of(self, value: Any) -> str:
         """As upstream has it: two Pods that share an address are two endpoints."""

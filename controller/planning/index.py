@@ -71,6 +71,10 @@ class SliceIndex:
     def desired_count(self) -> int:
         return sum(state.count for state in self.groups.values())
 
+    def is_filled_in_part(self, group: Group) -> bool:
+        state = self.groups.get(group)
+        return state is not None and self.limits.fill_for(state.count) < self.limits.items
+
     def unstored_since(self, job: Job) -> float:
         """For a group, the time of the item that is next in line."""
         if isinstance(job, Slice):

@@ -48,13 +48,14 @@ class Placement:
         """
         cohort = state.unassigned.first_cohort if self._separates_cohorts(state) else None
         entries = self._top_up({}, 0, state, cohort, taken)
-        is_full = len(entries) == self.index.limits.items
+        is_full = len(entries) == self._fill(state)
         return Write("create", "", state.group, entries) if is_full else None
 
-    def fill(self, slice_: Slice, *, mix_cohorts: bool = False) -> Write | None:
+    def fill(self, slice_: Slice, *, is_last_resort: bool = False) -> Write | None:
         """A slice with its own items right, and as many unassigned ones as it has room for.
 
         None if that is what it stores. The write may be one that the policy does not allow.
+        As a last resort, it mixes cohorts and fills the slice to its limit.
         """
         state = self.index.groups[slice_.group]
         kept = {key: slice_.stored[key] for key in self.index.kept_keys(slice_)}
@@ -62,12 +63,17 @@ class Placement:
         size = slice_.size + sum(map(weight, kept.values()))
         if not self.index.limits.allow(len(entries), size):
             return None
-        if state.unassigned:
-            is_separate = not mix_cohorts and self._separates_cohorts(state)
-            self._top_up(entries, size, state, slice_.cohort if is_separate else None)
+        if is_last_resort:
+            self._top_up(entries, size, state, None, most=self.index.limits.items)
+        elif state.unassigned:
+            cohort = slice_.cohort if self._separates_cohorts(state) else None
+            self._top_up(entries, size, state, cohort)
         if entries == slice_.stored and not slice_.is_outdated:
             return None
         return Write("update", slice_.name, slice_.group, entries)
+
+    def _fill(self, state: GroupState) -> int:
+        return self.index.limits.fill_for(state.count)
 
     def _separates_cohorts(self, state: GroupState) -> bool:
         """Cohorts are kept apart only in a group that needs several slices and can afford more."""
@@ -81,13 +87,13 @@ class Placement:
     def _may_update(self, slice_: Slice, state: GroupState) -> bool:
         return not slice_.is_closed and self.policy.allows("update", slice_.name, state.group)
 
-    def _add_items(self, slice_: Slice, *, mix_cohorts: bool = False) -> Write | None:
-        write = self.fill(slice_, mix_cohorts=mix_cohorts)
+    def _add_items(self, slice_: Slice, *, is_last_resort: bool = False) -> Write | None:
+        write = self.fill(slice_, is_last_resort=is_last_resort)
         return write if write and not write.entries.keys() <= slice_.stored.keys() else None
 
     def _join_pending_write(self, state: GroupState) -> Write | None:
         for slice_ in list(state.dirty):
-            if len(slice_.assigned) < self.index.limits.items and self._may_update(slice_, state):
+            if len(slice_.assigned) < self._fill(state) and self._may_update(slice_, state):
                 self.index.claim(slice_)
                 needs_write = slice_.assigned != slice_.stored or slice_.is_outdated
                 if needs_write and (write := self._add_items(slice_)):
@@ -111,7 +117,7 @@ class Placement:
 
     def _squeeze_in(self, state: GroupState, cohort: str | None) -> Write | None:
         limits = self.index.limits
-        room = limits.items - state.unassigned.count(cohort)
+        room = self._fill(state) - state.unassigned.count(cohort)
         for count in sorted((count for count in state.by_count if count <= room), reverse=True):
             for slice_ in state.by_count[count]:
                 fits = slice_.size + state.unassigned.size <= limits.bytes
@@ -124,7 +130,7 @@ class Placement:
         for slice_ in state.slices():
             has_room = len(slice_.assigned) < self.index.limits.items
             suits = has_room and self._may_update(slice_, state)
-            if suits and (write := self._add_items(slice_, mix_cohorts=True)):
+            if suits and (write := self._add_items(slice_, is_last_resort=True)):
                 return write
         return None
 
@@ -135,11 +141,13 @@ class Placement:
         state: GroupState,
         cohort: str | None,
         taken: Container[str] = (),
+        most: int | None = None,
     ) -> Entries:
+        most = most or self._fill(state)
         for key, data in state.unassigned.items(cohort):
             if key not in entries and key not in taken:
                 size += weight(data)
-                if not self.index.limits.allow(len(entries) + 1, size):
+                if len(entries) >= most or size > self.index.limits.bytes:
                     break
                 entries[key] = data
         return entries

@@ -2,7 +2,8 @@
 
 Writes are planned one at a time, each against what the server is known to store. So changes that
 arrive meanwhile join the next write, and a crash between two writes is only a restart. Only
-creates of full slices, which do not depend on each other, may be in flight together.
+writes that cannot depend on each other may be in flight together: creates of full slices, or
+updates that move no item.
 
 One rule keeps a desired item from ever being absent: a slice gives up no key that is unassigned or
 withheld. To move an item, for whatever reason, is to make it unassigned and let that rule work.
@@ -66,6 +67,21 @@ class Planner:
             return None
         taken = {key for each in in_flight for key in each.entries}
         return self._placement.fill_another(self.index.groups[write.group], taken)
+
+    def may_overlap(self, write: Write) -> bool:
+        """Whether it is an update that moves no item, in a group whose slices are filled in part.
+
+        Such a group has more slices, and a failure that touches them all must not take longer.
+        """
+        index, slice_ = self.index, self.index.slices.get(write.name)
+        if write.verb != "update" or not slice_ or not index.is_filled_in_part(write.group):
+            return False
+        dropped = slice_.stored.keys() - write.entries.keys()
+        return (
+            slice_.group == write.group
+            and write.entries.keys() <= slice_.stored.keys()
+            and not any(index.desired_value(write.group, key) for key in dropped)
+        )
 
     def placeholder_writes(self) -> list[Write]:
         """The writes, allowed or not, that would leave exactly the empty slices that are wanted."""

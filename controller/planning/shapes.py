@@ -33,6 +33,8 @@ class Shape:
     immutable: tuple[str | Path, ...] = attrs.field(default=(), converter=_paths, kw_only=True)
     """Those of `header` that the server lets no update change."""
     max_items: int = attrs.field(default=100, kw_only=True)
+    fill_items: int | None = attrs.field(default=None, kw_only=True)
+    """In a large group, a slice with this many items gets no new one. Default: `max_items`."""
     max_bytes: int = attrs.field(default=900_000, kw_only=True)
     """The limit on the payload, as compact JSON."""
     names: Literal["hashed", "ordinal"] = attrs.field(default="hashed", kw_only=True)
@@ -51,6 +53,10 @@ class Shape:
             (self.layout == "list" or self.key is None, "in a map, each Item has its own key"),
             (set(self.immutable) <= set(self.header), "immutable paths must be in the header"),
             (self.max_items >= 1, "max_items must be 1 or more"),
+            (
+                self.fill_items is None or 1 <= self.fill_items <= self.max_items,
+                "fill_items must be between 1 and max_items",
+            ),
             (1 < self.max_bytes <= MAX_BYTES, f"max_bytes must be between 2 and {MAX_BYTES}"),
             (not key_problem(manager_label(self.label_domain)), "label_domain must be a domain"),
             (self.name is None or not dns_label_problem(self.name), "name must be a DNS label"),

@@ -8,6 +8,7 @@ A lone change waits for nothing.
 import math
 from collections.abc import Callable
 
+from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.planner import Planner
 from slicekit.controller.planning.slices import Job
 from slicekit.controller.planning.writes import Write
@@ -17,9 +18,12 @@ QUIET_WAIT = 1.8
 SPACING = 0.42
 """The least time between two writes of a busy slice."""
 # A process or a slice is busy after this many writes within this many seconds. Writes that are
-# SPACING apart must meet both thresholds, or spacing would turn itself off.
-BUSY_PROCESS = 3, 1.5
+# spaced must meet both thresholds, or spacing would turn itself off.
+BUSY_PROCESS = 3, 1.7
 _BUSY_SLICE = 6, 2.5
+ROUTINE_SPACING = 0.53
+"""The same for routine changes to slices that are filled in part, as there are more of those."""
+_ROUTINE_WRITES = 3  # For those changes, so many writes make a slice busy.
 _QUIET_TURN = 5  # One write in so many goes to an overdue quiet change, even if others are urgent.
 
 
@@ -40,16 +44,19 @@ class Activity:
     def record(self, now: float) -> None:
         self._times = (*self._times, now)[-self._count :]
 
-    def is_busy(self, now: float) -> bool:
-        return len(self._times) == self._count and now - self._times[0] < self._seconds
+    def is_busy(self, now: float, count: int | None = None) -> bool:
+        """`count` may set a lower threshold."""
+        count = count or self._count
+        return len(self._times) >= count and now - self._times[-count] < self._seconds
 
 
 class Batching:
     """The times of one set's recent writes, and of those that are postponed."""
 
-    __slots__ = ("_due_at", "_planner", "_slices", "_writes")
+    __slots__ = ("_codec", "_due_at", "_planner", "_slices", "_writes")
 
-    def __init__(self, planner: Planner) -> None:
+    def __init__(self, planner: Planner, codec: Codec) -> None:
+        self._codec = codec
         self._planner = planner
         self._slices: dict[str, Activity] = {}  # The most recently written last.
         self._due_at: dict[Job, tuple[float, bool]] = {}  # And whether the write is urgent.
@@ -115,14 +122,23 @@ class Batching:
         return None
 
     def _time_for(self, job: Job, write: Write, now: float, *, is_urgent: bool) -> float:
-        activity = self._slices.get(write.name)
-        spaced_until = activity.last + SPACING if activity and activity.is_busy(now) else now
+        spaced_until = self._spaced_until(write, now)
         if is_urgent:
             return spaced_until
         # Items that replace each other must not put the job's write off for ever.
         earlier = self._due_at[job][0] if job in self._due_at else math.inf
         since = min(self._planner.index.unstored_since(job), now)
         return max(min(since + QUIET_WAIT, earlier), spaced_until)
+
+    def _spaced_until(self, write: Write, now: float) -> float:
+        activity = self._slices.get(write.name)
+        if not activity or not activity.is_busy(now, _ROUTINE_WRITES):
+            return now
+        index = self._planner.index
+        slice_ = index.slices.get(write.name) if index.is_filled_in_part(write.group) else None
+        if slice_ and self._codec.is_routine(slice_.stored, write.entries):
+            return activity.last + ROUTINE_SPACING
+        return activity.last + SPACING if activity.is_busy(now) else now
 
     def _resume_one(self, now: float, *, is_urgent: bool) -> bool:
         """Makes the longest overdue job of that urgency the current one, if there is any."""

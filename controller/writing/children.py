@@ -386,7 +386,9 @@ class Children:
     @property
     def may_start_another(self) -> bool:
         """Whether a request may follow the one that has just started, before its reply."""
-        return len(self._sets) > 1 or any(s.has_room_for_create for s in self._sets.values())
+        return len(self._sets) > 1 or any(
+            s.has_room_for_create or s.has_room_for_update for s in self._sets.values()
+        )
 
     def start(self, now: float, trigger_time: str | None) -> Request | None:
         """Begins the request that `prepare` has just found."""

@@ -53,7 +53,7 @@ log = logging.getLogger("slicekit")
 
 _SIBLING_WAIT = 0.1
 _MOST_KEYS_LOGGED = 10
-_MOST_CREATES = 4
+_MOST_AT_ONCE = 4
 _SECRET_FIELDS = {"data", "immutable", "metadata", "type"}
 _PLACEHOLDERS = "placeholders"
 """In `index.unstored`, while the empty slices are not those that are wanted."""
@@ -151,7 +151,7 @@ class ChildSet:
         self.wake_at = math.inf
         """When `next_step` may have a step although nothing has changed."""
         self._context = context
-        self._batching = Batching(self.planner)
+        self._batching = Batching(self.planner, cache.marks.codec)
         self._is_first_sync = True  # Until the children have been right once under our lead.
         self._awaits_sibling = False
         self._compared = ""  # A child that a dry run has just shown to need its write.
@@ -205,10 +205,19 @@ class ChildSet:
         """
         stamp = self.blueprint.stamp
         return (
-            0 < len(self.in_flight) < min(_MOST_CREATES, len(self.index.slices))
+            0 < len(self.in_flight) < min(_MOST_AT_ONCE, len(self.index.slices))
             and all(step.is_create for step in self.in_flight)
             and not (self._obstacles or self._refusals or self.index.jobs.postponed)
             and bool(stamp and not stamp.has_fixed_names)
+        )
+
+    @property
+    def has_room_for_update(self) -> bool:
+        """Whether another slice needs a write, which may start beside those in flight."""
+        return (
+            0 < len(self.in_flight) < min(_MOST_AT_ONCE, len(self.index.jobs))
+            and not (self._obstacles or self._refusals or self._interference)
+            and all(map(self._may_overlap, self.in_flight))
         )
 
     def holds(self) -> Iterator[Hold]:
@@ -337,6 +346,8 @@ class ChildSet:
     def next_step(self, now: float, *, is_leading: bool, may_publish: bool) -> Step | None:
         self.wake_at = math.inf
         if self.in_flight:
+            if self.has_room_for_update:
+                return self._further_update(now, may_publish)
             return self._further_create(may_publish) if self.has_room_for_create else None
         if not is_leading:  # Whatever changes now is the leader's doing.
             self._is_first_sync, self._interference, self._obstacles = True, None, None
@@ -479,6 +490,15 @@ class ChildSet:
             return Step(Action.TRIAL, key, trial, Urgency.RETRY)
         is_urgent = instead_of and instead_of.urgency is Urgency.URGENT
         return Step(Action.TRIAL, key, trial, Urgency.URGENT if is_urgent else Urgency.QUIET)
+
+    def _may_overlap(self, step: Step) -> bool:
+        is_write = step.action is Action.WRITE
+        return is_write and step.write is not None and self.planner.may_overlap(step.write)
+
+    def _further_update(self, now: float, may_publish: bool) -> Step | None:
+        step = None if self.cache.uncertain_child(self) else self._write_step(now, may_publish)
+        is_free = step and self._may_overlap(step) and not self.cache.is_in_flight(step.key)
+        return step if is_free else None
 
     def _further_create(self, may_publish: bool) -> Step | None:
         if self.cache.uncertain_child(self):

@@ -29,10 +29,11 @@ class RateLimit:
     def has_token(self) -> bool:
         return self._tokens >= 1
 
-    def take(self) -> None:
+    def take(self, cost: float = 1) -> None:
+        """`cost` is at most 1."""
         if self._qps:
             self._add_tokens()
-            self._tokens -= 1
+            self._tokens -= cost
             self._has_room.set()
 
     async def refill(self, on_token: Callable[[], None]) -> None:

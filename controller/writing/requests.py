@@ -30,6 +30,8 @@ class Request:
     """If so, the server's warnings are not logged, since a policy's can quote the values."""
     part: Part | None = None
     """What it writes of a whole object."""
+    cost: float = 1
+    """For how many writes the rate limit counts it."""
 
 
 class Urgency(enum.Enum):
@@ -138,7 +140,8 @@ def write_request(
         metadata["managedFields"] = _managed_fields(stamp, child, is_contested)
     path = codec.shape.kind.path(namespace, name if child else "")
     body = codec.body(metadata, write.group, write.entries)
-    return Request("PUT" if child else "POST", path, body, params=params, is_secret=codec.is_secret)
+    method, cost = "PUT" if child else "POST", codec.cost(write.entries)
+    return Request(method, path, body, params=params, is_secret=codec.is_secret, cost=cost)
 
 
 def object_request(

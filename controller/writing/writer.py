@@ -117,7 +117,7 @@ class Writer:
             self._queue.finish(line)
         else:
             if request.method != "GET":
-                self._limit.take()
+                self._limit.take(request.cost)
             tasks.create_task(self._exchange(requester, request, line))
         return True
 

@@ -124,7 +124,7 @@ def test_over_a_thousand_addresses_are_sharded_and_one_change_is_one_write(app):
     addresses = [f"10.2.{number // 250}.{number % 250 + 1}" for number in range(1400)]
     source = add_endpoints(app, subset(*addresses[:700]), subset(*addresses[700:]))
     app.expect_addresses(*addresses)
-    assert [len(each["endpoints"]) for each in app.slices()] == [100] * 14
+    assert [len(each["endpoints"]) for each in app.slices()] == [50] * 28
     with recording(app.cluster, app.namespace) as recorder:
         app.api.patch(source, [{"op": "remove", "path": "/subsets/0/addresses/0"}])
         eventually(lambda: len(endpoints_in(app.slices())) == 1399)

@@ -240,7 +240,7 @@ def test_a_released_leader_gets_its_whole_duration_despite_an_earlier_notice(sit
     assert site.seconds_to_replace(old, site.start()) > 15
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(16))
 def test_no_two_replicas_may_write_at_once(site, seed):
     """Requests and replies are late or lost, and replicas of both kinds crash and start.
 

@@ -29,7 +29,7 @@ NODES = {"node-0": "zone-a", "node-1": "zone-b"}
 TRAEFIK, DNS = "traefik", "dns"
 ROUTES = (*NODES, TRAEFIK, DNS)
 
-_TRAEFIK_PORT, _DNS_PORT = 8000, 5353
+TRAEFIK_PORT, _DNS_PORT = 8000, 5353
 _TIMEOUT = 10
 # The consumers apply changes this often, in place of once a second, so that brief gaps show.
 _SYNC_PERIOD = "100ms"
@@ -68,7 +68,7 @@ class Consumers:
         self._spawn(
             TRAEFIK,
             program("traefik"),
-            f"--entrypoints.web.address=127.0.0.1:{_TRAEFIK_PORT}",
+            f"--entrypoints.web.address=127.0.0.1:{TRAEFIK_PORT}",
             "--providers.kubernetesingress",
             f"--providers.providersThrottleDuration={_SYNC_PERIOD}",
             "--global.checkNewVersion=false",
@@ -96,7 +96,7 @@ class Consumers:
         """The machine that answered. Each request has a new connection, and is never repeated."""
         try:
             if route == TRAEFIK:
-                return _get("127.0.0.1", _TRAEFIK_PORT, target.host)
+                return _get("127.0.0.1", TRAEFIK_PORT, target.host)
             if route == DNS:
                 return _get(random.choice(look_up(target.dns_name)), PORT, target.host)
             return _get(target.cluster_ip, 80, target.host)

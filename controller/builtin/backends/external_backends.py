@@ -91,7 +91,7 @@ def external_backends(
         owner=ExternalBackend,
         when=lambda backend: backend.spec.controller_name == identity,
         template=prepare,
-        children=EndpointSlices(),
+        children=EndpointSlices(fill_items=50),
         source=Polled(fetch, interval=None, timeout=_POLL_TIMEOUT, trigger=trigger),
         reads=coordinator.directory.reads,
     )

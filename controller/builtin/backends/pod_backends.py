@@ -77,7 +77,7 @@ def pod_backends(identity: str, allowlist: Allowlist, coordinator: Coordinator) 
         owner=PodBackend,
         when=lambda backend: backend.spec.controller_name == identity,
         template=prepare,
-        children=EndpointSlices(),
+        children=EndpointSlices(fill_items=50),
         source=Members(
             _PODS,
             select=lambda backend: tracker(backend).select(backend),

@@ -31,7 +31,7 @@ def services(identity: str) -> Controller:
         owner=SERVICE.only("spec"),
         when=_selects_pods,
         template=_template,
-        children=EndpointSlices(),
+        children=EndpointSlices(fill_items=50),
         source=Members(
             POD.only(*POD_FIELDS), select=_selection, items=_endpoints, changed_at=ready_since
         ),

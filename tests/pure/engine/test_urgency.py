@@ -71,20 +71,14 @@ def test_under_churn_only_a_change_that_moves_no_traffic_waits(name, conditions,
 
 
 @pytest.mark.parametrize(
-    ("is_ready", "other_is_ready", "template", "is_urgent"),
-    [
-        (False, True, None, False),
-        (True, True, None, True),
-        (False, False, None, True),
-        (False, True, lambda _: Template(urgent=True), True),
-    ],
+    ("is_serving", "template", "is_urgent"),
+    [(True, None, True), (False, None, False), (False, lambda _: Template(urgent=True), True)],
 )
-def test_a_terminating_endpoint_goes_late_only_if_it_gets_no_traffic(
-    is_ready, other_is_ready, template, is_urgent
+def test_a_terminating_endpoint_goes_late_only_if_it_has_stopped_serving(
+    is_serving, template, is_urgent
 ):
     service = Service(template)
-    put_book(service.world, "1", ready=other_is_ready)
-    put_book(service.world, "2", ready=is_ready, serving=True, terminating=True)
+    put_book(service.world, "2", ready=False, serving=is_serving, terminating=True)
     service.churn(3)
     remove_book(service.world, "2")
     (delay,) = service.churn(4)
@@ -140,7 +134,12 @@ def test_an_overdue_quiet_write_is_queued_behind_urgent_ones():
         put_book(world, str(number + 1), shelf=name, ready=True)
     world.run(20)
     sent = len(world.requests)
-    for number, name in [(10, "fourth"), (11, "shelf"), (12, "second"), (13, "third")]:
+    for number, name in [
+        *((n, "fourth") for n in (8, 9, 10)),
+        (11, "shelf"),
+        (12, "second"),
+        (13, "third"),
+    ]:
         put_book(world, str(number), shelf=name, ready=name != "shelf")
         world.run(MOMENT)
     world.run(20)

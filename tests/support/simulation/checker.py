@@ -205,7 +205,8 @@ class Checker:
             self._fail("only the leader writes", request)
         tokens, counted_at = self._tokens.get(flight.client, (math.inf, 0))
         earned = (world.now - counted_at) * world.settings.qps
-        tokens = min(tokens + earned, world.settings.burst + 1) - 1
+        is_small = len((request.body or {}).get("endpoints", range(100))) <= 50
+        tokens = min(tokens + earned, world.settings.burst + 1) - (0.45 if is_small else 1)
         self._tokens[flight.client] = tokens, world.now
         if tokens < -0.1:
             self._fail("the rate limit holds", request)

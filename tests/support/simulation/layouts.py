@@ -43,7 +43,7 @@ class Layout(NamedTuple):
 
 def endpoints(limits, chance):
     return Layout(
-        [EndpointSlices(**limits)],
+        [EndpointSlices(**limits, fill_items=(limits["max_items"] + 1) // 2)],
         lambda book: [_endpoint(book, cohort=book.text)],
         lambda book: [_endpoint_entry(book, book.owner)],
         _read_endpoints,
