@@ -297,8 +297,12 @@ class History:
         if marks - {(stored["spec"]["colour"], metadata["uid"])}:
             return marks
         is_skipping = any(each.text == MALFORMED for each in scenario.books_of(owner))
+        reason = "ItemSkipped" if is_skipping else "Published"
+        shape = scenario.layout.shapes[0]
+        if not children and shape.keep_empty and shape.kind.name == "Peer":
+            reason = "NoPlaceholder"  # Only items say what its header is.
         expected = {
-            "reason": "ItemSkipped" if is_skipping else "Published",
+            "reason": reason,
             "items": len(scenario.desired(owner)),
             "slices": len(children),
             "observedGeneration": metadata["generation"],
