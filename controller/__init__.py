@@ -14,15 +14,17 @@ from slicekit.controller.api.sources import (
 )
 from slicekit.controller.crd.constraints import Column, Rule, Schema
 from slicekit.controller.crd.resources import custom_resource
-from slicekit.controller.kinds import NODE, POD, SECRET, SERVICE, Kind, Object
+from slicekit.controller.kinds import NAMESPACE, NODE, POD, SECRET, SERVICE, Kind, Object
 from slicekit.controller.planning.configmaps import ConfigMaps, JsonLists, Secrets
 from slicekit.controller.planning.endpointslices import EndpointSlices, endpoint
 from slicekit.controller.planning.items import Item
 from slicekit.controller.planning.objects import Objects
+from slicekit.controller.planning.resourceslices import ResourceSlices
 from slicekit.controller.planning.shapes import Shape
 from slicekit.labels import Selector
 
 __all__ = [
+    "NAMESPACE",
     "NODE",
     "POD",
     "SECRET",
@@ -43,6 +45,7 @@ __all__ = [
     "Polled",
     "Put",
     "Remove",
+    "ResourceSlices",
     "Rule",
     "Schema",
     "Secrets",

@@ -162,7 +162,13 @@ def _planned(step: RehearsedWrite) -> PlannedWrite:
     if write.verb != "delete":
         before = _header(step.group_before) if step.group_before else {}
         fields = _changes(before, _header(write.group))
-        if step.is_outdated and stamp and (child := cache.get(step.key)):
+        child = cache.get(step.key)
+        old, new = (
+            cache.marks.codec.tally_fields(each)
+            for each in (child.tally if child else None, step.tally)
+        )
+        fields += [Change(".".join(p), old.get(p), n) for p, n in new.items() if old.get(p) != n]
+        if step.is_outdated and stamp and child:
             fields += _changes(_marks(child.metadata), _marks(stamp.over(child.metadata)))
     items = _item_changes(cache.marks.codec, step.entries_before, write.entries)
     if cache.marks.codec.is_secret:

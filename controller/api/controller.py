@@ -16,7 +16,8 @@ from slicekit.controller.api.sources import (
     check_not_async,
 )
 from slicekit.controller.crd.resources import kind_of
-from slicekit.controller.kinds import FinalizedKind, Kind
+from slicekit.controller.errors import SlicekitError
+from slicekit.controller.kinds import NODE, FinalizedKind, Kind
 from slicekit.controller.planning.shapes import Shape
 from slicekit.labels import Identity
 
@@ -96,11 +97,6 @@ class Controller(Generic[Spec]):
                 f"a namespaced {owner.name} cannot own a cluster-scoped {child.name}: "
                 "Kubernetes would never collect the child"
             )
-        if child.namespaced and not owner.namespaced and self.template is None:
-            raise ValueError(
-                f"a cluster-scoped {owner.name} needs a template that says in which namespace "
-                f"each {child.name} goes"
-            )
 
 
 def owner_kind(controller: Controller) -> Kind:
@@ -114,3 +110,13 @@ def watched_kinds(controller: Controller) -> list[Kind]:
     members = [controller.source.kind] if isinstance(controller.source, Members) else []
     children = [shape.kind for shape in controller.shapes]
     return [owner_kind(controller), *children, *members, *controller.reads]
+
+
+def check_per_node(controllers: Iterable[Controller]) -> None:
+    """Raises SlicekitError unless a process on each Node can run them side by side."""
+    for each in controllers:
+        if each.owner != NODE:
+            raise SlicekitError(
+                f"the controller {each.name} cannot run on each Node, as its owner is not NODE; "
+                "run it in a process of its own"
+            )

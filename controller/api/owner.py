@@ -45,9 +45,11 @@ class Template:
     name: str | None = None
     """The name that items are published under, such as a Service's. Default: the owner's."""
     namespace: str | None = None
-    """Where a cluster-scoped owner's children go."""
+    """Where a cluster-scoped owner's items go, unless they name a namespace."""
     labels: Mapping[str, str] = attrs.Factory(dict)
     annotations: Mapping[str, str] = attrs.Factory(dict)
+    header: Mapping[Any, Any] = attrs.Factory(dict)
+    """By path, the fields of a slice that an item's `group` does not set."""
     placeholders: Sequence[Mapping[Any, Any]] | None = None
     """The groups of the empty slices to keep when there are no items."""
     urgent: bool = attrs.field(default=False, kw_only=True)

@@ -76,6 +76,12 @@ def _repeatable(
     type=options.NAMESPACE,
     help=f"An existing namespace for the Pods. Default: create `{DEFAULT_NAMESPACE}`.",
 )
+@click.option(
+    "--per-node",
+    "is_per_node",
+    is_flag=True,
+    help="Print a DaemonSet, each of whose Pods serves its own Node, in place of the Deployment.",
+)
 @click.option("--policies", "has_policies", is_flag=True, help="Add the admission policies.")
 @click.option(
     "--no-keep-crds", is_flag=True, help="Leave out the policy that refuses to delete the CRDs."
@@ -127,6 +133,7 @@ def command(
     crds_only: bool,
     image: str,
     install_namespace: str | None,
+    is_per_node: bool,
     has_policies: bool,
     no_keep_crds: bool,
     other_writers: tuple[str, ...],
@@ -160,6 +167,7 @@ def command(
         watched=tuple(dict.fromkeys(namespaces)),
         home=install_namespace or DEFAULT_NAMESPACE,
         image=image,
+        is_per_node=is_per_node,
         extra_rights=tuple(chain(*rules, *cluster_rules, [OPENSHIFT_RIGHT] if openshift else [])),
         variables=variables + secret_variables,
         mounts=(*mounts, *(kubeconfig_mount(controllers[0].identity, each) for each in remotes)),

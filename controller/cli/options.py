@@ -46,6 +46,11 @@ kubeconfig = option(
     "--kubeconfig", metavar="FILE", help="Default: as kubectl, else the Pod's service account."
 )
 context = option("--context", metavar="NAME", help="The kubeconfig context to use.")
+node = option(
+    "--node",
+    type=_Checked("name", subdomain_problem),
+    help="Serve only this Node, and hold no Lease: for a process on each Node.",
+)
 namespaces = option(
     "--namespace",
     "-n",

@@ -21,6 +21,7 @@ from slicekit.controller.runtime.remotes import connect_remotes
 @options.kubeconfig
 @options.context
 @options.namespaces
+@options.node
 @remote
 @remote_namespaces
 @selection.max_per_slice
@@ -39,6 +40,7 @@ def command(
     kubeconfig: str | None,
     context: str | None,
     namespaces: tuple[str, ...],
+    node: str | None,
     remotes: dict[str, str],
     remote_namespaces: dict[str, str],
     max_per_slice: int | None,
@@ -53,6 +55,7 @@ def command(
     controllers = selection.Choice(**choice).controllers()
     settings = Settings(
         namespaces=tuple(dict.fromkeys(namespaces)),
+        node=node,
         max_per_slice=max_per_slice,
         label_prefix=label_prefix,
         remotes=users_of_remotes(remotes, remote_namespaces),

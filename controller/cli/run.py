@@ -29,6 +29,7 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
 @options.kubeconfig
 @options.context
 @options.namespaces
+@options.node
 @remote
 @remote_namespaces
 @selection.max_per_slice
@@ -83,6 +84,7 @@ def command(
     kubeconfig: str | None,
     context: str | None,
     namespaces: tuple[str, ...],
+    node: str | None,
     remotes: dict[str, str],
     remote_namespaces: dict[str, str],
     max_per_slice: int | None,
@@ -103,6 +105,7 @@ def command(
     controllers = selection.Choice(**choice).controllers()
     settings = Settings(
         namespaces=tuple(dict.fromkeys(namespaces)),
+        node=node,
         qps=qps,
         burst=burst,
         is_batching=not no_batching,
@@ -115,7 +118,7 @@ def command(
         target=Target(kubeconfig, context),
         remotes=remotes,
         listen=listen,
-        timing=None if no_leader_elect else Timing(lease_duration),
+        timing=None if no_leader_elect or node else Timing(lease_duration),
         lease_namespace=lease_namespace,
     )
     tune_process()

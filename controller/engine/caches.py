@@ -12,6 +12,7 @@ from slicekit.controller.api.sources import Members
 from slicekit.controller.cache.lookups import Lookups
 from slicekit.controller.cache.views import Caches, ChangeListener, Lag, Subscription, View
 from slicekit.controller.crd.resources import kind_of
+from slicekit.controller.engine.node import NodeView
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.kube.fields import decoder
@@ -52,16 +53,19 @@ class ControllerCaches:
         self._settings = settings
         self._caches = caches
         self._on_lag = on_lag
-        self._lags: dict[tuple[str, str], tuple[Lag, ...]] = {}
-        self.owner_kind = _with_engine_fields(controller)
-        self.owners = caches.view(self.owner_kind, on_owner, self._lag_changed)
+        self._lags: dict[str, tuple[Lag, ...]] = {}
+        self.owner_kind = _owner_kind(controller, settings)
+        owners = caches.view(self.owner_kind, on_owner, self._lag_changed)
+        self.owners: View = NodeView(owners, settings.node) if settings.node else owners
         self.owners.acquire("")
         self.children: list[ChildCache] = []
         self._child_watches: list[Subscription] = []
         for codec in encoder.codecs:
             others = _other_shapes(controller, codec.shape, controllers)
             identity = Identity(controller.identity)
-            marks = Marks(identity, self.owner_kind, codec, settings.label_prefix, others)
+            marks = Marks(
+                identity, self.owner_kind, codec, settings.label_prefix, others, settings.node
+            )
             cache = ChildCache(marks, partial(on_child, codec.position), self._lag_changed)
             self.children.append(cache)
             self._child_watches.append(
@@ -129,12 +133,11 @@ class ControllerCaches:
                 else f"it needs the {kind.plural} of all namespaces; run without --namespace",
             )
 
-    def lags_for(self, namespace: str, children_namespace: str) -> tuple[Lag, ...]:
+    def lags_for(self, namespace: str) -> tuple[Lag, ...]:
         """Of the caches that every owner in `namespace` depends on."""
-        key = namespace, children_namespace
-        if key not in self._lags:
-            self._lags[key] = tuple(filter(None, self._find_lags(*key)))
-        return self._lags[key]
+        if namespace not in self._lags:
+            self._lags[namespace] = tuple(filter(None, self._find_lags(namespace)))
+        return self._lags[namespace]
 
     def lags(self, *, with_optional: bool = False) -> Iterator[tuple[Kind, Lag]]:
         """`with_optional` adds remote clusters and objects read by name, which few owners need."""
@@ -177,14 +180,13 @@ class ControllerCaches:
     def _views_in(self, namespace: str) -> list[View]:
         return [each.view for each in self._nearby if namespace and each.kind.namespaced]
 
-    def _find_lags(self, namespace: str, children_namespace: str) -> Iterator[Lag | None]:
+    def _find_lags(self, namespace: str) -> Iterator[Lag | None]:
         yield self.owners.lag(namespace)
+        # A cluster-scoped owner may have children in every namespace.
         for cache, watch in zip(self.children, self._child_watches, strict=True):
-            if children_namespace or not cache.kind.namespaced:
-                where = children_namespace if cache.kind.namespaced else ""
-                lag = watch.lag(where)
-                is_listing = cache.is_listing(where) and (not lag or lag.is_usable)
-                yield attrs.evolve(lag or _LISTING, is_usable=False) if is_listing else lag
+            lag = watch.lag(namespace)
+            is_listing = cache.is_listing(namespace) and (not lag or lag.is_usable)
+            yield attrs.evolve(lag or _LISTING, is_usable=False) if is_listing else lag
         for lookups in self._nearby:
             if namespace or not lookups.kind.namespaced:
                 yield lookups.view.lag(namespace if lookups.kind.namespaced else "")
@@ -194,10 +196,10 @@ class ControllerCaches:
         self._on_lag()
 
 
-def viewed_kinds(controller: Controller) -> list[Kind]:
+def viewed_kinds(controller: Controller, settings: Settings) -> list[Kind]:
     """The kinds that its caches take views of, each with its fields."""
     members = [controller.source.kind] if isinstance(controller.source, Members) else []
-    return [_with_engine_fields(controller), *members, *controller.reads]
+    return [_owner_kind(controller, settings), *members, *controller.reads]
 
 
 def _other_shapes(
@@ -221,8 +223,11 @@ def _other_shapes(
     return frozenset(name for name in names if name and name != shape.name)
 
 
-def _with_engine_fields(controller: Controller) -> Kind:
+def _owner_kind(controller: Controller, settings: Settings) -> Kind:
+    """With the fields that the engine needs."""
     kind = owner_kind(controller)
+    if settings.node:
+        kind = kind.by_name(settings.node)
     if kind.fields is None:
         return kind
     fields = ("annotations", "creationTimestamp", "finalizers")

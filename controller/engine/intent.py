@@ -10,9 +10,11 @@ from slicekit.controller.api.owner import NotReady, Owner, Template
 from slicekit.controller.api.sources import Members, Selection
 from slicekit.controller.cache.dependencies import Call, current_call
 from slicekit.controller.crd.resources import parse_spec
+from slicekit.controller.encoding import canonical
 from slicekit.controller.engine.context import Context
 from slicekit.controller.engine.owner_api import OwnerApi
 from slicekit.controller.kinds import Kind, Object
+from slicekit.controller.planning.items import NO_HEADER, Defaults
 from slicekit.controller.writing.childset import Blueprint
 from slicekit.controller.writing.marks import Marks
 from slicekit.labels import Selector
@@ -59,7 +61,10 @@ class Intent:
     def can_follow(self, earlier: "Intent") -> bool:
         """Whether the children and the feed of an earlier intent can go on under this one."""
         clusters = {each.selection and each.selection.cluster for each in (self, earlier)}
-        return bool(self.blueprints) and self.place == earlier.place and len(clusters) == 1
+        defaults = {
+            tuple(each.defaults for each in intent.blueprints) for intent in (self, earlier)
+        }
+        return bool(self.blueprints) and len(defaults) == len(clusters) == 1
 
 
 def read_intent(
@@ -85,7 +90,7 @@ def read_intent(
             return Intent(Phase.NOT_SERVED, blueprints=deleting)
         phase_if_waiting = Phase.WAITING
         template = controller.template(owner) if controller.template else Template()
-        blueprints = [_blueprint(context, c.marks, obj, template) for c in context.caches.children]
+        blueprints = _blueprints(context, obj, template)
         selection = _selection(context, owner)
         call.check_answered()
         return Intent(Phase.PUBLISHING, owner, tuple(blueprints), selection)
@@ -124,18 +129,40 @@ def _spec(context: Context, obj: Object) -> Any:
         raise NotReady("InvalidSpec", str(error)) from error
 
 
+def _blueprints(context: Context, obj: Object, template: Template) -> list[Blueprint]:
+    for path in template.header:
+        if not any(codec.is_in_header(path) for codec in context.encoder.codecs):
+            raise NotReady("BadTemplate", f"the template's header has {path!r}, and no shape's has")
+    return [_blueprint(context, cache.marks, obj, template) for cache in context.caches.children]
+
+
 def _blueprint(context: Context, marks: Marks, obj: Object, template: Template) -> Blueprint:
-    codec, stamp = marks.codec, marks.stamp(obj, template)
+    codec, stamp, metadata = marks.codec, marks.stamp(obj, template), obj["metadata"]
+    node = metadata["name"] if marks.is_for_nodes else None
+    header = codec.default_header(template.header, stamp.name, node)
+    defaults = Defaults(
+        stamp.name,
+        stamp.namespace or (None if codec.shape.kind.namespaced else ""),
+        canonical(header) if header else NO_HEADER,
+        # Kubernetes collects a child at once if its owner is in another namespace.
+        (stamp.namespace,) if marks.owner_kind.namespaced else context.settings.namespaces,
+    )
+    may_create = "deletionTimestamp" not in metadata
+    blueprint = Blueprint(stamp, defaults, may_create=may_create, is_urgent=bool(template.urgent))
+    if defaults.namespace is None:
+        return blueprint
     context.caches.check_reach(codec.shape.kind, stamp.namespace, "", "")
-    may_create = "deletionTimestamp" not in obj["metadata"]
-    blueprint = Blueprint(stamp, may_create=may_create, is_urgent=bool(template.urgent))
     first = next((each for each in context.encoder.codecs if not each.is_whole_object), None)
     groups = template.placeholders if codec is first else None
     if groups is None and codec.shape.keep_empty:
-        if codec.shape.header and not codec.empty_group:
+        if len(header) == len(codec.shape.header):
+            groups = [{}]
+        elif codec.empty_group:
+            groups = [{**codec.empty_group, **header}]
+        else:
             return attrs.evolve(blueprint, keeps_last=True)
-        groups = [codec.empty_group]
-    return attrs.evolve(blueprint, placeholders=tuple(map(codec.group, groups or ())))
+    placeholders = tuple(codec.group(group, defaults.header) for group in groups or ())
+    return attrs.evolve(blueprint, placeholders=placeholders)
 
 
 def _selection(context: Context, owner: Owner[Any]) -> Selection | None:

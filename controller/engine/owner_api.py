@@ -223,7 +223,10 @@ class OwnerApi:
             for child in cache.of_owner(self._key).values():
                 if child.is_stray:
                     continue
-                as_item = partial(cache.marks.codec.item, child.group, name=child.item_name)
+                name, namespace = child.item_name, child.item_namespace
+                as_item = partial(
+                    cache.marks.codec.item, child.group, name=name, namespace=namespace
+                )
                 items += [as_item(key, data) for key, data in child.entries.items()]
         return items
 

@@ -228,7 +228,7 @@ class Reconciler:
                 self._call.is_valid = bool(self.intent.blueprints)
             return
         # While a cache is only being filled, the functions would be called in vain.
-        if _is_filling(caches.lags_for(self._namespace, self._namespace)):
+        if _is_filling(caches.lags_for(self._namespace)):
             return
         earlier, intent = self.intent, self._call.run(owner, self._state, self.api)
         self.owner, self.intent = owner, intent
@@ -337,10 +337,7 @@ class Reconciler:
         return wake_at
 
     def _shared_lags(self) -> tuple[Lag, ...]:
-        place = self.intent.place
-        return self._context.caches.lags_for(
-            self._namespace, place[0] if place else self._namespace
-        )
+        return self._context.caches.lags_for(self._namespace)
 
     def _find_hold(self, feed_hold: Hold | None) -> Hold | None:
         for lag in self.lags:

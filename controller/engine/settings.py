@@ -9,6 +9,8 @@ import attrs
 class Settings:
     namespaces: tuple[str, ...] = ()
     """Empty means all."""
+    node: str | None = None
+    """The only owner to serve, for a process that runs on each Node."""
     qps: float = 20
     """Writes a second, for the whole process. 0 lifts the limit."""
     burst: int = 30

@@ -32,7 +32,7 @@ BEHIND = Problem(
 )
 _NO_PLACEHOLDER = Problem(
     "NoPlaceholder",
-    "no empty child is kept, as its header is not known; give the Template `placeholders`",
+    "no empty child is kept, as its header is not known; give the Template a `header`",
 )
 _SERVED = (Phase.WAITING, Phase.FAILED, Phase.WITHDRAWN, Phase.PUBLISHING, Phase.FINALIZING)
 _MAX_MESSAGE = 2000

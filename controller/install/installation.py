@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 import attrs
 
-from slicekit.controller.api.controller import Controller
+from slicekit.controller.api.controller import Controller, check_per_node
 from slicekit.controller.install.extras import SecretMount, check_distinct
 from slicekit.controller.install.rights import Right
 from slicekit.controller.kinds import Object
@@ -13,6 +13,10 @@ from slicekit.controller.runtime.candidacy import IDENTITY_LABEL
 DEFAULT_NAMESPACE = "slicekit"
 # A reserved host keeps the default from ever pulling a stranger's.
 PLACEHOLDER_IMAGE = f"registry.example.com/slicekit:{version('slicekit')}"
+_NODE_VARIABLE = {
+    "name": "SLICEKIT_NODE",
+    "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}},
+}
 
 
 @attrs.frozen(kw_only=True)
@@ -27,14 +31,22 @@ class Installation:
     home: str = DEFAULT_NAMESPACE
     """The namespace of the Pods."""
     image: str = PLACEHOLDER_IMAGE
+    is_per_node: bool = False
+    """Whether a process on each Node serves that Node, with no election."""
     extra_rights: tuple[Right, ...] = ()
     variables: tuple[Object, ...] = ()
-    """The container's `env`."""
     mounts: tuple[SecretMount, ...] = ()
 
     def __attrs_post_init__(self) -> None:
-        check_distinct("variable", (each["name"] for each in self.variables))
+        if self.is_per_node:
+            check_per_node(self.controllers)
+        check_distinct("variable", (each["name"] for each in self.environment))
         check_distinct("folder", (each.path for each in self.mounts))
+
+    @property
+    def environment(self) -> tuple[Object, ...]:
+        """The container's `env`."""
+        return (_NODE_VARIABLE, *self.variables) if self.is_per_node else self.variables
 
     @property
     def identity(self) -> str:

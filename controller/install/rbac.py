@@ -16,6 +16,8 @@ _GROUP = "rbac.authorization.k8s.io"
 
 def rbac(install: Installation) -> Iterator[Object]:
     needed = [right for controller in install.controllers for right in rights_of(controller)]
+    if install.is_per_node:
+        needed = [right for right in needed if right.scope != "home"]  # It holds no Lease.
     objects = list(
         _account(install, install.name, install.identity, [*needed, *install.extra_rights])
     )

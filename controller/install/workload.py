@@ -1,4 +1,4 @@
-"""The Deployment and what stands around it."""
+"""The Deployment and what stands around it, or the DaemonSet."""
 
 from collections.abc import Iterator
 
@@ -16,11 +16,15 @@ def restricted_namespace(name: str) -> Object:
 
 def workload(install: Installation) -> Iterator[Object]:
     selector = {"matchLabels": install.labels}
-    deployment = {
-        "replicas": 2,
-        "selector": selector,
-        "template": {"metadata": {"labels": install.labels}, "spec": _pod(install)},
-    }
+    template: Object = {"metadata": {"labels": install.labels}, "spec": _pod(install)}
+    if install.is_per_node:
+        # Nodes with devices are often tainted. An update ends the old Pod before it starts the new.
+        del template["spec"]["topologySpreadConstraints"]
+        template["spec"]["tolerations"] = [{"operator": "Exists"}]
+        spec = {"selector": selector, "template": template}
+        yield install.object("apps/v1", "DaemonSet", install.name, install.home, spec=spec)
+        return
+    deployment = {"replicas": 2, "selector": selector, "template": template}
     # A replica that waits for a CRD is not ready, and that must not hold up a drain.
     budget = {
         "maxUnavailable": 1,
@@ -68,7 +72,7 @@ def _container(install: Installation) -> Object:
         "image": install.image,
         "command": ["slicekit"],
         "args": ["run", *map(literal, install.arguments), *watched, f"--listen=:{_PORT}"],
-        **({"env": list(install.variables)} if install.variables else {}),
+        **({"env": list(install.environment)} if install.environment else {}),
         **({"volumeMounts": mounts} if mounts else {}),
         "ports": [{"name": "http", "containerPort": _PORT}],
         "livenessProbe": _probe("/healthz", period=10, failures=6),

@@ -7,12 +7,22 @@ from typing import Any, ClassVar
 import orjson
 
 from slicekit.controller.encoding import canonical
-from slicekit.controller.kinds import Kind, Object, Path, field_at, split_path
-from slicekit.controller.planning.items import BadItem, Destination, Entries, Group, Item
+from slicekit.controller.kinds import Kind, Object, Path, field_at, split_key, split_path
+from slicekit.controller.planning.items import (
+    NO_DEFAULTS,
+    NO_HEADER,
+    BadItem,
+    Defaults,
+    Destination,
+    Entries,
+    Group,
+    Item,
+    Tally,
+)
 from slicekit.controller.planning.limits import Limits, weight
 from slicekit.controller.planning.shapes import Shape
 from slicekit.labels.identity import DEFAULT_PREFIX
-from slicekit.labels.syntax import MAX_NAME, subdomain_problem
+from slicekit.labels.syntax import MAX_NAME, dns_label_problem, subdomain_problem
 
 _BAD_VALUE = (ValueError, TypeError, LookupError, AttributeError)
 
@@ -31,6 +41,8 @@ class Codec:
     """Whether an item is a child by itself, with exactly its name."""
     is_harmless_when_empty: ClassVar[bool] = False
     """Whether an empty child means the same as none. An empty NetworkPolicy does not."""
+    has_node_label: ClassVar[bool] = False
+    """Whether a Node's children name it in a label, by which its own process can select them."""
 
     def __init__(self, shape: Shape, max_items: int | None = None, position: int = 0) -> None:
         self.shape = shape
@@ -51,19 +63,26 @@ class Codec:
         """Whether a child's labels or annotations can hold a part of its header or its items."""
         self._destination = lru_cache(maxsize=4096)(self._checked_destination)
 
-    def encode(self, item: Item, name: str | None = None) -> tuple[Destination, str, bytes]:
-        """`name` is None for the template's. Raises BadItem."""
-        key = item.key
+    def encode(
+        self, item: Item, defaults: Defaults = NO_DEFAULTS
+    ) -> tuple[Destination, str, bytes]:
+        """Raises BadItem."""
+        key, name = item.key, item.name
         try:
             if self.shape.layout == "list":
                 key = self.key_of(item.value)
             elif not isinstance(key, str):
                 raise ValueError("an item of a map needs a key")
+            if name is not None or item.namespace is not None:
+                name = self._destination_name(item, defaults)
+            if defaults.namespace is None and not item.namespace:
+                raise ValueError("it needs a namespace, as its owner and its template have none")
             self.check(key, item)
             # A child without its header can mean something else, such as "for every Pod".
-            if self._header and not item.group:
+            if not item.group and self._header and defaults.header == NO_HEADER:
                 raise ValueError(f"it has no `group` to set the header's {', '.join(self._header)}")
-            destination = self._destination(self._encode_header(item.group or {}), name)
+            header = self._encode_header(item.group or {})
+            destination = self._destination(header, defaults.header, name)
             data = self._entry(key, self.stored_form(item.value))
             if weight(data) > self.limits.bytes:
                 raise ValueError(
@@ -75,8 +94,22 @@ class Codec:
             raise BadItem(f"item {which}{problem}") from None
         return destination, key, data
 
-    def group(self, header: Mapping[Any, Any]) -> Group:
-        return self._destination(self._encode_header(header), None).group
+    def group(self, header: Mapping[Any, Any], default: bytes = NO_HEADER) -> Group:
+        return self._destination(self._encode_header(header), default, None).group
+
+    def is_in_header(self, path: str | Path) -> bool:
+        return _path_key(path) in self._header
+
+    def tally(self, child: Object) -> Tally | None:
+        """None unless the shape has a count and a generation."""
+        if not (self.shape.count and self.shape.generation):
+            return None
+        found = field_at(child, self.shape.generation), field_at(child, self.shape.count)
+        return Tally(*(each if isinstance(each, int) else 0 for each in found))
+
+    def tally_fields(self, tally: Tally | None) -> dict[Path, int]:
+        paths = self.shape.generation, self.shape.count
+        return {split_path(path): n for path, n in zip(paths, tally or (), strict=False) if path}
 
     def header(self, group: Group) -> dict[Any, Any]:
         """The inverse of `group`."""
@@ -107,17 +140,27 @@ class Codec:
         (value,) = orjson.loads(b"{%b}" % data).values()
         return value
 
-    def item(self, group: Group, key: str, data: bytes, name: str | None = None) -> Item:
+    def item(
+        self,
+        group: Group,
+        key: str,
+        data: bytes,
+        name: str | None = None,
+        namespace: str | None = None,
+    ) -> Item:
         """The inverse of `encode`."""
         return Item(
             self.given_form(self.value(data)),
             key=key if self.shape.layout == "map" else None,
             group=self.header(group) or dict.fromkeys(self.shape.header),
             name=name,
+            namespace=namespace,
             shape=self.shape,
         )
 
-    def body(self, metadata: Object, group: Group, entries: Entries) -> Object:
+    def body(
+        self, metadata: Object, group: Group, entries: Entries, tally: Tally | None = None
+    ) -> Object:
         """A whole child for orjson. Its items are joined as they are, not encoded again."""
         kind = self.shape.kind
         child = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}
@@ -127,6 +170,8 @@ class Codec:
                 _put(child, path, values[key])
             elif path[0] == "metadata":
                 metadata[path[1]].pop(path[2], None)
+        for path, number in self.tally_fields(tally).items() if tally else ():
+            _put(child, path, number)
         _put(child, split_path(self.shape.payload), self._join(entries))
         return child
 
@@ -179,6 +224,14 @@ class Codec:
             return f"is longer than {MAX_NAME} characters"
         return subdomain_problem(name)
 
+    def default_header(self, given: Mapping[Any, Any], name: str, node: str | None) -> Object:
+        """This shape's part of a template's header. `node` is the owner, if that is a Node."""
+        return {_path_key(path): value for path, value in given.items() if self.is_in_header(path)}
+
+    def full_header(self, header: Object, default: Object, name: str | None) -> Object:
+        """An item's group, with what it leaves to the template."""
+        return default | header
+
     def normal_header(self, header: Object) -> Object:
         """One form for all headers that mean the same, whether given or read back."""
         return header
@@ -211,14 +264,36 @@ class Codec:
         except TypeError:  # Its paths may be tuples, or it may be a Mapping but no dict.
             return canonical({_path_key(path): value for path, value in header.items()})
 
-    def _checked_destination(self, encoded_header: bytes, name: str | None) -> Destination:
-        header = orjson.loads(encoded_header)
+    def _destination_name(self, item: Item, defaults: Defaults) -> str | None:
+        name, namespace = item.name, item.namespace
+        if name == defaults.name and not self.is_whole_object:
+            name = None
+        if name is not None and (not name or "/" in name):
+            raise ValueError(f"the name {_brief(name)} {self.name_problem(name)}")
+        if not namespace or namespace == defaults.namespace:
+            return name
+        if not self.shape.kind.namespaced:
+            raise ValueError(f"it has a namespace, and {self.shape.kind.plural} have none")
+        if problem := dns_label_problem(namespace):
+            raise ValueError(f"the namespace {_brief(namespace)} {problem}")
+        if defaults.namespaces and namespace not in defaults.namespaces:
+            raise ValueError(
+                f"it cannot go to namespace {namespace}; that needs a cluster-scoped owner, and a "
+                "process that watches the namespace"
+            )
+        return f"{namespace}/{name or ''}"
+
+    def _checked_destination(
+        self, encoded: bytes, default: bytes, place: str | None
+    ) -> Destination:
+        header, name = orjson.loads(encoded), split_key(place or "")[1] or None
         if unknown := header.keys() - self._header.keys():
             raise ValueError(f"its group sets {min(unknown)!r}, which is not in the shape's header")
         if name is not None and (problem := self.name_problem(name)):
             raise ValueError(f"the name {_brief(name)} {problem}")
+        header = self.full_header(header, orjson.loads(default), name)
         self.check_header(header)
-        return Destination(self.position, name, self._as_group(header))
+        return Destination(self.position, place, self._as_group(header))
 
     def _as_group(self, header: Object) -> Group:
         # The server gives back empty lists and maps as null, or not at all.

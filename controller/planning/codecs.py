@@ -13,8 +13,9 @@ from slicekit.controller.planning.configmaps import (
     Secrets,
 )
 from slicekit.controller.planning.endpointslices import EndpointCodec, EndpointSlices
-from slicekit.controller.planning.items import BadItem, Item, Slot
+from slicekit.controller.planning.items import BadItem, Defaults, Item, Slot
 from slicekit.controller.planning.objects import ObjectCodec, Objects
+from slicekit.controller.planning.resourceslices import DeviceCodec, ResourceSlices
 from slicekit.controller.planning.shapes import Shape
 
 _CODECS: dict[type[Shape], type[Codec]] = {
@@ -23,6 +24,7 @@ _CODECS: dict[type[Shape], type[Codec]] = {
     Secrets: SecretCodec,
     JsonLists: JsonListCodec,
     Objects: ObjectCodec,
+    ResourceSlices: DeviceCodec,
     Shape: Codec,
 }
 
@@ -46,13 +48,12 @@ class Encoder:
         }
         """For a shape whose published names refer to objects that another makes: that other."""
 
-    def encode(self, item: Item, template_name: str) -> tuple[Slot, bytes]:
-        """Raises BadItem."""
+    def encode(self, item: Item, defaults: Sequence[Defaults]) -> tuple[Slot, bytes]:
+        """`defaults` has one for each shape. Raises BadItem."""
         if not isinstance(item, Item):
             raise BadItem(f"a source must give Item objects, not {type(item).__name__}")
         codec = self._codec_of(item)
-        is_default = item.name == template_name and not codec.is_whole_object
-        destination, key, data = codec.encode(item, None if is_default else item.name)
+        destination, key, data = codec.encode(item, defaults[codec.position])
         return (destination, key), data
 
     def _codec_of(self, item: Item) -> Codec:

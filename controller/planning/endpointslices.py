@@ -75,6 +75,7 @@ def endpoint(
     target_ref: Mapping[str, str] | None = None,
     hints: Mapping[str, Any] | None = None,
     service: str | None = None,
+    namespace: str | None = None,
     cohort: str | None = None,
     shape: EndpointSlices | None = None,
 ) -> Item:
@@ -104,7 +105,14 @@ def endpoint(
     if isinstance(ports, Mapping):
         ports = [{"name": name, "port": number} for name, number in ports.items()]
     group = {"addressType": address_type(address), "ports": list(ports)}
-    return Item(value, group=group, name=service, cohort=cohort, shape=shape or ENDPOINT_SLICE)
+    return Item(
+        value,
+        group=group,
+        name=service,
+        namespace=namespace,
+        cohort=cohort,
+        shape=shape or ENDPOINT_SLICE,
+    )
 
 
 class EndpointCodec(Codec):

@@ -67,6 +67,14 @@ class SliceIndex:
         for slice_ in list(self.slices.values()):
             yield slice_.group, slice_.assigned
 
+    def copy_desired(self, other: "SliceIndex") -> None:
+        for group, entries in self.desired():
+            state = self.groups[group]
+            for key, data in entries.items():
+                holder = state.holders.get(key)
+                cohort = holder.cohort if holder else state.unassigned.cohort_of(key)
+                other.desire(group, key, data, cohort)
+
     @property
     def desired_count(self) -> int:
         return sum(state.count for state in self.groups.values())

@@ -7,6 +7,8 @@ import attrs
 
 from slicekit.controller.kinds import Kind
 
+NO_HEADER = b"{}"
+
 
 class AnyShape(Protocol):
     @property
@@ -29,11 +31,35 @@ class Item:
     name: str | None = attrs.field(default=None, kw_only=True)
     """The name that it is published under. Default: the template's."""
 
+    namespace: str | None = attrs.field(default=None, kw_only=True)
+    """Where it is published, if its owner is cluster-scoped. Default: the template's."""
+
     cohort: str | None = attrs.field(default=None, kw_only=True, eq=False)
     """Items of one cohort will go together, so new ones are placed in the same slices."""
 
     shape: AnyShape | Kind | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
     """Which of the controller's shapes takes it. A Kind stands for the first of that kind."""
+
+
+class Defaults(NamedTuple):
+    """What an owner's template says for those of one shape's items that do not."""
+
+    name: str = ""
+    namespace: str | None = ""
+    """Empty for a cluster-scoped kind. None if each item has to name its own."""
+    header: bytes = NO_HEADER
+    namespaces: tuple[str, ...] = ()
+    """Those that items may name. Empty means any."""
+
+
+NO_DEFAULTS = Defaults()
+
+
+class Tally(NamedTuple):
+    """What a slice says of all the slices under its name."""
+
+    generation: int
+    slices: int
 
 
 class Group(NamedTuple):
@@ -49,7 +75,10 @@ class Destination(NamedTuple):
     shape: int
     """The position of the shape among the controller's."""
     name: str | None
-    """The name that they are published under. None stands for the template's."""
+    """The name that they are published under. None stands for the template's.
+
+    Outside the template's namespace it is `namespace/name`, or `namespace/` for the template's.
+    """
     group: Group
 
 

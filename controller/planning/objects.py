@@ -10,7 +10,7 @@ from slicekit.controller.encoding import canonical
 from slicekit.controller.kinds import Kind, Object, field_at, key_of
 from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.configmaps import secret_data
-from slicekit.controller.planning.items import Entries, Group, Item
+from slicekit.controller.planning.items import Entries, Group, Item, Tally
 from slicekit.controller.planning.manifests import Fields, fields_of, named_part
 from slicekit.controller.planning.shapes import MAX_BYTES, Shape
 from slicekit.labels.syntax import subdomain_problem
@@ -46,9 +46,9 @@ class Objects(Shape):
             recreate=recreate,
         )
 
-    def item(self, name: str, manifest: Mapping[str, Any]) -> Item:
+    def item(self, name: str, manifest: Mapping[str, Any], *, namespace: str | None = None) -> Item:
         """`manifest` needs no apiVersion, kind or name. It may have labels and annotations."""
-        return Item(manifest, key=name, name=name, shape=self)
+        return Item(manifest, key=name, name=name, namespace=namespace, shape=self)
 
 
 class ObjectCodec(Codec):
@@ -83,7 +83,9 @@ class ObjectCodec(Codec):
             maps["annotations"].pop(LAST_APPLIED_ANNOTATION, None)
         return _without_nulls({**content, "metadata": maps})
 
-    def body(self, metadata: Object, group: Group, entries: Entries) -> Object:
+    def body(
+        self, metadata: Object, group: Group, entries: Entries, tally: Tally | None = None
+    ) -> Object:
         """`metadata` has our marks, the name and the namespace, and nothing else."""
         (data,) = entries.values()
         manifest, kind = self.value(data), self.shape.kind

@@ -13,12 +13,10 @@ import heapq
 from collections.abc import Sequence
 
 from slicekit.controller.planning.index import SliceIndex
-from slicekit.controller.planning.items import Group
+from slicekit.controller.planning.items import NO_HEADER, Group
 from slicekit.controller.planning.placement import Placement
 from slicekit.controller.planning.slices import GroupState, Job, Slice
 from slicekit.controller.planning.writes import Policy, Write
-
-_NO_HEADER = b"{}"
 
 
 class Planner:
@@ -144,7 +142,7 @@ class Planner:
         family, is_anchor = slice_.group.family, slice_.name == self.policy.anchor
         # An empty child without its header can mean something else entirely. A NetworkPolicy
         # without `podSelector` and without rules cuts off its whole namespace.
-        if self.policy.keeps_last and slice_.group.header != _NO_HEADER:
+        if self.policy.keeps_last and slice_.group.header != NO_HEADER:
             return slice_.group if is_anchor or self.index.open_slices() == 1 else None
         if is_anchor or self.index.open_slices(family) == 1:
             return next((each for each in self.policy.placeholders if each.family == family), None)

@@ -32,6 +32,10 @@ class Shape:
     """The paths of the fields that an item's group sets."""
     immutable: tuple[str | Path, ...] = attrs.field(default=(), converter=_paths, kw_only=True)
     """Those of `header` that the server lets no update change."""
+    count: str | Path | None = attrs.field(default=None, kw_only=True)
+    """The path at which each slice says how many there are under its name."""
+    generation: str | Path | None = attrs.field(default=None, kw_only=True)
+    """The path of a number that rises in all of them with any change that takes several writes."""
     max_items: int = attrs.field(default=100, kw_only=True)
     fill_items: int | None = attrs.field(default=None, kw_only=True)
     """In a large group, a slice with this many items gets no new one. Default: `max_items`."""
@@ -52,6 +56,7 @@ class Shape:
             (self.names in ("hashed", "ordinal"), "names must be 'hashed' or 'ordinal'"),
             (self.layout == "list" or self.key is None, "in a map, each Item has its own key"),
             (set(self.immutable) <= set(self.header), "immutable paths must be in the header"),
+            ((self.count is None) == (self.generation is None), "count and generation go together"),
             (self.max_items >= 1, "max_items must be 1 or more"),
             (
                 self.fill_items is None or 1 <= self.fill_items <= self.max_items,
@@ -68,16 +73,17 @@ class Shape:
 
     def _check_paths(self) -> None:
         payload, header = split_path(self.payload), [split_path(each) for each in self.header]
-        for path in (payload, *header):
+        tally = [split_path(each) for each in (self.count, self.generation) if each is not None]
+        for path in (payload, *header, *tally):
             if not path or not all(isinstance(key, str) and key for key in path):
                 raise ValueError(f"bad shape: {path!r} is not a path, such as 'spec.peers'")
             is_marked = path[0] in ("apiVersion", "kind", "metadata")
-            if is_marked and (path is payload or not _is_own_label_or_annotation(path)):
+            if is_marked and (path not in header or not _is_own_label_or_annotation(path)):
                 raise ValueError(
                     f"bad shape: {'.'.join(path)} would overwrite what marks the child as yours; "
                     "set names, labels and annotations in the Template"
                 )
-        for one, other in combinations({payload: None, **dict.fromkeys(header)}, 2):
+        for one, other in combinations([*{payload: None, **dict.fromkeys(header)}, *tally], 2):
             if one[: len(other)] == other[: len(one)]:
                 raise ValueError(f"bad shape: {'.'.join(one)} and {'.'.join(other)} overlap")
         if payload in header:

@@ -10,7 +10,7 @@ from itertools import combinations
 
 import attrs
 
-from slicekit.controller.api.controller import Controller
+from slicekit.controller.api.controller import Controller, check_per_node
 from slicekit.controller.cache.views import ChangeListener, Sink, Subscription, View
 from slicekit.controller.cache.watches import Watches
 from slicekit.controller.crd.resources import kind_of
@@ -46,6 +46,8 @@ class Manager:
         on_written: Callable[[Written], None] | None = None,
     ) -> None:
         _check_distinct(controllers)
+        if settings.node:
+            check_per_node(controllers)
         self.controllers = controllers
         self.settings = settings
         self.writer = Writer(client, settings.qps, settings.burst)
@@ -54,7 +56,7 @@ class Manager:
             for each in controllers
         ]
         self._client = client
-        kinds = [kind for each in controllers for kind in viewed_kinds(each)]
+        kinds = [kind for each in controllers for kind in viewed_kinds(each, settings)]
         self._watches = Watches(client, settings.namespaces, remotes or {}, kinds)
         self._runner = TaskRunner()
         self._resources = SharedResources()

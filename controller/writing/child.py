@@ -8,9 +8,9 @@ import msgspec
 import orjson
 
 from slicekit.controller.encoding import canonical
-from slicekit.controller.kinds import Object, split_path
+from slicekit.controller.kinds import Object, split_key, split_path
 from slicekit.controller.kube.fields import Encoded
-from slicekit.controller.planning.items import Entries, Group
+from slicekit.controller.planning.items import Entries, Group, Tally
 from slicekit.controller.planning.writes import Write
 from slicekit.controller.writing.marks import ITEM_NAMED_ANNOTATION, Marks, Ownership, Stamp
 from slicekit.controller.writing.objects import Difference, Part, StoredObject
@@ -43,6 +43,7 @@ class Child:
     """The field manager that wrote it last, unless that was this process."""
     is_stray: bool = False
     """It has our labels, but nothing shows that we made or adopted it. It is never deleted."""
+    tally: Tally | None = None
     whole: StoredObject | None = None
     """Only for a whole object."""
 
@@ -56,6 +57,12 @@ class Child:
         """The `name` of its items. None if they are published under the template's."""
         is_named = ITEM_NAMED_ANNOTATION in self.metadata.get("annotations", ())
         return self.published_name if is_named else None
+
+    @property
+    def item_namespace(self) -> str | None:
+        """The `namespace` of its items. None if they follow the template, or their owner."""
+        is_free = self.item_name and not split_key(self.owner_key)[0]
+        return self.metadata.get("namespace") if is_free else None
 
     @property
     def is_tidy(self) -> bool:
@@ -123,6 +130,9 @@ def observed_child(
         admitted_labels=admitted,
         tracking=Tracking.of(managers),
         last_writer=last_writer(managers),
+        tally=marks.codec.tally(orjson.loads(memoryview(encoded)))
+        if marks.codec.shape.count
+        else None,
         is_stray=marks.is_stray(metadata),
         whole=whole,
     )
@@ -162,6 +172,7 @@ def written_child(
             metadata.get("labels", {}).keys() - sent["metadata"]["labels"].keys()
         ),
         tracking=Tracking.of(_managers(fields)),
+        tally=codec.tally(sent) if codec.shape.count else None,
     )
 
 

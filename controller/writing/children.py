@@ -1,8 +1,8 @@
 """All of one owner's desired items and children, and the queue in which their sets take turns.
 
-Each shape has a set for the template's name, and one for each name that items ask for. A child that
-is published under a name which no item asks for falls to the template's set, where it is
-superseded. So after a change of name, new children come before the old ones go.
+Each shape has a set for the template's name and namespace, and one for each other pair that items
+ask for. A child that is published where no item asks for one falls to the template's set, where it
+is superseded. So after a change of name, new children come before the old ones go.
 
 A Service that a controller makes is the *parent* of the slices under its name, its *dependents*.
 It is made before them and deleted after them, and they say whether it is headless.
@@ -15,7 +15,7 @@ from itertools import chain
 
 import attrs
 
-from slicekit.controller.kinds import object_key
+from slicekit.controller.kinds import object_key, split_key
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.audit import audit
 from slicekit.controller.planning.codecs import Encoder
@@ -35,7 +35,7 @@ _HEADLESS_LABEL = "service.kubernetes.io/headless"
 """kube-proxy does not watch the slices that have it."""
 
 _SetKey = tuple[int, str | None]
-"""The position of a shape, and a published name. None stands for the template's."""
+"""The position of a shape, and the name of a `Destination`."""
 
 _CHANGES_FIRST = Urgency.URGENT, Urgency.QUIET, Urgency.RETRY
 _SHARES = (
@@ -63,6 +63,7 @@ class Children:
         "_caches",
         "_context",
         "_count",
+        "_defaults",
         "_encoder",
         "_has_failed_create",
         "_lines",
@@ -100,6 +101,7 @@ class Children:
         self._owner_key = owner_key
         self._retries = retries
         self._template_name = stamp.name if stamp else ""
+        self._defaults = tuple(each.defaults for each in blueprints)
         self._count = 0
         self._sets: dict[_SetKey, ChildSet] = {}
         # For children with another name than the template's: that name, and the reverse.
@@ -133,7 +135,7 @@ class Children:
         return True
 
     def encode(self, item: Item) -> tuple[Slot, bytes]:
-        return self._encoder.encode(item, self._template_name)
+        return self._encoder.encode(item, self._defaults)
 
     def get(self, slot: Slot) -> bytes | None:
         (shape, name, group), key = slot
@@ -165,13 +167,13 @@ class Children:
         """What the children store now, without those of an earlier owner of the same name."""
         for shape, cache in enumerate(self._caches):
             stamp = self.blueprints[shape].stamp
-            for child in cache.of_owner(self._owner_key).values():
+            for key, child in cache.of_owner(self._owner_key).items():
                 reference = controller_reference(child.metadata)
                 is_current = stamp and (not reference or reference["uid"] == stamp.owner_uid)
                 if is_current and not child.is_stray:
-                    name = child.item_name and self._other_name(shape, child)
+                    name = child.item_name and self._other_name(shape, key, child)
                     destination = Destination(shape, name, child.group)
-                    yield from (((destination, key), data) for key, data in child.entries.items())
+                    yield from (((destination, k), data) for k, data in child.entries.items())
 
     def _desired_changed(self, children: ChildSet) -> None:
         self.revision += 1
@@ -183,7 +185,7 @@ class Children:
     def owner_changed(self, blueprints: Sequence[Blueprint], *, retry: bool) -> None:
         """With `retry` or a new template, what was refused is tried again: it may be mended.
 
-        The template's name must stay the same.
+        Their `defaults` must stay the same.
         """
         is_new = blueprints != self.blueprints
         self.blueprints = blueprints
@@ -219,7 +221,7 @@ class Children:
             for key in cache.of_owner(self._owner_key):
                 child = cache.get(key)
                 if child and child.owner_key == self._owner_key:
-                    children = self._set_for(shape, self._other_name(shape, child))
+                    children = self._set_for(shape, self._other_name(shape, key, child))
                     is_right = children and children.is_recorded(key, child)
                     yield None if is_right else f"the record of {key} differed from the cache"
         for children in self.sets():
@@ -248,6 +250,8 @@ class Children:
         if name is not None:
             stamp = stamp.for_name(name)
             blueprint = attrs.evolve(blueprint, stamp=stamp, placeholders=(), keeps_last=False)
+        if blueprint.defaults.namespace is None and not stamp.namespace:
+            return attrs.evolve(blueprint, may_create=False)
         if self._is_parent_headless(shape, stamp):
             return attrs.evolve(blueprint, stamp=stamp.with_label(_HEADLESS_LABEL, ""))
         return blueprint
@@ -286,20 +290,22 @@ class Children:
         """The set that has the children which are published under a name."""
         return self._sets.get((shape, name)) or self._sets.get((shape, None))
 
-    def _other_name(self, shape: int, child: Child) -> str | None:
-        """The name that a child is published under, unless that is the template's."""
-        stamp = self.blueprints[shape].stamp
-        if self._caches[shape].marks.codec.is_whole_object:
-            return child.published_name
-        is_default = stamp and child.published_name == stamp.name_label_value
-        return None if is_default else child.published_name
+    def _other_name(self, shape: int, key: str, child: Child) -> str | None:
+        """Where a child is published, as a `Destination` names it."""
+        stamp, name = self.blueprints[shape].stamp, child.published_name
+        if stamp is None:
+            return name
+        is_default = name == stamp.name_label_value and not child.whole
+        if (namespace := key.rpartition("/")[0]) != stamp.namespace:
+            return object_key(namespace, "" if is_default else name)
+        return None if is_default else name
 
     def _index_name(self, shape: int, key: str, child: Child | None) -> None:
         if (old := self._names.pop((shape, key), None)) is not None:
             del self._by_name[shape, old][key]
             if not self._by_name[shape, old]:
                 del self._by_name[shape, old]
-        if child and (name := self._other_name(shape, child)) is not None:
+        if child and (name := self._other_name(shape, key, child)) is not None:
             self._names[shape, key] = name
             self._by_name.setdefault((shape, name), {})[key] = None
 
@@ -496,12 +502,14 @@ class Children:
         return [children for children in found if children]
 
     def _dependent_keys(self, parent: ChildSet) -> list[_SetKey]:
-        name = None if parent.name == self._template_name else parent.name
+        namespace, own = split_key(parent.name or "")
+        name = object_key(namespace, "" if own == self._template_name else own) or None
         return [(shape, name) for shape, of in self._encoder.parents.items() if of == parent.shape]
 
     def _parent(self, children: ChildSet) -> ChildSet | None:
         shape = self._encoder.parents.get(children.shape, -1)
-        return self._sets.get((shape, children.name or self._template_name))
+        namespace, name = split_key(children.name or "")
+        return self._sets.get((shape, object_key(namespace, name or self._template_name)))
 
     def _may_publish(self, children: ChildSet) -> bool:
         """False while its parent is to be made or is someone else's, unless it has slices."""

@@ -15,10 +15,10 @@ from itertools import count
 import attrs
 import orjson
 
-from slicekit.controller.kinds import split_key
+from slicekit.controller.kinds import NAMESPACE, field_at, split_key
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.index import SliceIndex
-from slicekit.controller.planning.items import Group
+from slicekit.controller.planning.items import NO_DEFAULTS, Defaults, Group
 from slicekit.controller.planning.objects import Objects
 from slicekit.controller.planning.planner import Planner
 from slicekit.controller.planning.writes import Policy, Target, Write
@@ -34,6 +34,7 @@ from slicekit.controller.writing.equivalence import (
 )
 from slicekit.controller.writing.marks import Ownership, Stamp, controller_reference
 from slicekit.controller.writing.objects import CLUSTER_IP, Difference, Part, Recreation
+from slicekit.controller.writing.pool import Pool
 from slicekit.controller.writing.refusals import RETRY_SECONDS, Refusals
 from slicekit.controller.writing.requests import (
     Outcome,
@@ -65,6 +66,7 @@ class Blueprint:
 
     stamp: Stamp | None
     """None while the children are only being deleted."""
+    defaults: Defaults = NO_DEFAULTS
     placeholders: tuple[Group, ...] = ()
     keeps_last: bool = False
     may_create: bool = True
@@ -128,6 +130,7 @@ class ChildSet:
         "name",
         "owner_key",
         "planner",
+        "pool",
         "wake_at",
     )
 
@@ -146,6 +149,7 @@ class ChildSet:
         self.blueprint = blueprint
         self.index = SliceIndex(cache.marks.codec.limits, context.clock)
         self.planner = Planner(self.index)
+        self.pool = Pool(self.planner) if cache.marks.codec.shape.count else None
         self.in_flight: tuple[Step, ...] = ()
         self.is_closed = False
         self.wake_at = math.inf
@@ -207,7 +211,7 @@ class ChildSet:
         return (
             0 < len(self.in_flight) < min(_MOST_AT_ONCE, len(self.index.slices))
             and all(step.is_create for step in self.in_flight)
-            and not (self._obstacles or self._refusals or self.index.jobs.postponed)
+            and not (self._obstacles or self._refusals or self.index.jobs.postponed or self.pool)
             and bool(stamp and not stamp.has_fixed_names)
         )
 
@@ -241,6 +245,8 @@ class ChildSet:
     def record_desired_change(self) -> None:
         """Makes the next write a change, and no retry."""
         self._failures = 0
+        if self.pool:
+            self.pool.has_news = True
         if self._strays:
             self._record_again(self._strays)
 
@@ -267,6 +273,9 @@ class ChildSet:
             self._strays = tuple(each for each in self._strays if each != key)
             self._strays += (key,) if child and child.is_stray else ()
         ownership = child and self._ownership(key, child)
+        if self.pool:
+            self.pool.record(key, child.tally if child and ownership else None)
+            self.pool.has_news |= is_edit
         if not child or not ownership:
             self.index.record_gone(key)
             self._batching.forget_slice(key)
@@ -300,12 +309,7 @@ class ChildSet:
         other = ChildSet(self._context, self.cache, self.owner_key, self.name, self.blueprint)
         for key in self.index.slices:
             other.record(key, self.cache.get(key))
-        for group, entries in self.index.desired():
-            state = self.index.groups[group]
-            for key, data in entries.items():
-                holder = state.holders.get(key)
-                cohort = holder.cohort if holder else state.unassigned.cohort_of(key)
-                other.index.desire(group, key, data, cohort)
+        self.index.copy_desired(other.index)
         other.record_desired_change()
         return other
 
@@ -321,6 +325,8 @@ class ChildSet:
             if not (is_named and self.index.desired_count):
                 return None
         ownership = child.ownership(stamp)
+        if self.pool and ownership is Ownership.RIGHT and child.tally != self.pool.tally:
+            return Ownership.OUTDATED
         may_adopt = stamp and self.blueprint.may_create
         if not may_adopt and ownership in (Ownership.ORPHAN, Ownership.SUPERSEDED):
             return ownership if controller_reference(child.metadata) else None
@@ -402,6 +408,10 @@ class ChildSet:
         )
         self.planner.set_policy(policy)
 
+    def resume_pool(self) -> None:
+        if self.pool and self.pool.resume():
+            self._record_again(self.index.slices)
+
     def _choose(self, now: float, may_publish: bool) -> Step | None:
         if key := self.cache.uncertain_child(self):
             return Step(Action.READ, key, None, Urgency.RETRY if self._failures else Urgency.URGENT)
@@ -430,12 +440,16 @@ class ChildSet:
         context, obstacles, codec = self._context, self._obstacles, self.cache.marks.codec
         may_wait = context.is_batching and context.outbox.is_busy(now)
         may_repair = not (obstacles and obstacles.is_repair_paused(now))
+        if pool := self.pool:
+            self.resume_pool()
         while True:
             blocked = [*self._obstacles.blocked(now)] if self._obstacles else []
             blocked += self._refusals.blocked if self._refusals else ()
             self.update_policy(frozenset(blocked), may_publish=may_publish, may_repair=may_repair)
             due = self._batching.due_write(now, self._is_urgent, may_wait=may_wait)
             if due is None:
+                if pool and pool.review(None):
+                    continue
                 return None
             write, is_urgent = due
             child, action = self.cache.get(write.name), Action.WRITE
@@ -447,6 +461,9 @@ class ChildSet:
                 # An earlier leader's order of items is kept, or the server would see a difference.
                 known = {key: write.entries[key] for key in child.entries if key in write.entries}
                 write = attrs.evolve(write, entries=known | write.entries)
+            # A retry is likely to fail again, so the count follows only when it has succeeded.
+            if pool and action is Action.WRITE and not self._failures and pool.review(write):
+                continue
             if obstacles and obstacles.has_failed(write.target):
                 is_urgent = False
             if self._recreation and self._is_recreating(self._recreation, write):
@@ -608,6 +625,7 @@ class ChildSet:
                 step.key,
                 child,
                 write,
+                tally=self.pool.tally if self.pool else None,
                 trigger_time=trigger_time,
                 is_dry_run=step.action is not Action.WRITE,
                 is_contested=bool(self._obstacles and self._obstacles.has_recent_repairs(now)),
@@ -795,13 +813,24 @@ class ChildSet:
             self._failures += 1
             self._end_searches()
             return
+        if (
+            error.status == 404
+            and cache.kind.namespaced
+            and field_at(error.body, "details.kind") == NAMESPACE.plural
+        ):
+            words = (
+                f"there is no namespace {split_key(step.key)[0]}; it gets its children once made"
+            )
+            obstacles.block(write.target, "NamespaceMissing", words, now)
+            self._failures += 1
+            return
         if error.status in (0, 404, 409) or error.status >= 500:
             cache.record_uncertain(step.key)
             self._was_unanswered = error.status not in (404, 409)
         if cache.marks.codec.is_secret and error.status and not error.lacks_right:
             # The server answers 500 to a value of the wrong type, and quotes it.
-            action, words = f"write Secret {step.key}", {"message": self._quote(step, error)}
-            error = ApiError(action, error.status, words, retry_after=error.retry_after)
+            action, body = f"write Secret {step.key}", {"message": self._quote(step, error)}
+            error = ApiError(action, error.status, body, retry_after=error.retry_after)
         target = write.target if step.action is Action.WRITE else None
         is_race = obstacles.record_failure(error, target, now)
         self._failures += not is_race

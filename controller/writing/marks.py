@@ -10,7 +10,15 @@ from typing import NamedTuple
 import attrs
 
 from slicekit.controller.api.owner import NotReady, Template
-from slicekit.controller.kinds import ENDPOINT_SLICE, Kind, Object, key_of, object_key
+from slicekit.controller.kinds import (
+    ENDPOINT_SLICE,
+    NODE,
+    Kind,
+    Object,
+    key_of,
+    object_key,
+    split_key,
+)
 from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.objects import (
     APPLIED_ANNOTATION,
@@ -29,8 +37,10 @@ COPIED_ANNOTATION = "slicekit.dev/copied-annotations"
 """The annotations that came from the template, and may be removed when it drops them."""
 SHAPE_LABEL = "slicekit.dev/shape"
 """The `name` of the child's shape, if it has one."""
+NODE_LABEL = "slicekit.dev/node"
+"""The Node that owns a ResourceSlice."""
 ITEM_NAMED_ANNOTATION = "slicekit.dev/named-by-items"
-"""On children whose published name comes from their items, and so does not follow the template."""
+"""On children whose name or namespace comes from their items, and does not follow the template."""
 TEMPLATE_ANNOTATION = "slicekit.dev/template"
 """On whole objects, which keep other people's labels: a hash that shows when ours have changed."""
 _SLICE_SUFFIX = r"-(\d+|[a-z2-7]{12})"
@@ -85,10 +95,16 @@ class Marks:
     key_prefix: str | None = None
     other_shapes: frozenset[str] | None = None
     """If set, it takes the children of every shape but these, as of one that has been renamed."""
+    node: str | None = None
+    """If set, the children of every other owner are for another process."""
 
     @property
     def manager_label(self) -> str:
         return manager_label(self.codec.shape.label_domain)
+
+    @property
+    def is_for_nodes(self) -> bool:
+        return self.owner_kind.resource == NODE.resource
 
     @property
     def selector(self) -> str:
@@ -97,6 +113,8 @@ class Marks:
             requirements.append(f"{SHAPE_LABEL}={self.codec.shape.name}")
         elif self.other_shapes:
             requirements.append(f"{SHAPE_LABEL} notin ({','.join(sorted(self.other_shapes))})")
+        if self.node and self.codec.has_node_label:
+            requirements.append(f"{NODE_LABEL}={shorten(self.node)}")
         return ",".join(requirements)
 
     def owner_key(self, metadata: Object) -> str | None:
@@ -107,7 +125,7 @@ class Marks:
         if labels.get(self.manager_label) != self.identity.name or not is_our_shape:
             return None
         owner = named_owner(metadata, self.codec.name_label)
-        if not owner:
+        if not owner or self.node not in (None, owner.name):
             return None
         is_our_kind = owner.group == kind.group and owner.kind in (kind.name, kind.plural)
         if owner.group is not None and not is_our_kind:
@@ -143,7 +161,7 @@ class Marks:
                 f"children cannot go to namespace {namespace}: Kubernetes would collect them at "
                 f"once, since their owner is in {home}",
             )
-        if shape.kind.namespaced:
+        if shape.kind.namespaced and (namespace or template.namespace is not None):
             _check("namespace", namespace, dns_label_problem(namespace))
         _check("name", name, subdomain_problem(name))
         for key, value in template.labels.items():
@@ -160,6 +178,8 @@ class Marks:
             **self.identity.labels(shape.label_domain, key_prefix=self.key_prefix),
             **({SHAPE_LABEL: shape.name} if shape.name else {}),
         }
+        if self.codec.has_node_label and self.is_for_nodes:
+            labels[NODE_LABEL] = shorten(metadata["name"])
         annotations = dict(template.annotations)
         if annotations:
             annotations[COPIED_ANNOTATION] = ",".join(sorted(annotations))
@@ -210,11 +230,15 @@ class Stamp:
     def name_label_value(self) -> str:
         return self.labels[self.marks.codec.name_label]
 
-    def for_name(self, name: str) -> "Stamp":
-        """The same, for items that are published under another name than the template's."""
+    def for_name(self, key: str) -> "Stamp":
+        """The same, for items with another name or namespace. `key` is a Destination's name."""
+        namespace, name = split_key(key)
+        namespace, name = namespace or self.namespace, name or self.name
         labels = {**self.labels, self.marks.codec.name_label: shorten(name)}
         annotations = {**self.annotations, ITEM_NAMED_ANNOTATION: "true"}
-        return attrs.evolve(self, name=name, labels=labels, annotations=annotations)
+        return attrs.evolve(
+            self, name=name, namespace=namespace, labels=labels, annotations=annotations
+        )
 
     def with_label(self, key: str, value: str) -> "Stamp":
         return attrs.evolve(self, labels={**self.labels, key: value})

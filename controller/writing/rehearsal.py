@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import attrs
 
-from slicekit.controller.kinds import Kind
-from slicekit.controller.planning.items import Entries, Group
+from slicekit.controller.kinds import Kind, object_key
+from slicekit.controller.planning.items import Entries, Group, Tally
 from slicekit.controller.planning.writes import Write
 from slicekit.controller.writing.childset import ChildSet
 from slicekit.controller.writing.equivalence import is_stored_already
@@ -16,6 +16,7 @@ class RehearsedWrite:
     children: ChildSet
     key: str
     write: Write
+    tally: Tally | None
     group_before: Group | None
     entries_before: Entries
     is_outdated: bool
@@ -39,7 +40,7 @@ class Rehearsal:
         # Whole objects are made first and deleted last, as a Service is around its slices.
         for children in sorted(sets, key=_order):
             codec, stamp = children.cache.marks.codec, children.blueprint.stamp
-            name = stamp.name if stamp else ""
+            name = object_key(stamp.namespace, stamp.name) if stamp else ""
             may_publish = (codec.parent_kind, name) not in taken or children.has_published
             if message := await self._rehearse(children, writes, may_publish):
                 taken[codec.shape.kind, name] = message
@@ -53,9 +54,13 @@ class Rehearsal:
         def user_of(key: str) -> str | None:
             return self._users.get((kind, key), children.cache.user_of(key))
 
+        pool = children.pool
+        children.resume_pool()
         while True:
             children.update_policy(may_publish=may_publish, user_of=user_of)
             write = children.planner.next_write()
+            if pool and pool.review(write):
+                continue
             if write is None:
                 return None
             key = write.name or children.names(user_of)[0]
@@ -74,7 +79,8 @@ class Rehearsal:
                     if slice_
                     else (None, {}, False)
                 )
-                writes.append(RehearsedWrite(children, key, write, *before))
+                tally = pool.tally if pool else None
+                writes.append(RehearsedWrite(children, key, write, tally, *before))
             index.jobs.rotate()
             if write.verb == "delete":
                 index.record_gone(key)

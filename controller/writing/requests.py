@@ -9,6 +9,7 @@ import attrs
 from slicekit.controller.kinds import Object, split_key
 from slicekit.controller.kube.client import JSON, MERGE_PATCH
 from slicekit.controller.kube.errors import ApiError
+from slicekit.controller.planning.items import Tally
 from slicekit.controller.planning.writes import Write
 from slicekit.controller.problems import Problem
 from slicekit.controller.writing.child import Child
@@ -110,7 +111,7 @@ def delete_request(marks: Marks, key: str, child: Child) -> Request:
 
 def emptying_request(marks: Marks, key: str, child: Child) -> Request:
     """Takes the items out of a superseded child, and leaves its marks as they are."""
-    body = marks.codec.body(child.metadata, child.group, {})
+    body = marks.codec.body(child.metadata, child.group, {}, child.tally)
     return Request("PUT", marks.codec.shape.kind.path(*split_key(key)), body)
 
 
@@ -120,6 +121,7 @@ def write_request(
     child: Child | None,
     write: Write,
     *,
+    tally: Tally | None = None,
     trigger_time: str | None = None,
     is_dry_run: bool = False,
     is_contested: bool = False,
@@ -139,7 +141,7 @@ def write_request(
     if child:
         metadata["managedFields"] = _managed_fields(stamp, child, is_contested)
     path = codec.shape.kind.path(namespace, name if child else "")
-    body = codec.body(metadata, write.group, write.entries)
+    body = codec.body(metadata, write.group, write.entries, tally)
     method, cost = "PUT" if child else "POST", codec.cost(write.entries)
     return Request(method, path, body, params=params, is_secret=codec.is_secret, cost=cost)
 

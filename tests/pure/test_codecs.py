@@ -3,7 +3,7 @@ import pytest
 
 from slicekit.controller import ConfigMaps, EndpointSlices, Item, Kind, Secrets, Shape, endpoint
 from slicekit.controller.planning.codecs import Encoder, codec_for
-from slicekit.controller.planning.items import BadItem
+from slicekit.controller.planning.items import BadItem, Defaults
 
 PEERS = Shape(Kind("example.com/v1", "Peers"), "spec.peers", key="id", header=["spec.zone"])
 
@@ -50,7 +50,7 @@ def test_two_spellings_of_the_same_ports_are_one_group():
 )
 def test_a_bad_item_has_its_cause_named(shape, item, cause):
     with pytest.raises(BadItem, match=cause):
-        Encoder([shape]).encode(item, "web")
+        Encoder([shape]).encode(item, [Defaults("web")] * 2)
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError, SystemExit, KeyError])
@@ -82,10 +82,10 @@ def test_serving_follows_ready_unless_it_is_given(given, conditions):
 def test_an_item_for_an_unknown_shape_never_goes_to_the_first(wanted):
     encoder = Encoder([ConfigMaps(), Secrets(name="keys")])
     with pytest.raises(BadItem, match="`children`"):
-        encoder.encode(Item("hunter2", key="password", shape=wanted), "web")
+        encoder.encode(Item("hunter2", key="password", shape=wanted), [Defaults("web")] * 2)
 
 
 def test_an_endpoint_can_go_to_a_shape_of_another_kind():
     shape = Shape(PEERS.kind, "endpoints", header=["addressType", "ports"])
-    _, data = Encoder([shape]).encode(endpoint("192.0.2.1"), "web")
+    _, data = Encoder([shape]).encode(endpoint("192.0.2.1"), [Defaults("web")] * 2)
     assert orjson.loads(data)["addresses"] == ["192.0.2.1"]

@@ -61,6 +61,7 @@ def test_the_readme_shows_the_example_that_tests_run():
     [
         ("sources.md", "kubelets.py"),
         ("catalog.md", "catalog.py"),
+        ("devices.md", "devices.py"),
         ("other-clusters.md", "imports.py"),
     ],
 )
@@ -104,6 +105,7 @@ def test_every_argument_of_the_controller_api_is_documented():
         "Selector",
         "POD",
         "SERVICE",
+        "NAMESPACE",
         "NODE",
         "SECRET",
     }:

@@ -127,7 +127,7 @@ def _mount_secrets(cluster, namespace, pod, image_root):
 
 
 @contextmanager
-def replica_of(cluster, deployment, image_root=None):
+def replica_of(cluster, deployment, image_root=None, **variables):
     """Runs a Deployment's arguments as its service account. `image_root` stands for `/`."""
     namespace, pod = deployment["metadata"]["namespace"], deployment["spec"]["template"]["spec"]
     (container,) = pod["containers"]
@@ -141,7 +141,7 @@ def replica_of(cluster, deployment, image_root=None):
         (home / "token").write_text(cluster.token_for(pod["serviceAccountName"], namespace))
         (home / "ca.crt").write_text(cluster.ca_file.read_text())
         (home / "namespace").write_text(namespace)
-        variables = {
+        variables |= {
             "HOME": str(home),
             "KUBERNETES_SERVICE_HOST": "127.0.0.1",
             "KUBERNETES_SERVICE_PORT": cluster.url.rpartition(":")[2],
