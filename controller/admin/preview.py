@@ -25,6 +25,9 @@ from slicekit.controller.runtime.manager import Manager
 from slicekit.controller.writing.childset import ChildSet
 from slicekit.controller.writing.rehearsal import Rehearsal, RehearsedWrite
 
+_MISTAKES = ("SourceFailed", "ItemSkipped", "BadTemplate", "ChildInOtherNamespace", "InvalidSpec")
+"""The reasons for which items that were meant to be published are missing from a plan."""
+
 
 @attrs.frozen
 class Change:
@@ -53,7 +56,7 @@ class OwnerPlan:
     writes: list[PlannedWrite]
     problems: list[Problem]
     is_known: bool
-    """False if a source failed, so that there may be more to write."""
+    """False if a source failed or an item is bad, so that there may be more to write."""
 
 
 @attrs.frozen
@@ -86,6 +89,9 @@ async def preview(
         async with asyncio.timeout(timeout), asyncio.TaskGroup() as tasks:
             running = tasks.create_task(manager.run())
             while not _has_looked(manager):
+                await asyncio.sleep(0.02)
+            await manager.check_fields()
+            while not _has_looked(manager):  # A poll may have begun meanwhile.
                 await asyncio.sleep(0.02)
             # The copies are made in one go, since sources go on changing what is desired.
             drafts = [
@@ -135,7 +141,7 @@ def _draft(context: Context, reconciler: Reconciler) -> tuple[OwnerPlan, list[Ch
         problems.append(PAUSED.problem)
     elif children and has_answer and all(lag.is_usable for lag in reconciler.lags):
         sets = [each.copy() for each in children.sets()]
-    is_known = has_answer and not faults and all(p.reason != "SourceFailed" for p in problems)
+    is_known = has_answer and not faults and all(p.reason not in _MISTAKES for p in problems)
     kind = context.caches.owner_kind.name
     return OwnerPlan(context.controller.name, kind, reconciler.key, [], problems, is_known), sets
 

@@ -1,6 +1,5 @@
 """Warning of a path in `kind.only(...)` that names no field. It would read as a field not set."""
 
-import asyncio
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -12,15 +11,11 @@ from slicekit.controller.kube.openapi import Schemas, fetch_schemas, unknown_fie
 
 log = logging.getLogger("slicekit")
 
-# The schemas are large, and the first writes that follow a list matter more.
-_DELAY = 1
-
 
 async def warn_of_unknown_fields(
     client: Client, samples: Sequence[tuple[Kind, Sequence[Object]]]
 ) -> None:
     """The schema is asked only about paths that no object of a kind's sample has."""
-    await asyncio.sleep(_DELAY)
     schemas: dict[str, Schemas] = {}
     for kind, sample in samples:
         absent = [path for path in kind.fields or () if not any(_has(obj, path) for obj in sample)]

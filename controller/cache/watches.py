@@ -13,10 +13,11 @@ from slicekit.controller.errors import SlicekitError, first_leaf
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.kube.client import Client
 from slicekit.controller.kube.fields import Fields, fields_of, includes, union
-from slicekit.controller.kube.informer import Spawn
 
 _TICK_SECONDS = 1
 _SAMPLE_SIZE = 20
+# The schemas are large, and the first writes that follow a list matter more.
+_FIELDS_SECONDS = 2
 
 
 class Watches:
@@ -38,6 +39,7 @@ class Watches:
         self._clusters[""] = Cluster("", client, namespaces)
         self._caches: dict[Hashable, SharedCache] = {}
         self._unchecked: list[tuple[Kind, SharedCache, SharedView]] = []
+        self._checking = asyncio.Lock()
 
     def view(
         self,
@@ -85,10 +87,10 @@ class Watches:
                 try:
                     for cluster in self._clusters.values():
                         cluster.start(tasks.create_task)
+                    tasks.create_task(self._keep_checking_fields())
                     while True:
                         await asyncio.sleep(_TICK_SECONDS)
                         self._tick()
-                        self._check_fields(tasks.create_task)
                 finally:
                     for cluster in self._clusters.values():
                         cluster.stop()
@@ -104,8 +106,18 @@ class Watches:
             if cache.is_unused:
                 del self._caches[key]
 
-    def _check_fields(self, spawn: Spawn) -> None:
-        """Checks the paths of each view once, when there are objects."""
+    async def _keep_checking_fields(self) -> None:
+        while True:
+            await asyncio.sleep(_FIELDS_SECONDS)
+            await self.check_fields()
+
+    async def check_fields(self) -> None:
+        """Warns of misspelt paths. Those of each view are checked once, when it has objects."""
+        async with self._checking:
+            checks = (warn_of_unknown_fields(*each) for each in self._take_samples().items())
+            await asyncio.gather(*checks)
+
+    def _take_samples(self) -> dict[Client, list[tuple[Kind, list[Object]]]]:
         views, self._unchecked = self._unchecked, []
         samples: dict[Client, list[tuple[Kind, list[Object]]]] = {}
         for kind, cache, view in views:
@@ -115,8 +127,7 @@ class Watches:
                 samples.setdefault(cache.cluster.client, []).append((kind, sample))
             elif view in cache.views:
                 self._unchecked.append((kind, cache, view))
-        for client, found in samples.items():
-            spawn(warn_of_unknown_fields(client, found))
+        return samples
 
     def _watches(self) -> list[Watch]:
         return [watch for cluster in self._clusters.values() for watch in cluster.watches]

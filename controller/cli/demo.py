@@ -33,10 +33,16 @@ _ENDPOINTS_PER_CELL = 12.5
 
 @click.command("demo")
 @click.option("--keep", is_flag=True, help="Print a kubeconfig at the end, and stay up.")
-def command(keep: bool) -> None:
+@click.option("--empty", is_flag=True, help="Show nothing: keep an empty cluster up, to play in.")
+def command(keep: bool, empty: bool) -> None:
     """Show slicekit beside Kubernetes' own controller, on a local control plane."""
     console = Console(highlight=False)
     server_folder()  # A first run draws a progress bar, which a spinner would garble.
+    if empty:
+        with ControlPlane() as cluster:
+            cluster.start_controller_manager()
+            _stay_up(cluster.kubeconfig, "kubectl get namespaces")
+        return
     with ExitStack() as stack:
         with console.status("Starting etcd, kube-apiserver and three controllers"):
             cluster = stack.enter_context(ControlPlane(audit=True))
@@ -60,7 +66,8 @@ def command(keep: bool) -> None:
                 writes = stage.take_writes()
             console.print(Padding(_table(stage.slices(), writes), (0, 0, 0, 3), expand=False))
         if keep:
-            _stay_up(cluster.kubeconfig)
+            ours = f"kubectl get endpointslices -l {Identity(IDENTITIES[0]).key()}"
+            _stay_up(cluster.kubeconfig, ours, "slicekit status")
         else:
             console.print("\nTo look around with kubectl, run [bold]slicekit demo --keep[/].")
 
@@ -97,14 +104,11 @@ def _bar(endpoints: list[Object], limit: int, colour: str) -> Text:
     )
 
 
-def _stay_up(kubeconfig: Path) -> None:
+def _stay_up(kubeconfig: Path, *commands: str) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        click.echo(
-            "\nThe cluster and its controllers stay up until Ctrl-C. In another terminal:\n\n"
-            f"   export KUBECONFIG={shlex.quote(str(kubeconfig))}\n"
-            f"   kubectl get endpointslices -l {Identity(IDENTITIES[0]).key()}\n"
-            "   slicekit status"
-        )
+        click.echo("\nThe cluster and its controllers stay up until Ctrl-C. In another terminal:\n")
+        for line in (f"export KUBECONFIG={shlex.quote(str(kubeconfig))}", *commands):
+            click.echo(f"   {line}")
         while True:
             signal.pause()

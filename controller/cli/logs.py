@@ -1,7 +1,10 @@
 """Logs on standard error: text for a terminal, JSON for anything else."""
 
 import logging
+import re
 import sys
+import sysconfig
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -37,12 +40,19 @@ class _Json(logging.Formatter):
         return orjson.dumps(entry).decode()
 
 
-def start_logging(level: str) -> None:
+def start_logging(level: str, sources: Sequence[str] = ()) -> None:
+    """`sources` are the files and modules of the user's controllers."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Text() if sys.stderr.isatty() else _Json())
-    logging.basicConfig(
-        handlers=[handler], level=max(logging.INFO, getattr(logging, level.upper()))
-    )
+    # Debugging is for us and the controllers alone: libraries can print credentials.
+    own = {"slicekit", *(each.partition(".")[0] for each in sources)}
+    handler.addFilter(lambda record: record.levelno > logging.DEBUG or _is_from(own, record))
+    logging.basicConfig(handlers=[handler], level=level.upper())
     logging.captureWarnings(True)
-    # Debugging is for our own logger alone: those of libraries can print credentials.
-    logging.getLogger("slicekit").setLevel(level.upper())
+
+
+def _is_from(packages: set[str], record: logging.LogRecord) -> bool:
+    """Whether the code that logs is in one of these packages, or is not installed at all."""
+    if installed := re.search(r"[/\\](?:site|dist)-packages[/\\](\w+)", record.pathname):
+        return installed[1] in packages
+    return not record.pathname.startswith(sysconfig.get_path("stdlib"))

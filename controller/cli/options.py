@@ -42,6 +42,16 @@ def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Comma
     return click.option(flag, *names, envvar=variable, show_envvar=True, **settings)
 
 
+def log_level(default: str) -> Callable[[Command], Command]:
+    return option(
+        "--log-level",
+        type=click.Choice(["debug", "info", "warning", "error"]),
+        default=default,
+        show_default=True,
+        help="With debug, the exceptions of sources have tracebacks.",
+    )
+
+
 kubeconfig = option(
     "--kubeconfig", metavar="FILE", help="Default: as kubectl, else the Pod's service account."
 )

@@ -36,6 +36,7 @@ from slicekit.controller.runtime.remotes import connect_remotes
     metavar="SECONDS",
     help="How long to wait for the cluster and the sources.",
 )
+@options.log_level("warning")
 def command(
     kubeconfig: str | None,
     context: str | None,
@@ -48,10 +49,11 @@ def command(
     form: str,
     exit_code: bool,
     timeout: float,
+    log_level: str,
     **choice: Any,
 ) -> None:
     """Show what `run` would write, and write nothing."""
-    start_logging("warning")
+    start_logging(log_level, choice["sources"])
     controllers = selection.Choice(**choice).controllers()
     settings = Settings(
         namespaces=tuple(dict.fromkeys(namespaces)),

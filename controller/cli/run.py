@@ -74,12 +74,7 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
     metavar="SECONDS",
     help="Exit with 1 after waiting this long for a CRD. Default: wait for ever.",
 )
-@options.option(
-    "--log-level",
-    type=click.Choice(["debug", "info", "warning", "error"]),
-    default="info",
-    help="With debug, the exceptions of sources have tracebacks.",
-)
+@options.log_level("info")
 def command(
     kubeconfig: str | None,
     context: str | None,
@@ -101,7 +96,7 @@ def command(
     **choice: Any,
 ) -> None:
     """Run your controllers and the built-in ones."""
-    start_logging(log_level)
+    start_logging(log_level, choice["sources"])
     controllers = selection.Choice(**choice).controllers()
     settings = Settings(
         namespaces=tuple(dict.fromkeys(namespaces)),

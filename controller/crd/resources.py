@@ -117,6 +117,14 @@ def parse_spec(cls: type, obj: Object) -> Any:
     return from_json(spec, cls, "spec")
 
 
+def spec_json(instance: object) -> Object:
+    """The `spec` that an instance of a `@custom_resource` class stands for."""
+    spec: Object = without_dropped_nulls(
+        to_json(instance), _declaration(type(instance)).spec_schema
+    )
+    return spec
+
+
 def status_json(owner: Kind | type, instance: object) -> Object:
     """Every field of the owner's status class under its JSON name, with None for an unset one.
 

@@ -46,7 +46,7 @@ async def load_credentials(target: Target, files: WatchedFiles) -> Credentials:
             return from_service_account(files)
         raise SlicekitError(
             f"there is no kubeconfig at {named}; name one with --kubeconfig or KUBECONFIG "
-            "(`slicekit demo --keep` starts a local cluster)"
+            "(`slicekit demo --empty` starts a local cluster)"
         )
     # These are imported late, because a Pod needs neither YAML nor the `kubernetes` package.
     from slicekit.controller.kube.contexts import from_context

@@ -1,9 +1,10 @@
-"""Manifests of Pods, Nodes and Services, ready for `Admin.create`."""
+"""Manifests of Pods, Nodes, Services and custom resources, ready for `Admin.create`."""
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from slicekit.controller.crd.resources import kind_of, spec_json
 from slicekit.controller.kinds import Object
 
 
@@ -82,6 +83,25 @@ def service(
             "ports": [{"name": "http", "port": 80, "targetPort": 8080}],
             **spec,
         },
+    }
+
+
+def resource(
+    spec: object,
+    name: str,
+    namespace: str | None = None,
+    *,
+    labels: Mapping[str, str] | None = None,
+    annotations: Mapping[str, str] | None = None,
+) -> Object:
+    """A custom resource, from an instance of its class."""
+    kind = kind_of(type(spec))
+    metadata = {"name": name, "labels": dict(labels or {}), "annotations": dict(annotations or {})}
+    return {
+        "apiVersion": kind.api_version,
+        "kind": kind.name,
+        "metadata": metadata | ({"namespace": namespace} if namespace else {}),
+        "spec": spec_json(spec),
     }
 
 

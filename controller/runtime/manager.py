@@ -102,6 +102,10 @@ class Manager:
         """
         self._watches.catch_up()
 
+    async def check_fields(self) -> None:
+        """Warns now of any misspelt path in `only`, which `run` does a little later."""
+        await self._watches.check_fields()
+
     def lead(self, until: float = math.inf) -> None:
         """Allows writes up to a time on the monotonic clock."""
         self.writer.allow(until)

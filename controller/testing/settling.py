@@ -83,6 +83,11 @@ class Running:
         """
         return self.call(self._settle(timeout, self.manager.catch_up))
 
+    def wait_for_writes(self, timeout: float = 60) -> list[Written]:
+        """Waits until there is a write, as after a feed's news or the next poll, then settles."""
+        self.call(until_written(self._writes, timeout))
+        return self.settle(timeout)
+
     def wait_until_idle(self, timeout: float = 60) -> list[Written]:
         """Like `settle`, but leaves the watches alone, so a change may still be on its way."""
         return self.call(self._settle(timeout, lambda: None))
@@ -104,23 +109,44 @@ class Running:
             self._loop.call_soon_threadsafe(self._task.cancel)
 
     async def _settle(self, timeout: float, catch_up: Callable[[], None]) -> list[Written]:
-        try:
-            async with asyncio.timeout(timeout):
-                count = -1
-                # One controller's writes may be another's input, so each round is followed by one.
-                while count != len(self._writes):
-                    count = len(self._writes)
-                    catch_up()
+        await until_idle(self.manager, self._writes, timeout, self.manager.is_idle, catch_up)
+        return take(self._writes)
+
+
+async def until_idle(
+    manager: Manager,
+    writes: list[Written],
+    timeout: float,
+    is_idle: Callable[[], bool],
+    catch_up: Callable[[], None] = lambda: None,
+) -> None:
+    try:
+        async with asyncio.timeout(timeout):
+            count = -1
+            # One controller's writes may be another's input, so each round is followed by one.
+            while count != len(writes):
+                count = len(writes)
+                catch_up()
+                await asyncio.sleep(0.01)
+                while not is_idle():
                     await asyncio.sleep(0.01)
-                    while not self.manager.is_idle():
-                        await asyncio.sleep(0.01)
-        except TimeoutError:
-            busy = (
-                "; ".join(self.manager.unready()) or f"still busy after {len(self._writes)} writes"
-            )
-            raise SlicekitError(f"the controllers did not settle in time: {busy}") from None
-        writes, self._writes[:] = self._writes.copy(), []
-        return writes
+    except TimeoutError:
+        busy = "; ".join(manager.unready()) or f"still busy after {len(writes)} writes"
+        raise SlicekitError(f"the controllers did not settle in time: {busy}") from None
+
+
+async def until_written(writes: list[Written], timeout: float) -> None:
+    try:
+        async with asyncio.timeout(timeout):
+            while not writes:
+                await asyncio.sleep(0.01)
+    except TimeoutError:
+        raise SlicekitError(f"the controllers wrote no child in {timeout:g} s") from None
+
+
+def take(writes: list[Written]) -> list[Written]:
+    taken, writes[:] = writes.copy(), []
+    return taken
 
 
 @contextmanager

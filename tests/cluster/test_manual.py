@@ -1,12 +1,16 @@
 """The manual, followed as a reader would. Installing and replacing have their own test files."""
 
+import re
 import runpy
+import subprocess
 
 import pytest
 from installing import Shell
-from manual import manual_blocks, script_of
+from manual import DOCS, manual_blocks, script_of
 from operating import create_slice
-from slices import MANAGED_BY, addresses_in, slices_of
+from running import SLICEKIT, running
+from slices import MANAGED_BY, slices_of
+from waiting import eventually
 
 from slicekit.controller.demo.stage import SERVICE
 from slicekit.controller.testing import ControlPlane, node, pod, service, settle
@@ -33,14 +37,22 @@ def follow(shell, page):
     return result.stdout
 
 
-def test_the_tutorial(plane, shell):
-    output = follow(shell, "tutorial.md")
-    assert "1 passed" in output
-    assert "SourceFailed" in output
-    published = addresses_in(slices_of(plane, "default", "intranet"))
-    assert published == ["192.0.2.10", "192.0.2.11", "192.0.2.20"]
-    assert plane.api.find("Deployment", "fleet-example-com", "slicekit")
-    assert not plane.api.get("Service", "intranet", "default")["spec"].get("selector")
+def test_the_tutorial_in_its_playground(tmp_path):
+    (command,) = re.findall("run `slicekit (demo.*?)`", (DOCS / "tutorial.md").read_text())
+    with subprocess.Popen([*SLICEKIT, *command.split()], stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            export = next(line for line in demo.stdout if "KUBECONFIG=" in line)
+            shell = Shell(tmp_path, export.partition("=")[2].strip())
+            output = follow(shell, "tutorial.md")
+            assert "2 passed" in output
+            assert "SourceFailed" in output
+            assert "orphans: 0, conflicts: 0" in output
+            slices = "endpointslices -l kubernetes.io/service-name=intranet"
+            published = shell.run(f"kubectl get {slices} -o jsonpath={{..addresses[0]}}").split()
+            assert sorted(published) == ["192.0.2.10", "192.0.2.11", "192.0.2.20"]
+            shell.run("kubectl get deployment fleet-example-com --namespace slicekit")
+        finally:
+            demo.terminate()
 
 
 @pytest.mark.parametrize(
@@ -79,7 +91,27 @@ def loaded(page, heading, folder):
 
 
 def test_the_test_on_the_testing_page(cluster, namespace, tmp_path):
-    loaded("testing.md", None, tmp_path)["test_a_new_pod_is_one_update"](cluster, namespace)
+    tests = loaded("testing.md", None, tmp_path)
+    tests["test_a_new_pod_is_one_update"](cluster, namespace)
+    tests["test_a_pod_that_goes_leaves_the_list"]()
+
+
+def test_a_controller_s_own_setting_metric_and_log_line(cluster, namespace, tmp_path):
+    file = tmp_path / "greeter.py"
+    file.write_text(manual_blocks("developing.md", None, "python"))
+    Shell(tmp_path, cluster.kubeconfig).run(
+        "slicekit manifests --crds greeter.py | kubectl apply -f -; "
+        "kubectl wait --for=condition=Established crd/greeters.example.com"
+    )
+    metadata = {"name": "door", "namespace": namespace}
+    greeter = {"apiVersion": "example.com/v1", "kind": "Greeter", "metadata": metadata}
+    cluster.api.create(greeter | {"spec": {"names": ["ann"]}})
+    options = "-n", namespace, "--no-leader-elect", "--log-level=debug"
+    with running(cluster, file, *options, env={"GREETING": "Hi"}) as process:
+        (child,) = eventually(lambda: cluster.api.list("ConfigMap", namespace))
+        assert child["data"] == {"ann": "Hi, ann"}
+        assert 'greeter_lookups_total{outcome="found"}' in process.get("/metrics")[1]
+        assert '"logger":"greeter","message":"greeting 1 for door"' in process.log
 
 
 def test_the_controller_of_the_api_reference(cluster, namespace, tmp_path):

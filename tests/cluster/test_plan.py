@@ -34,6 +34,25 @@ controller = Controller(
     template=lambda service: Template(name="shared"),
 )
 """
+SLIPS = """
+import logging
+import aiohttp.log
+import slicekit.controller as sk
+
+def items(service, pod):
+    logging.debug("mapping %s", service.name)
+    aiohttp.log.client_logger.handle(
+        logging.LogRecord("aiohttp", logging.DEBUG, aiohttp.__file__, 1, "a token", (), None)
+    )
+    if service.name == "raises":
+        raise KeyError("podIp")
+    yield sk.endpoint(pod.get("status", {}).get("podIp", ""))
+
+source = sk.Members(sk.POD.only("status.podIp"), select=lambda _: sk.Selector(), items=items)
+controller = sk.Controller(
+    "slips.example.com", owner=sk.SERVICE, children=sk.EndpointSlices(), source=source
+)
+"""
 VERBS = {"ADDED": "create", "MODIFIED": "update", "DELETED": "delete"}
 
 
@@ -99,6 +118,24 @@ def test_a_failed_source_is_not_shown_as_no_change(cluster, namespace, tmp_path)
     assert f"create ConfigMap {namespace}/web-0" in result.stdout
     assert f"create ConfigMap {namespace}/web-1" in result.stdout
     assert result.stdout.splitlines()[-1].startswith("Incomplete")
+
+
+def test_an_author_s_slips_show_as_they_do_under_run(cluster, namespace, tmp_path):
+    (tmp_path / "slips.py").write_text(SLIPS)
+    add_pod(cluster, namespace, 1)
+    cluster.api.create(service("web", namespace))
+    result = slicekit(cluster, "plan", tmp_path / "slips.py", "-n", namespace)
+    assert result.returncode == 1
+    assert "! ItemSkipped" in result.stdout
+    assert "No changes" not in result.stdout
+    assert "no Pod has the field status.podIp" in result.stderr
+    assert "mapping web" not in result.stderr
+
+    cluster.api.create(service("raises", namespace))
+    result = slicekit(cluster, "plan", tmp_path / "slips.py", "-n", namespace, "--log-level=debug")
+    assert "mapping web" in result.stderr
+    assert "Traceback" in result.stderr
+    assert "a token" not in result.stderr
 
 
 def test_a_missing_crd_is_not_shown_as_no_change(cluster, namespace, tmp_path):
