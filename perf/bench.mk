@@ -15,3 +15,11 @@ bench-compare: $(INSTALLED)
 
 race: $(INSTALLED)
 	$(BIN)/python -m perf run '$(or $(ONLY),race)' --runs '$(RUNS)'
+
+# Backends are probed, so this gets a network of its own, from which nothing can be fetched.
+.PHONY: bench-backends
+bench-backends: $(INSTALLED) .venv/released-4e82dea/site
+	$(BIN)/python -c 'from slicekit.controller.localcluster import programs; programs.server_folder()'
+	RELEASED_SITE=$(abspath .venv/released-4e82dea/site) PYTHONPATH=tests/support \
+		unshare --map-root-user --net --pid --fork --kill-child --mount-proc \
+		$(BIN)/python -m perf.backends $(ONLY)

@@ -18,7 +18,7 @@ from slicekit.controller.cli.loading import load_controllers
 from slicekit.labels.identity import DEFAULT_IDENTITY
 
 if TYPE_CHECKING:
-    from slicekit.controller.builtin.backends.coordination import Coordinator
+    from slicekit.controller.builtin.backends.table import Tables
 
 
 @attrs.frozen(kw_only=True)
@@ -36,12 +36,12 @@ class Choice:
         return self.enable or (() if self.sources else DEFAULT_BUILT_INS)
 
     @cached_property
-    def coordinator(self) -> "Coordinator":
-        """Through which the backends of both kinds are judged together."""
-        from slicekit.controller.builtin.backends.coordination import Coordinator
+    def tables(self) -> "Tables":
+        """In which the backends of both kinds are decided together."""
         from slicekit.controller.builtin.backends.spec import CONTROLLER_NAMES
+        from slicekit.controller.builtin.backends.table import Tables
 
-        return Coordinator([k for k, name in CONTROLLER_NAMES.items() if name in self.built_ins])
+        return Tables([k for k, name in CONTROLLER_NAMES.items() if name in self.built_ins])
 
     def controllers(self) -> list[Controller]:
         built = [BUILT_INS[name](self) for name in self.built_ins]
@@ -54,14 +54,14 @@ class Choice:
 def _pod_backends(choice: Choice) -> Controller:
     from slicekit.controller.builtin.backends.pod_backends import pod_backends
 
-    return pod_backends(choice.identity, Allowlist(choice.allow_cidrs), choice.coordinator)
+    return pod_backends(choice.identity, Allowlist(choice.allow_cidrs), choice.tables)
 
 
 def _external_backends(choice: Choice) -> Controller:
     from slicekit.controller.builtin.backends.external_backends import external_backends
 
     return external_backends(
-        choice.identity, Allowlist(choice.allow_cidrs), choice.coordinator, choice.nameservers
+        choice.identity, Allowlist(choice.allow_cidrs), choice.tables, choice.nameservers
     )
 
 

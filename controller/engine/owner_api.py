@@ -58,8 +58,8 @@ class _Observations:
                 f"an owner has over {_MOST_OBSERVATIONS} observations; "
                 "pass `observe` the same `on_change` each time, not a new lambda"
             )
-        observation = self._by_callback.setdefault(on_change, Observation(on_change))
-        observation.reset()
+        earlier = self._by_callback.get(on_change)
+        observation = self._by_callback[on_change] = Observation(on_change)
         token = current_call.set(observation)
         try:
             result = function()
@@ -71,6 +71,8 @@ class _Observations:
             current_call.reset(token)
             for problem in observation.warnings or ():
                 caller.warn(problem)
+            if earlier:  # Only now, so that the watches and indexes of both go on.
+                earlier.reset()
             self._callers.record(on_change, caller)
 
 

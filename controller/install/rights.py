@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from slicekit.controller.api.controller import Controller, watched_kinds
+from slicekit.controller.builtin.backends.probes.secrets import SECRETS
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.engine.events import EVENT
 from slicekit.controller.kinds import CONFIG_MAP, ENDPOINT_SLICE, SECRET, Kind, Object
@@ -34,7 +35,8 @@ OPENSHIFT_RIGHT = Right("watched", ENDPOINT_SLICE.group, "endpointslices/restric
 def rights_of(controller: Controller) -> Iterator[Right]:
     owner = kind_of(controller.owner)
     for kind in watched_kinds(controller):
-        yield from reading(kind)
+        if kind is not SECRETS:  # A probe's Secret is granted by its own namespace, by name.
+            yield from reading(kind)
     # An owner is read when a child vanishes, and a child when a write's outcome is unknown.
     yield from _on(owner, "get")
     for shape in controller.shapes:

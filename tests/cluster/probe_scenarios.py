@@ -63,15 +63,16 @@ def wait_for_probes(server, count):
 
 def test_health_follows_the_listeners_and_survives_restarts(backends):
     with listener(A, 8080) as a, listener(B, 8080) as b:
-        backends.add(addresses=[A, B], probe=HTTP | {"failureThreshold": 2})
+        backends.add(addresses=[A, B], probe=HTTP | {"failureThreshold": 2, "failOpen": True})
         with controller(backends):
             backends.expect(A, B)
             assert a.requests[0] == ("/healthz", f"{A}:8080")
             passed, b.status = len(b.requests), 503
-            backends.expect(A, unready=[B])
+            backends.expect(A)
             assert len(b.requests) >= passed + 2
             events = lambda: backends.api.list("Event", backends.namespace)  # noqa: E731
             eventually(lambda: f"{B} fails its probe: status 503" in str(events()))
+            backends.expect_status(addressReasons={"Healthy": 1, "ProbeFailed": 1})
 
         # Each now answers against its published health, but not often enough to turn it.
         backends.change(probe={"failureThreshold": 100, "successThreshold": 100})
@@ -82,7 +83,7 @@ def test_health_follows_the_listeners_and_survives_restarts(backends):
             assert writes.take() == []
 
             backends.change(probe={"failureThreshold": 2, "successThreshold": 1})
-            backends.expect(B, unready=[A])
+            backends.expect(B)
             b.status = 500
             backends.expect_reason("AllProbesFailing", "all are published as ready")
             backends.expect(A, B)
@@ -95,9 +96,9 @@ def test_health_follows_the_listeners_and_survives_restarts(backends):
             assert backends.expect_reason("AllProbesFailing") == before
 
             backends.change(probe={"failOpen": False})
-            backends.expect(unready=[A, B])
+            backends.expect()
             a.status = 200
-            backends.expect(A, unready=[B])
+            backends.expect(A)
 
 
 def test_tcp_probes_go_only_to_allowed_addresses(backends):
@@ -110,7 +111,7 @@ def test_tcp_probes_go_only_to_allowed_addresses(backends):
     ):
         zone.records["db.test"] = [A, B, FORBIDDEN, "127.0.0.1"]
         backends.add(dnsNames=["db.test"], probe={"port": 9000, "periodSeconds": 1})
-        backends.expect(A, unready=[B])
+        backends.expect(A)
         with listener(B, 9000):
             backends.expect(A, B)
         for server in (forbidden, loopback):
@@ -120,15 +121,16 @@ def test_tcp_probes_go_only_to_allowed_addresses(backends):
 
 
 def test_a_dead_backend_fails_open_only_when_no_address_of_the_service_is_healthy(backends):
-    probe = {"periodSeconds": 1, "failureThreshold": 1}
+    probe = {"periodSeconds": 1, "failureThreshold": 1, "failOpen": True}
     with listener(A, 8080), controller(backends):
         backends.add("dead", addresses=[B], probe=probe)
         backends.expect(B)
         backends.add(addresses=[A], probe=probe, drainSeconds=3600)
-        backends.expect(A, unready=[B])
+        backends.expect(A)
         backends.expect_reason("AllProbesFailing", "the Service has other addresses", name="dead")
         backends.change(addresses=[C])
-        backends.expect(unready=[B, C], draining=[A])
+        backends.expect_status(addresses="1/2")
+        backends.expect(A)
         backends.change(drainSeconds=0)
         backends.expect(B, C)
         backends.expect_status(role="FailingOpen", addresses="1/1", healthyAddresses=0)
@@ -144,13 +146,13 @@ def test_srv_priorities_fail_over_and_back_with_no_gap(backends):
         zone.records["_db._tcp.test"] = [(1, 9001, "a.test"), (2, 9002, "b.test")]
         zone.records |= {"a.test": [A], "b.test": [B]}
         backends.add(srvNames=[{"name": "_db._tcp.test"}], probe=HTTP | {"failureThreshold": 1})
-        backends.expect(A, unready=[B])
+        backends.expect(A)
         before = backends.slices()
         with recording(backends.cluster, backends.namespace) as writes:
             near.status = 503
-            backends.expect(B, unready=[A])
+            backends.expect(B)
             near.status = 200
-            backends.expect(A, unready=[B])
+            backends.expect(A)
             assert list(ready_after_each(writes.take(), before)) == [{A, B}, {B}, {A, B}, {A}]
 
 
@@ -169,18 +171,18 @@ def test_only_the_leader_of_ready_pods_serves_and_no_node_is_probed(backends):
     ):
         b.status = 503
         with controller(pods):
-            pods.expect(A, unready=[outside, C])
+            pods.expect(A)
             a.status = 503
-            pods.expect(unready=[A, outside, C])
+            pods.expect()
             b.status = 200
-            pods.expect(outside, unready=[A, C])
-            pods.expect_reason("ProbeNotAllowed", "Pod c is unready, as it has hostNetwork")
+            pods.expect(outside)
+            pods.expect_reason("ProbeNotAllowed", "Pod c is left out, as it has hostNetwork")
         with recording(pods.cluster, pods.namespace) as writes, controller(pods):
             wait_for_probes(b, 2)
             assert writes.take() == []
             b.status = 503
             pods.change(probe={"failOpen": True})
-            pods.expect(A, outside, unready=[C])
+            pods.expect(A, outside)
         assert host.requests == loopback.requests == []
 
 
@@ -199,6 +201,6 @@ def test_pods_of_another_cluster_are_probed_only_where_they_may_be_published(bac
         listener(C, 8080) as host,
         controller(pods, *remote),
     ):
-        pods.expect(A, unready=[C])
+        pods.expect(A)
         wait_for_probes(allowed, 2)
         assert forbidden.requests == host.requests == []

@@ -228,7 +228,7 @@ def test_srv_records_give_ports_and_priorities(backends, zone):
     zone.records |= {"_sql._tcp.test": near + far, "a.test": [A], "b.test": [B]}
     backends.add_service(ports=[{"name": "admin", "port": 80}, {"name": "sql", "port": 5432}])
     backends.add(srvNames=[{"name": "_sql._tcp.test", "portName": "sql"}])
-    eventually_equal(published, {(A, 7001): True, (A, 7002): True, (B, 7003): False})
+    eventually_equal(published, {(A, 7001): True, (A, 7002): True})
     assert {each["ports"][0]["name"] for each in backends.slices()} == {"sql"}
     backends.expect_status(addresses="2/3", healthyAddresses=3)
     zone.records["_sql._tcp.test"] = far
@@ -248,7 +248,8 @@ def test_what_a_selector_left_behind_is_named_until_it_is_deleted(backends):
         labels = {SERVICE_NAME: "db", MANAGED_BY: f"{manager}-controller.k8s.io"}
         metadata = {"name": name, "namespace": backends.namespace, "labels": labels}
         kind = {"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice"}
-        return backends.api.create(kind | {"metadata": metadata, "addressType": "IPv4"})
+        body = {"addressType": "IPv4", "endpoints": [{"addresses": [B]}]}
+        return backends.api.create(kind | {"metadata": metadata, **body})
 
     frozen, mirror = leave("frozen", "endpointslice"), leave("mirror", "endpointslicemirroring")
     backends.add_service()

@@ -63,7 +63,7 @@ def test_traffic_moves_both_ways_with_no_gap(pods, far):
     ):
         pods.expect_reason("ServiceNotFound")
         pods.add_service()
-        pods.expect(POD, unready=[FAR])
+        pods.expect(POD)
         assert not any(FAR in ready for ready in ready_after_each(writes.take(), []))
         far.expect_status("far", role="Standby", activeBackends=["PodBackend/main"])
         far.expect_reason("Published", name="far")
@@ -75,11 +75,11 @@ def test_traffic_moves_both_ways_with_no_gap(pods, far):
         pods.expect(FAR, unready=[POD])
         pods.expect_status(role="Down", addresses="0/1", activeBackends=["ExternalBackend/far"])
         pods.api.patch(member, pod_status(ready=True), subresource="status")
-        pods.expect(POD, unready=[FAR])
+        pods.expect(POD)
         pods.api.delete(member, grace_period=0)
         pods.expect(FAR)
         history = list(ready_after_each(writes.take(), before))
-        assert history == [{POD, FAR}, {FAR}, {POD, FAR}, {POD}, {POD, FAR}, {FAR}]
+        assert history == [{POD, FAR}, {FAR}, {FAR}, {POD, FAR}, {POD}, {POD, FAR}, {FAR}]
         there, back = (
             "PodBackend/main to ExternalBackend/far",
             "ExternalBackend/far to PodBackend/main",
@@ -87,7 +87,7 @@ def test_traffic_moves_both_ways_with_no_gap(pods, far):
         eventually_equal(lambda: moves(pods), {f"from {there}", f"from {back}"})
 
         add_pod(pods)
-        pods.expect(POD, unready=[FAR])
+        pods.expect(POD)
         pods.api.delete(pods.manifest())
         far.expect_status("far", role="Active", activeBackends=["ExternalBackend/far"])
 
@@ -108,15 +108,15 @@ def test_a_delay_outlasts_a_change_of_leader_and_plan_agrees(pods, far):
         pods.expect(FAR)
         pods.expect_status(role="Down")
         member = add_pod(pods)
-        pods.expect(FAR, unready=[POD])
         pods.expect_status(role="Standby")
+        pods.expect(FAR)
         assert "No changes." in plan()
         with recording(pods.cluster, pods.namespace) as writes:
             first.stop()
             eventually(lambda: backend_metrics(second))
             assert writes.take() == []
         pods.change(failbackSeconds=1)
-        pods.expect(POD, unready=[FAR])
+        pods.expect(POD)
         pods.expect_status(role="Active")
 
     pods.api.patch(member, pod_status(ready=False), subresource="status")

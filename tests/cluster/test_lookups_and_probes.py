@@ -4,16 +4,21 @@ import asyncio
 import socket
 import ssl
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 import uvloop
+from grpc_health.v1.health import HealthServicer
+from grpc_health.v1.health_pb2 import HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import add_HealthServicer_to_server
 from outside import NXDOMAIN, SERVFAIL, SILENCE, listener, nameserver
 
 from slicekit.controller.builtin.backends.dns.nameserver import Nameserver
 from slicekit.controller.builtin.backends.dns.resolution import Names
 from slicekit.controller.builtin.backends.dns.resolver import Resolver
-from slicekit.controller.builtin.backends.probes.probing import Prober, Socket
-from slicekit.controller.builtin.backends.probes.spec import Probe
+from slicekit.controller.builtin.backends.probes.checks import check
+from slicekit.controller.builtin.backends.probes.spec import Header, Probe
 
 A, B, SIX = "192.0.2.1", "192.0.2.2", "2001:db8::1"
 
@@ -71,7 +76,6 @@ async def test_a_ttl_has_bounds(zone, names, look_up, given, used):
         (NXDOMAIN, "does not exist"),
         (SERVFAIL, "got an error from every nameserver"),
         ([], "has no IPv4 or IPv6 address"),
-        ([f"192.0.2.{number}" for number in range(101)], "has 101 A records, more than 100"),
     ],
 )
 async def test_a_failure_keeps_the_last_addresses(zone, look_up, record, failure):
@@ -97,7 +101,7 @@ async def test_a_failing_family_does_not_hold_up_the_other(zone, look_up):
 
 
 async def test_a_failing_name_is_asked_for_less_and_less_often(zone, look_up):
-    asked_at = []
+    asked_at, zone.records["db.test"] = [], SERVFAIL
     for now in range(100):
         zone.asked.clear()
         await look_up(now)
@@ -142,9 +146,130 @@ async def test_the_targets_of_srv_records_are_followed_and_fail_one_by_one(zone,
     assert await look_up(1) == ({A}, {"_sql._tcp.test has no SRV target"})
 
 
-async def failure_of(port, timeout_seconds=10, **settings):
-    probe = Probe(timeout_seconds=timeout_seconds, **settings)
-    return (await Prober().round("shop", probe, {"only": Socket("127.0.0.1", port)}))["only"]
+async def test_an_answer_that_may_be_cut_takes_no_record_away_for_a_time(zone, look_up):
+    whole = zone.records["db.test"] = [f"192.0.2.{number}" for number in range(100)]
+    zone.trims_like_consul = True
+    await look_up(0)
+    zone.has_tcp = False
+    for now in range(1, 11):
+        assert await look_up(now) == (set(whole), set())
+    assert 20 < len((await look_up(200))[0]) < 100
+
+
+async def test_an_srv_target_of_a_dot_ends_the_service_at_once(zone, names, look_up):
+    zone.records = {"_sql._tcp.test": [(10, 5432, "db.test")], "db.test": [A]}
+    names.want([], ["_sql._tcp.test"], ["IPv4"])
+    assert await look_up(0) == ({A}, set())
+    zone.records["_sql._tcp.test"] = [(0, 0, "")]
+    assert await look_up(1) == (set(), set())
+
+
+@pytest.mark.parametrize(("count", "failures"), [(180, 0), (1001, 1)])
+async def test_a_pool_is_followed_up_to_the_limit(zone, names, look_up, count, failures):
+    names.want([], ["_sql._tcp.test"], ["IPv4"])
+    zone.records = {"_sql._tcp.test": [(1, n + 1, "db.test") for n in range(count)], "db.test": [A]}
+    assert len((await look_up(0))[1]) == failures
+    assert len(names.srv_records("_sql._tcp.test")) == min(count, 1000)
+
+
+async def test_a_name_exists_if_one_family_does(zone, look_up):
+    zone.records = {"db.test": [A], ("db.test", "AAAA"): NXDOMAIN}
+    assert await look_up(0) == ({A}, set())
+
+
+async def result_of(port, timeout_seconds=10, **settings):
+    return await check(Probe(timeout_seconds=timeout_seconds, **settings), "127.0.0.1", port)
+
+
+async def failure_of(port, **settings):
+    return (await result_of(port, **settings)).failure
+
+
+async def talk(pieces, *, closes=True, tls=None, **settings):
+    """The result against a server that answers in pieces, what it got, and if it sent them all."""
+    heard, ended = [], asyncio.get_running_loop().create_future()
+
+    async def answer(reader, writer):
+        heard.append(await reader.read(1000))
+        for piece in pieces:
+            await asyncio.sleep(0.02)
+            if reader.at_eof():
+                break
+            writer.write(piece)
+        ended.set_result(not reader.at_eof())
+        if not closes:
+            await reader.read()
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1", ssl=tls) as server:
+        result = await result_of(server.sockets[0].getsockname()[1], **settings)
+        return result, await ended, heard[0]
+
+
+UNEXPECTED = "the reply does not have the expected text"
+
+
+@pytest.mark.parametrize(
+    ("pieces", "closes", "result"),
+    [
+        ([b"+OK\r\nrole:ma", b"ster\r\n"], False, (None, False)),
+        ([b"+OK\r\nrole:slave\r\n"], True, (UNEXPECTED, False)),
+        ([b"+OK\r\nrole:slave\r\n"], False, (UNEXPECTED, False)),
+        ([b"x" * 20_000 + b"role:master"], True, (UNEXPECTED, False)),
+        ([], False, ("no answer in 0.5 s", True)),
+    ],
+)
+async def test_text_is_sent_and_expected(pieces, closes, result):
+    probe = {"send": "INFO\r\n", "expect": "role:master", "timeout_seconds": 0.5}
+    assert await talk(pieces, closes=closes, **probe) == (result, True, b"INFO\r\n")
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [b"HTTP/1.1 429 Standby\r\nContent-Length: 7\r\n\r\nsta", b"ndby"],
+        [
+            b"HTTP/1.1 429 Standby\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nsta\r\n",
+            b"4\r\nndby\r\n0\r\n\r\n",
+        ],
+    ],
+)
+@pytest.mark.parametrize(
+    ("settings", "failure"),
+    [
+        ({}, "status 429"),
+        ({"status_codes": (429,), "expect": "standby"}, None),
+        ({"status_codes": (429,), "expect": "Standby"}, UNEXPECTED),
+    ],
+)
+async def test_a_body_in_pieces_is_read_to_its_end(pieces, settings, failure):
+    headers = (Header(name="user-agent", value="ours"),)
+    result, was_read, request = await talk(
+        pieces, closes=False, protocol="HTTP", headers=headers, **settings
+    )
+    assert (result.failure, was_read) == (failure, True)
+    assert request.lower().count(b"user-agent: ") == request.count(b"user-agent: ours") == 1
+
+
+async def test_grpc_asks_the_health_service():
+    health, server = HealthServicer(), grpc.server(ThreadPoolExecutor(1))
+    add_HealthServicer_to_server(health, server)
+    health.set("down", HealthCheckResponse.NOT_SERVING)
+    bare = grpc.server(ThreadPoolExecutor(1))
+    port, bare_port = (each.add_insecure_port("127.0.0.1:0") for each in (server, bare))
+    server.start()
+    bare.start()
+    try:
+        headers = (Header(name="X-Token", value="a"),)
+        assert await failure_of(port, protocol="GRPC", headers=headers) is None
+        assert "not SERVING" in await failure_of(port, protocol="GRPC", service="down")
+        assert "does not know" in await failure_of(port, protocol="GRPC", service="other")
+        assert "no gRPC health service" in await failure_of(bare_port, protocol="GRPC")
+    finally:
+        server.stop(0)
+        bare.stop(0)
+    result, *_ = await talk([b"HTTP/1.1 400 private words\r\n\r\n"], protocol="GRPC")
+    assert result.failure == "the answer is not gRPC"
 
 
 async def test_tcp_needs_only_a_connection(idle_port):
@@ -152,8 +277,8 @@ async def test_tcp_needs_only_a_connection(idle_port):
         assert await failure_of(idle_port) is None
         unanswered = await failure_of(idle_port, protocol="HTTP", timeout_seconds=0.1)
         assert unanswered == "no answer in 0.1 s"
-    for protocol in ("TCP", "HTTP"):
-        assert await failure_of(idle_port, protocol=protocol) == "connection refused"
+    for protocol, is_silence in ("TCP", False), ("HTTP", True):
+        assert await result_of(idle_port, protocol=protocol) == ("connection refused", is_silence)
 
 
 @pytest.mark.parametrize(("status", "failure"), [(204, None), (302, None), (404, "status 404")])
@@ -195,6 +320,16 @@ async def test_https_sends_the_host_as_the_server_name(tls):
         assert await failure_of(secure.port, protocol="HTTPS") is None
         assert "the TLS handshake failed" in await failure_of(plain.port, protocol="HTTPS")
     assert names == ["localhost", None]
+
+
+async def test_plain_tls_reaches_a_server_that_has_only_old_suites(tls):
+    tls.maximum_version = ssl.TLSVersion.TLSv1_2
+    tls.set_ciphers("ECDHE-ECDSA-AES128-SHA")
+    with listener(tls=tls) as secure, listener() as plain:
+        assert await failure_of(secure.port, protocol="TLS") is None
+        assert "the TLS handshake failed" in await failure_of(plain.port, protocol="TLS")
+    result, *_ = await talk([b"+PONG"], tls=tls, protocol="TLS", send="PING", expect="PONG")
+    assert result.failure is None
 
 
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run])

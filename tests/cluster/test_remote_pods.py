@@ -87,27 +87,27 @@ def test_an_outage_and_a_restart_during_it_delete_nothing_and_hold_up_nothing(ba
     backends.add(selector={}, cluster="east", namespace="kube-public")
     backends.add("fallback", selector={}, priority=1)
     with controller(backends, east):
-        backends.expect(A, unready=[LOCAL])
+        backends.expect(A)
         backends.expect_status(role="Active")
         east.stop_apiserver()
         backends.api.create(pod("second", namespace, SECOND, node=namespace))
-        backends.expect(A, unready=[LOCAL, SECOND])
+        backends.expect_status("fallback", addresses="0/2")
 
     with recording(backends.cluster, namespace) as writes, controller(backends, east, wait=False):
         before = backends.slices()
         backends.api.delete(pod("second", namespace), grace_period=0)
-        backends.expect(A, unready=[LOCAL])
+        backends.expect_status("fallback", addresses="0/1")
         stored = lambda: backends.api.get("PodBackend", "main", namespace)["status"]  # noqa: E731
         eventually(lambda: "east" in stored()["conditions"][0]["message"])
 
         backends.change(staleAfterSeconds=1)
-        backends.expect(LOCAL, unready=[A])
+        backends.expect(LOCAL)
         backends.expect_status(role="Down", addresses="0/1")
         east.start_apiserver()
-        backends.expect(A, unready=[LOCAL])
+        backends.expect(A)
         backends.expect_status(role="Active", addresses="1/1")
         history = list(ready_after_each(writes.take(), before))
-        assert history == [{A}, {A, LOCAL}, {LOCAL}, {A, LOCAL}, {A}]
+        assert history == [{A, LOCAL}, {LOCAL}, {A, LOCAL}, {A}]
         east.api.patch(remote, pod_status(ready=False), subresource="status")
         backends.expect(LOCAL, unready=[A])
 

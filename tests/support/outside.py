@@ -42,6 +42,7 @@ class Zone:
         self.follows_aliases = True
         self.knows_edns = True
         self.trims_like_consul = False
+        self.has_tcp = True
 
     def reply(self, query):
         name = query.question[0].name.to_text(omit_final_dot=True)
@@ -93,7 +94,8 @@ def nameserver():
 
     def over_tcp(sock, *_):
         reply = zone.reply(dns.query.receive_tcp(sock)[0])
-        dns.query.send_tcp(sock, reply.to_wire(max_size=65535))
+        if zone.has_tcp:
+            dns.query.send_tcp(sock, reply.to_wire(max_size=65535))
 
     udp, tcp = _on_one_port(over_udp, over_tcp)
     zone = Zone(tcp.server_address[1])

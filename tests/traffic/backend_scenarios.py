@@ -30,6 +30,13 @@ class Database:
     def external(self, name, **spec):
         self._namespace.backend("ExternalBackend", "db", f"-{name}", probe=PROBE, **spec)
 
+    def wait_for(self, name, **status):
+        def stored():
+            found = self._namespace.api.get("ExternalBackend", f"db-{name}", self._namespace.name)
+            return {field: found["status"].get(field) for field in status}
+
+        eventually_equal(stored, status)
+
     def wait_until_ready(self, machines):
         self._namespace.wait_until_ready(machines, "db")
 
@@ -44,7 +51,7 @@ def test_a_dead_backend_gets_no_share_beside_a_healthy_one(here, db, clients_of)
     db.external("healthy", addresses=HERE)
     with db.replica(), clients_of(db.targets) as clients:
         db.external("dead", addresses=THERE)
-        here.wait_until_listed(THERE, "db")
+        db.wait_for("dead", totalAddresses=2)
         clients.expect(HERE)
         here.start_pods(PODS)
         db.pods()
@@ -59,9 +66,9 @@ def test_a_dead_backend_gets_no_share_beside_a_healthy_one(here, db, clients_of)
 def test_a_draining_address_serves_when_its_replacement_is_dead(here, db, clients_of):
     here.machines.alive.update(HERE)
     db.external("only", addresses=HERE, drainSeconds=3600)
-    with db.replica(), clients_of(db.targets, NODES) as clients:
+    with db.replica(), clients_of(db.targets) as clients:
         db.external("only", addresses=THERE, drainSeconds=3600)
-        here.wait_until_listed(THERE, "db")
+        db.wait_for("only", addressReasons={"LastHealthy": 2, "NoAnswer": 2})
         clients.expect(HERE)
 
 
@@ -74,7 +81,7 @@ def test_traffic_moves_from_pods_to_a_fallback_and_back(here, db, clients_of):
     slowly = "--qps=2", "--burst=1"
     with db.replica(*slowly) as first:
         db.wait_until_ready(PODS)
-        here.wait_until_listed(THERE, "db")
+        db.wait_for("fallback", role="Standby")
         with clients_of(db.targets) as clients:
             clients.expect(PODS)
             here.set_pods_ready(PODS, False)
@@ -87,24 +94,6 @@ def test_traffic_moves_from_pods_to_a_fallback_and_back(here, db, clients_of):
                 here.set_pods_ready(PODS, True)
                 db.wait_until_ready(PODS)
                 clients.expect(PODS)
-
-
-def test_only_the_pod_that_passes_its_probe_gets_requests(here, db, clients_of):
-    """As behind Patroni: all Pods are Ready, and only the primary passes."""
-    first, second = PODS
-    here.machines.failing.add(second)
-    here.start_pods(PODS)
-    db.pods(probe={**PROBE, "failOpen": False})
-    with db.replica(), clients_of(db.targets) as clients:
-        clients.expect([first])
-        assert clients.answered() == {first}
-        here.machines.failing.update(PODS)
-        db.wait_until_ready([])
-        eventually_equal(lambda: set(clients.lost), clients.pairs)  # Refused, not misdirected.
-        here.machines.failing.remove(second)
-        db.wait_until_ready([second])
-        clients.start_counting()
-        clients.expect([second])
 
 
 def test_srv_records_give_the_port_and_the_order_of_machines(here, clients_of):

@@ -33,10 +33,15 @@ def machines(cluster):
 
 
 @pytest.fixture(scope="session")
-def clients_of(cluster, machines):
-    """`Clients`, with its first two arguments given."""
+def consumers(cluster):
     with closing(Nursery()) as nursery:
-        yield partial(Clients, Consumers(cluster, nursery), Canary(cluster.api, machines))
+        yield Consumers(cluster, nursery)
+
+
+@pytest.fixture(scope="session")
+def clients_of(cluster, machines, consumers):
+    """`Clients`, with its first two arguments given."""
+    return partial(Clients, consumers, Canary(cluster.api, machines))
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The programs that read slices. As a script, it fetches all that the traffic tests run."""
+"""The programs that read slices, and databases. As a script, it fetches all that the tests run."""
 
 from slicekit.controller.localcluster.programs import DEFAULT_VERSION, fetch, server_folder
 
@@ -6,6 +6,8 @@ _PACKAGES = {
     "kube-proxy": ("kubernetes-node", DEFAULT_VERSION),
     "traefik": ("traefik", "3"),
     "coredns": ("coredns",),
+    "postgres": ("postgresql", "17"),
+    "redis-server": ("redis-server",),
 }
 
 

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from ipaddress import ip_address
 
+from installing import objects_in
 from isolated import PORT
 from manual import DOCS
-from running import running
-from slices import SERVICE_NAME, addresses_in, slices_of
-from waiting import eventually, eventually_equal
+from running import running, slicekit
+from slices import SERVICE_NAME, slices_of
+from waiting import eventually_equal
 
 from slicekit.controller.testing import pod, pod_status
 from tests.traffic.clients import expose
@@ -52,6 +53,18 @@ class Namespace:
             env=env,
         )
 
+    def installed(self, built_in):
+        """A replica that has just the rights that `slicekit manifests` gives it."""
+        choice = f"--enable={built_in}", f"--namespace={self.name}"
+        printed = slicekit(self.cluster, "manifests", *choice, f"--install-namespace={self.name}")
+        for each in objects_in(printed.stdout):
+            if each["kind"] in ("ServiceAccount", "Role", "RoleBinding"):
+                self.api.apply(each)
+        (account,) = self.api.list("ServiceAccount", self.name)
+        kubeconfig = self.cluster.kubeconfig_for(account["metadata"]["name"], self.name)
+        options = f"--lease-namespace={self.name}", f"--allow-cidr={NETWORK}"
+        return running(self.cluster, *choice, *options, kubeconfig=kubeconfig)
+
     def apply(self, api_version, kind, name, **body):
         metadata = {"name": name, "namespace": self.name}
         self.api.apply({"apiVersion": api_version, "kind": kind, "metadata": metadata, **body})
@@ -80,14 +93,6 @@ class Namespace:
     def delete_pods(self, machines, grace_period=0):
         for address in machines:
             self.api.delete(self._pods[address], grace_period=grace_period)
-
-    def wait_until_listed(self, machines, service):
-        """Until the slices of the Service and its twin have these endpoints, ready or not."""
-
-        def listed(name):
-            return set(addresses_in(slices_of(self.cluster, self.name, name)))
-
-        eventually(lambda: listed(service) & listed(headless(service)) >= set(machines))
 
     def wait_until_ready(self, machines, *services):
         """Until the slices of these Services and their twins have just these ready endpoints."""

@@ -140,7 +140,10 @@ def content(child):
 def as_the_manual_says(child):
     """What `child` is after the upgrade."""
     child = copy.deepcopy(child)
-    if child["metadata"].get("annotations", {}).get("slicekit.dev/owner", "").startswith("fleets."):
+    owner = child["metadata"].get("annotations", {}).get("slicekit.dev/owner", "")
+    if owner.endswith("/probed"):
+        child["endpoints"] = [each for each in child["endpoints"] if each["conditions"]["ready"]]
+    if owner.startswith("fleets."):
         for each in child["endpoints"]:
             if not each["conditions"]["ready"]:
                 each["conditions"]["serving"] = False

@@ -1,30 +1,52 @@
-"""Reading and changing the conditions of endpoints. No I/O."""
+"""The addresses that a backend offers, and their form in a slice. No I/O."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+import enum
+from collections.abc import Iterable
+from functools import lru_cache
 
 import attrs
 
 from slicekit.controller import Item, Object
-from slicekit.controller.builtin.backends.failover import Mode
-from slicekit.controller.builtin.backends.probes.health import HEALTHY, State
+from slicekit.controller.builtin.service_spec import hints_for
 
-Assessed = tuple[Item, State]
-"""An endpoint as it is published if nothing holds it back, and what it is fit for."""
-
-SERVING = {
-    Mode.SERVE: HEALTHY,
-    Mode.FAIL_OPEN: HEALTHY | {State.FAILING},
-    Mode.HOLD: frozenset[State](),
-    Mode.STAND_BY: frozenset[State](),
-}
-"""The states in which an endpoint takes traffic, apart from those that a handover holds."""
+Ports = frozenset[tuple[str, int, str]]
+"""The name, number and protocol of each."""
+Key = tuple[str, Ports]
+"""An address and its ports."""
 
 
-def family_of(endpoint: Item) -> str:
-    return str((endpoint.group or {})["addressType"])
+class State(enum.StrEnum):
+    """How an address is published, from the best to the worst."""
+
+    READY = "Ready"
+    DRAINING = "Draining"
+    UNREADY = "Unready"
+    ABSENT = "Absent"
 
 
-def family_of_address(address: str) -> str:
+@attrs.frozen(kw_only=True)
+class Candidate:
+    """What a source says about an address. Many addresses may share one."""
+
+    item: Item | None = None
+    """All of its endpoint but the address and the conditions. None if only a slice has that."""
+    state: State = State.READY
+    """As its Pod or the spec has it. What may not be published is ABSENT, and has a `refusal`."""
+    refusal: tuple[str, str] | None = None
+    """A reason and a message."""
+    pod: str | None = None
+    srv: tuple[str, int] | None = None
+    """The name and priority of the SRV record that gave it."""
+    is_doubted: bool = False
+    """Whether its source has long failed to confirm it."""
+
+    @property
+    def uid(self) -> str | None:
+        """Of its Pod in this cluster. A new Pod may be given an old address."""
+        return self.item.value.get("targetRef", {}).get("uid") if self.item else None
+
+
+def family_of(address: str) -> str:
     return "IPv6" if ":" in address else "IPv4"
 
 
@@ -32,56 +54,58 @@ def address_of(endpoint: Item) -> str:
     return str(endpoint.value["addresses"][0])
 
 
-def ports_of(endpoint: Item) -> Sequence[Object]:
-    return (endpoint.group or {}).get("ports") or ()
+def key_of(endpoint: Item) -> Key:
+    return address_of(endpoint), ports_of((endpoint.group or {}).get("ports"))
 
 
-def is_serving(value: Object) -> bool:
-    return bool(value.get("conditions", {}).get("serving", True))
+def ports_of(ports: Iterable[Object] | None) -> Ports:
+    """From those of a slice. Equal ones are mostly the same object."""
+    return _shared(
+        tuple(
+            (p.get("name", ""), p.get("port") or 0, p.get("protocol", "TCP")) for p in ports or ()
+        )
+    )
 
 
-def is_terminating(value: Object) -> bool:
-    return bool(value.get("conditions", {}).get("terminating"))
+@lru_cache(1024)
+def _shared(ports: tuple[tuple[str, int, str], ...]) -> Ports:
+    return frozenset(ports)
 
 
-def takes_traffic(value: Object) -> bool:
-    """Like `ready`, which says nothing on a Service that has `publishNotReadyAddresses`."""
-    return is_serving(value) and not is_terminating(value)
+def state_of(value: Object) -> State:
+    """It ignores `ready`, which says nothing on a Service with `publishNotReadyAddresses`."""
+    conditions = value.get("conditions") or {}
+    if not conditions.get("serving", True):
+        return State.UNREADY
+    return State.DRAINING if conditions.get("terminating") else State.READY
 
 
-def not_serving(endpoint: Item, *, ready: bool = False) -> Item:
-    """The very same item where that will do, which spares the engine encoding it again."""
-    conditions = endpoint.value.get("conditions", {})
-    wanted = conditions | {"ready": ready, "serving": False}
-    if wanted == conditions:
-        return endpoint
-    value = {key: field for key, field in endpoint.value.items() if ready or key != "hints"}
-    return attrs.evolve(endpoint, value=value | {"conditions": wanted})
+def best_states(endpoints: Iterable[tuple[Key, Object]]) -> dict[Key, State]:
+    states: dict[Key, State] = {}
+    for key, value in endpoints:
+        state = state_of(value)
+        states[key] = min(state, states[key], key=RANK.__getitem__) if key in states else state
+    return states
 
 
-def in_modes(
-    endpoints: Iterable[Assessed],
-    modes: Mapping[str, Mode],
-    held: Sequence[Item],
-    *,
-    is_always_ready: bool,
-) -> Iterator[Item]:
-    """What to publish, given each family's mode. The `held` endpoints stay as they are."""
-    yield from held
-    identities = set(map(identity_of, held))
-    for endpoint, state in endpoints:
-        mode = modes[family_of(endpoint)]
-        if identities and identity_of(endpoint) in identities:
-            continue
-        if state is State.DRAINING or state in SERVING[mode]:
-            yield endpoint
-        else:
-            # `publishNotReadyAddresses` overrides health. It does not override a priority.
-            is_outranked = mode is Mode.STAND_BY or state is State.RESERVE
-            yield not_serving(endpoint, ready=is_always_ready and not is_outranked)
+RANK = {state: position for position, state in enumerate(State)}
 
 
-def identity_of(endpoint: Item) -> Hashable:
-    """The same for an endpoint as a source gives it and as a slice stores it."""
-    ports = frozenset((port.get("name", ""), port.get("port")) for port in ports_of(endpoint))
-    return address_of(endpoint), endpoint.value.get("targetRef", {}).get("name"), ports
+def in_state(item: Item, address: str, state: State, service_spec: Object) -> Item:
+    """The endpoint to publish. It is the very same item if that will do, which spares encoding."""
+    old = item.value["conditions"]
+    conditions = {
+        "ready": state is State.READY or service_spec.get("publishNotReadyAddresses", False),
+        "serving": state is not State.UNREADY,
+        "terminating": state is State.DRAINING
+        or (state is State.UNREADY and old.get("terminating", False)),
+    }
+    if conditions == old and address == address_of(item):
+        return item
+    value = item.value | {"addresses": [address], "conditions": conditions}
+    distribution = service_spec.get("trafficDistribution") if conditions["ready"] else None
+    if hints := hints_for(distribution, value.get("zone"), value.get("nodeName")):
+        value["hints"] = hints
+    else:
+        value.pop("hints", None)
+    return Item(value, group=item.group, cohort=item.cohort)

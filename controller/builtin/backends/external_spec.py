@@ -1,6 +1,6 @@
 """The ExternalBackend kind."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import attrs
 
@@ -41,6 +41,10 @@ class PortOverride:
     """The name of one of the Service's ports. Leave it out for a port that has none."""
     port: Port
     """The port that the addresses listen on."""
+    protocol: Literal["TCP", "UDP", "SCTP"] | None = None
+    """Only for a Service that has no ports. Default: TCP."""
+    app_protocol: Annotated[str, Schema(min_length=1, max_length=317)] | None = None
+    """Only for a Service that has no ports."""
 
 
 @attrs.frozen(kw_only=True)
@@ -51,6 +55,10 @@ class Endpoint:
     """The zone that it is in. Default: the backend's."""
     hostname: Annotated[str, Schema(format="dns-label")] | None = None
     """Its name in the DNS of a headless Service."""
+    node_name: Annotated[str, Schema(format="dns-name")] | None = None
+    """The Node that it is on, for a Local traffic policy."""
+    ready: bool = True
+    """If false, it is published as not ready, and is not probed."""
 
 
 @attrs.frozen(kw_only=True)
@@ -68,7 +76,7 @@ class ExternalBackend(Backend):
     addresses: Annotated[tuple[_Address, ...], Schema(max_length=1000)] = ()
     """IPv4 and IPv6 addresses. They must be inside the controller's --allow-cidr."""
     endpoints: Annotated[tuple[Endpoint, ...], Schema(max_length=1000)] = ()
-    """Addresses that have a zone or a hostname of their own."""
+    """Addresses that have a zone, a hostname, a Node or a readiness of their own."""
     dns_names: Annotated[tuple[_DnsName, ...], Schema(max_length=20)] = ()
     """Full names whose A and AAAA records are published, and looked up again as they expire."""
     srv_names: Annotated[tuple[SrvName, ...], Schema(max_length=10)] = ()
@@ -80,6 +88,8 @@ class ExternalBackend(Backend):
         Schema(max_length=100),
         Rule("self.all(a, self.exists_one(b, a.name == b.name))", "port names must be unique"),
     ] = ()
-    """Port numbers to use in place of the Service's target ports."""
+    """Port numbers to use in place of the Service's target ports. For a headless Service without
+    ports, the ports to publish.
+    """
     drain_seconds: Annotated[int, Schema(minimum=0, maximum=3600)] = 0
     """How long an address that has been removed stays published as terminating."""

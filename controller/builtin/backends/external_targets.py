@@ -1,163 +1,193 @@
-"""From an ExternalBackend's spec and the answers for its names, to what may be published."""
+"""From an ExternalBackend's spec and the answers for its names, to its candidates. No I/O."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from itertools import islice
 
-from slicekit.controller import Item, Object, Owner
-from slicekit.controller.builtin.backends.allowlist import ANY_RANGE, Allowlist, parse_address
-from slicekit.controller.builtin.backends.dns.resolution import RECORD_TYPES, Names
+import attrs
+
+from slicekit.controller import Item, Object, endpoint
+from slicekit.controller.builtin.backends.allowlist import Allowlist, parse_address
+from slicekit.controller.builtin.backends.dns.resolution import MAX_RECORDS, RECORD_TYPES, Names
 from slicekit.controller.builtin.backends.dns.resolver import Question
-from slicekit.controller.builtin.backends.endpoints import address_of, ports_of
-from slicekit.controller.builtin.backends.external_spec import ExternalBackend, SrvName
-from slicekit.controller.builtin.backends.roster import Details, Drain, Target
+from slicekit.controller.builtin.backends.endpoints import (
+    Candidate,
+    Key,
+    State,
+    family_of,
+    key_of,
+)
+from slicekit.controller.builtin.backends.external_spec import ExternalBackend
 from slicekit.controller.builtin.service_spec import slice_port
 
-MAX_SRV_ENDPOINTS = 1000
-
-Found = tuple[Target, Details, str]
-"""With where it came from, for messages."""
+MAX_DRAINING = 1000
+_ANY = {"IPv4": "0.0.0.0", "IPv6": "::"}
 
 
-class Ports:
-    """The Service's ports, with the numbers that the backend's addresses listen on."""
+class Wanted:
+    """The addresses that the spec asks for now, and what is wrong with it."""
 
-    def __init__(self, backend: Owner[ExternalBackend], service: Object) -> None:
-        spec = backend.spec
-        self._by_name = {each.get("name", ""): each for each in service.get("ports") or ()}
+    def __init__(
+        self, spec: ExternalBackend, service_spec: Object, names: Names, allowlist: Allowlist
+    ) -> None:
+        self.candidates: dict[Key, Candidate] = {}
+        self.warnings = [
+            ("DNSFailed", f"{failure}; any addresses that it had are kept for now")
+            for failure in sorted(names.failures)
+        ]
+        self._spec = spec
+        self._families = service_spec["ipFamilies"]
+        self._allowlist = allowlist
+        self._service_ports = {p.get("name", ""): p for p in service_spec.get("ports") or ()}
+        self._usual_ports = list(self._find_ports())
+        self._shared = cache(self._candidate)  # Most addresses have the same.
+        self._add_all(names)
+        del self._shared  # It refers back to this object.
+
+    def _add_all(self, names: Names) -> None:
+        """The most specific come first."""
+        spec = self._spec
+        for each in spec.endpoints:
+            state = State.READY if each.ready else State.UNREADY
+            details = {"zone": each.zone, "hostname": each.hostname, "node": each.node_name}
+            self._add(each.address, "", state=state, **details)
+        for address in spec.addresses:
+            self._add(address, "")
+        for name in spec.dns_names:
+            for address in names.addresses(name):
+                self._add(address, f" (from {name})", is_doubted=names.is_doubted(name))
+        for srv in spec.srv_names:
+            first = next(iter(self._service_ports), "")
+            port_name = first if srv.port_name is None else srv.port_name
+            if port_name not in self._service_ports:
+                self._warn_of_port(port_name, f"the SRV records of {srv.name}")
+                continue
+            found = ((r, a) for r in names.srv_records(srv.name) for a in names.addresses(r.target))
+            for record, address in islice(found, MAX_RECORDS):
+                self._add(
+                    address,
+                    f" (from {record.target})",
+                    port=(port_name, record.port),
+                    srv=(srv.name, record.priority),
+                    is_doubted=names.is_doubted(srv.name) or names.is_doubted(record.target),
+                )
+            if next(found, None):
+                many = f"lead to over {MAX_RECORDS} addresses, and the rest is left out"
+                self.warnings.append(("DNSFailed", f"the SRV records of {srv.name} {many}"))
+
+    def _add(self, text: str, origin: str, **details: object) -> None:
+        parsed = parse_address(text)
+        # The spec's own string, where that will do, saves a copy of each address.
+        address = text if str(parsed) == text else str(parsed)
+        family = family_of(address)
+        candidate, (_, ports) = self._shared(family, **details)
+        refusal = None
+        if problem := self._allowlist.refusal(parsed):
+            refusal = "AddressNotAllowed", f"{address}{origin} {problem}"
+        elif family not in self._families:
+            problem = f"is {family}, which is not in the Service's ipFamilies"
+            refusal = "WrongAddressFamily", f"{address}{origin} {problem}"
+        if refusal:
+            self.warnings.append(refusal)
+            candidate = Candidate(state=State.ABSENT, refusal=refusal)
+        known = self.candidates.setdefault((address, ports), candidate)
+        if known.is_doubted and not candidate.is_doubted:
+            self.candidates[address, ports] = candidate
+
+    def _candidate(
+        self,
+        family: str,
+        *,
+        state: State = State.READY,
+        zone: str | None = None,
+        hostname: str | None = None,
+        node: str | None = None,
+        port: tuple[str, int] | None = None,
+        srv: tuple[str, int] | None = None,
+        is_doubted: bool = False,
+    ) -> tuple[Candidate, Key]:
+        ports = [slice_port(self._service_ports[port[0]], port[1])] if port else self._usual_ports
+        zone = zone or self._spec.zone
+        item = endpoint(_ANY[family], ports=ports, hostname=hostname, node_name=node, zone=zone)
+        return Candidate(item=item, state=state, srv=srv, is_doubted=is_doubted), key_of(item)
+
+    def _find_ports(self) -> Iterator[Object]:
+        """The Service's ports, with the numbers that the backend's addresses listen on."""
+        spec = self._spec
+        if not self._service_ports:  # Only a headless Service can have none.
+            for each in spec.ports:
+                given = {"protocol": each.protocol or "TCP", "appProtocol": each.app_protocol}
+                yield slice_port({"name": each.name, **given}, each.port)
+            return
         overrides = {each.name: each.port for each in spec.ports}
-        for name in overrides.keys() - self._by_name.keys():
-            self._warn_not_found(backend, name, "spec.ports to override")
-        self._usual = []
-        for name, port in self._by_name.items():
+        for name in sorted(overrides.keys() - self._service_ports.keys()):
+            self._warn_of_port(name, "spec.ports to override")
+        for name, port in self._service_ports.items():
             number = overrides.get(name, port["targetPort"])
             if isinstance(number, int):
-                self._usual.append(slice_port(port, number))
+                yield slice_port(port, number)
             elif spec.addresses or spec.endpoints or spec.dns_names or not spec.srv_names:
                 problem = f"has the named targetPort {number!r}; give its number in spec.ports"
-                backend.warn("PortNotResolved", f"the Service's port {port['port']} {problem}")
-        self._usual_pairs = [(each["name"], each["port"]) for each in self._usual]
+                self.warnings.append(
+                    ("PortNotResolved", f"the Service's port {port['port']} {problem}")
+                )
 
-    def of(self, target: Target) -> list[Object]:
-        if target.port is None:
-            return self._usual
-        name, number = target.port
-        return [slice_port(self._by_name[name], number)] if name in self._by_name else []
-
-    def target(self, address: str, port: tuple[str, int]) -> Target:
-        """A slice cannot show the difference between the usual port and an equal one."""
-        return Target(address, None if [port] == self._usual_pairs else port)
-
-    def stored_target(self, endpoint: Item, *, may_be_srv: bool) -> Target:
-        ports = ports_of(endpoint)
-        if may_be_srv and len(ports) == 1 and ports[0].get("port"):
-            return self.target(address_of(endpoint), (ports[0].get("name", ""), ports[0]["port"]))
-        return Target(address_of(endpoint))
-
-    def name_for(self, backend: Owner[ExternalBackend], srv: SrvName) -> str | None:
-        name = next(iter(self._by_name), "") if srv.port_name is None else srv.port_name
-        if name in self._by_name:
-            return name
-        self._warn_not_found(backend, name, f"the SRV records of {srv.name}")
-        return None
-
-    def _warn_not_found(self, backend: Owner[ExternalBackend], name: str, purpose: str) -> None:
+    def _warn_of_port(self, name: str, purpose: str) -> None:
         which = f"port named {name!r}" if name else "unnamed port"
         known = [
             f"{key!r} ({port['port']})" if key else f"an unnamed one ({port['port']})"
-            for key, port in self._by_name.items()
+            for key, port in self._service_ports.items()
         ]
-        backend.warn(
-            "PortNotFound",
-            f"the Service has no {which} for {purpose}; it has {', '.join(known) or 'no ports'}",
+        problem = (
+            f"the Service has no {which} for {purpose}; it has {', '.join(known) or 'no ports'}"
         )
-
-
-def find_targets(backend: Owner[ExternalBackend], names: Names, ports: Ports) -> Iterator[Found]:
-    """The most specific come first."""
-    spec, usual = backend.spec, Details(backend.spec.zone)
-    for each in spec.endpoints:
-        details = Details(each.zone or spec.zone, each.hostname)
-        yield Target(_normal(each.address)), details, ""
-    for address in spec.addresses:
-        yield Target(_normal(address)), usual, ""
-    for name in spec.dns_names:
-        for address in names.addresses(name):
-            yield Target(address), usual, f" (from {name})"
-    for srv in spec.srv_names:
-        if (port_name := ports.name_for(backend, srv)) is None:
-            continue
-        found = [
-            (
-                ports.target(address, (port_name, record.port)),
-                Details(spec.zone, None, srv.name, record.priority),
-                f" (from {record.target})",
-            )
-            for record in names.srv_records(srv.name)
-            for address in names.addresses(record.target)
-        ]
-        if len(found) > MAX_SRV_ENDPOINTS:
-            many = f"{len(found)} addresses, of which {MAX_SRV_ENDPOINTS} are used"
-            backend.warn("DNSFailed", f"the SRV records of {srv.name} lead to {many}")
-        yield from found[:MAX_SRV_ENDPOINTS]
-
-
-def _normal(address: str) -> str:
-    """The spec's own string where that will do, which saves a copy of each address."""
-    normal = str(parse_address(address))
-    return address if normal == address else normal
-
-
-def allowed_targets(
-    backend: Owner[ExternalBackend], found: list[Found], allowlist: Allowlist, families: list[str]
-) -> Mapping[Target, Details]:
-    """The only way to be published or probed."""
-    wanted: dict[Target, Details] = {}
-    for target, details, origin in found:
-        if refusal := allowlist.refusal(parse_address(target.address)):
-            backend.warn("AddressNotAllowed", f"{target.address}{origin} {refusal}")
-        elif target.family not in families:
-            problem = f"is {target.family}, which is not in the Service's ipFamilies"
-            backend.warn("WrongAddressFamily", f"{target.address}{origin} {problem}")
-        else:
-            wanted.setdefault(target, details)
-    return wanted
-
-
-def stored_targets(backend: Owner[ExternalBackend], ports: Ports) -> dict[Target, Object]:
-    """The endpoints that the slices hold."""
-    may_be_srv = bool(backend.spec.srv_names)
-    return {
-        ports.stored_target(each, may_be_srv=may_be_srv): each.value
-        for each in backend.published()
-        # Anything else was edited in by somebody, and the next write undoes that.
-        if ANY_RANGE.allows(address_of(each))
-    }
+        self.warnings.append(("PortNotFound", problem))
 
 
 class Inheritance:
     """Addresses from before a restart, which may belong to a name that has not answered since."""
 
-    def __init__(self, published: Mapping[Target, Drain]) -> None:
-        self._published = published
+    def __init__(self, stored: Mapping[Key, Candidate]) -> None:
+        self._stored = {key: each for key, each in stored.items() if each.state is State.READY}
         self._awaited: set[Question] | None = None
 
-    def unexplained(
-        self, backend: Owner[ExternalBackend], found: list[Found], unanswered: set[Question]
-    ) -> list[Found]:
+    def unexplained(self, wanted: Mapping[Key, Candidate], names: Names) -> dict[Key, Candidate]:
+        unanswered = names.unanswered
         if self._awaited is None:
             self._awaited = unanswered
         # The targets of an SRV name come to light only when it has answered.
         is_srv_answered = any(each.type == "SRV" for each in self._awaited - unanswered)
         self._awaited = unanswered if is_srv_answered else self._awaited & unanswered
         types = {each.type for each in self._awaited}
-        explained = {target for target, _, _ in found}
-        self._published = {
-            target: each
-            for target, each in self._published.items()
-            if target not in explained and types & {"SRV", RECORD_TYPES[target.family]}
+        self._stored = {
+            key: each
+            for key, each in self._stored.items()
+            if key not in wanted and types & {"SRV", RECORD_TYPES[family_of(key[0])]}
         }
-        # The priorities of SRV records are not stored, but which of them served is.
-        srv_name = "unknown" if backend.spec.srv_names else None
-        return [
-            (target, details._replace(srv_name=srv_name, srv_priority=int(not is_serving)), "")
-            for target, (details, is_serving, _) in self._published.items()
-        ]
+        is_doubted = all(names.is_doubted(each.name) for each in self._awaited)
+        return {key: attrs.evolve(c, is_doubted=is_doubted) for key, c in self._stored.items()}
+
+
+class Drains:
+    """The addresses that have been removed while they had traffic.
+
+    Slices do not say since when. Beginning again after a restart never cuts a drain short.
+    """
+
+    def __init__(self) -> None:
+        self._drains: dict[Key, tuple[Candidate, float]] = {}
+
+    def update(
+        self,
+        removed: Mapping[Key, Item],
+        is_over: Callable[[Key], bool],
+        seconds: float,
+        now: float,
+    ) -> tuple[dict[Key, Candidate], list[float]]:
+        """Begins and ends drains. Returns those that are under way, and when they will end."""
+        for key, item in removed.items():
+            self._drains.setdefault(key, (Candidate(item=item, state=State.DRAINING), now))
+        going = [(k, d) for k, d in self._drains.items() if now < d[1] + seconds and not is_over(k)]
+        self._drains = dict(going[-MAX_DRAINING:])
+        ends = [since + seconds for _, since in self._drains.values()]
+        return {key: candidate for key, (candidate, _) in self._drains.items()}, ends

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
-from typing import NamedTuple, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from typing import Generic, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 Job = TypeVar("Job")
@@ -25,46 +26,87 @@ class _Slots:
 
 
 class FairPool:
-    """Runs batches of jobs, each of which may hold a socket until it times out.
+    """Runs queues of jobs, each of which may hold a socket until it times out.
 
-    Turns alone would not be fair: every slot can be held for seconds. So each batch has one worker
-    whose slots are set aside for such first workers. Its other workers share the rest. A batch of
-    silent addresses then holds only one of the slots that another batch needs to make progress.
+    Turns alone would not be fair: every slot can be held for seconds. So each queue has one worker
+    whose slots are set aside for such first workers. Its other workers share the rest. A queue of
+    silent addresses then holds only one of the slots that another queue needs to make progress.
     """
 
-    def __init__(self, *, per_batch: int, first: Limit, others: Limit) -> None:
-        self._per_batch = per_batch
-        self._first, self._others = _Slots(first), _Slots(others)
+    def __init__(self, *, per_queue: int, first: Limit, others: Limit) -> None:
+        self.per_queue = per_queue
+        self.first, self.others = _Slots(first), _Slots(others)
+
+    @asynccontextmanager
+    async def queue(
+        self, namespace: str, do: Callable[[Job], Awaitable[None]]
+    ) -> AsyncIterator["Queue[Job]"]:
+        """The jobs that have not ended when the block does are cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            queue = Queue(self, namespace, do, tasks)
+            yield queue
+            for worker in queue.workers:
+                worker.cancel()
 
     async def run(
         self, namespace: str, jobs: Iterable[Job], do: Callable[[Job], Awaitable[None]]
     ) -> None:
-        waiting = deque(jobs)
-        unfinished = len(waiting)
-        workers: list[asyncio.Task[None]] = []
+        """Returns when all have ended."""
+        jobs, ended = list(jobs), asyncio.Semaphore(0)
 
-        async def work(slots: _Slots) -> None:
-            nonlocal unfinished
-            share = slots.of(namespace)
-            while waiting:
+        async def do_and_count(job: Job) -> None:
+            await do(job)
+            ended.release()
+
+        async with self.queue(namespace, do_and_count) as queue:
+            queue.add(jobs)
+            for _ in jobs:
+                await ended.acquire()
+
+
+class Queue(Generic[Job]):
+    def __init__(
+        self,
+        pool: FairPool,
+        namespace: str,
+        do: Callable[[Job], Awaitable[None]],
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self.workers: set[asyncio.Task[None]] = set()
+        self._pool = pool
+        self._namespace = namespace
+        self._do = do
+        self._tasks = tasks
+        self._waiting: deque[Job] = deque()
+        self._has_first = False
+        self._has_new = False  # Whether a worker has yet to get its first slot.
+
+    def add(self, jobs: Iterable[Job]) -> None:
+        self._waiting.extend(jobs)
+        self._add_worker()
+
+    def _add_worker(self) -> None:
+        """Workers are added one by one, so that tasks are bounded as slots are."""
+        may_add = not self._has_new and len(self.workers) < self._pool.per_queue
+        if self._waiting and (may_add or not self._has_first):
+            self._has_new |= self._has_first
+            self.workers.add(self._tasks.create_task(self._work(is_first=not self._has_first)))
+            self._has_first = True
+
+    async def _work(self, *, is_first: bool) -> None:
+        slots, is_new = self._pool.first if is_first else self._pool.others, not is_first
+        share = slots.of(self._namespace)
+        try:
+            while self._waiting:
                 # The job is taken last, so that it never waits behind this worker's slot.
                 async with share, slots.in_all:
-                    if not waiting:
-                        break
-                    job = waiting.popleft()
-                    # Workers are added one by one, so that tasks are bounded as slots are.
-                    is_newest = workers[-1] is asyncio.current_task()
-                    if waiting and is_newest and len(workers) < self._per_batch:
-                        workers.append(tasks.create_task(work(self._others)))
-                    await do(job)
-                    unfinished -= 1
-            if not unfinished:
-                for worker in workers:  # Some may still be waiting for a slot.
-                    if worker is not asyncio.current_task():
-                        worker.cancel()
-
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                workers.append(tasks.create_task(work(self._first)))
+                    if is_new:
+                        self._has_new = is_new = False
+                    if self._waiting:
+                        job = self._waiting.popleft()
+                        self._add_worker()
+                        await self._do(job)
         finally:
-            workers.clear()  # A cancelled task refers back to this list through its frames.
+            self._has_new &= not is_new
+            self._has_first &= not is_first
+            self.workers.discard(asyncio.current_task())

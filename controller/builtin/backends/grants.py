@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from slicekit.controller import Kind, NotReady, Object, Owner
+from slicekit.controller.builtin.backends.member import revoked
 
 GRANTS = tuple(
     Kind(f"gateway.networking.k8s.io/{version}", "ReferenceGrant", optional=True).only("spec")
@@ -17,17 +18,13 @@ def granted_pods(backend: Owner[Any], namespace: str, cluster: str) -> frozenset
     try:
         grants = [g for k in GRANTS for g in backend.list(k, namespace=namespace, cluster=cluster)]
     except NotReady as error:  # A grant that cannot be seen could be revoked unseen.
-        if cluster:
-            raise
-        raise NotReady(error.reason, error.message, withdraw=True) from error
+        raise NotReady(error.reason, error.message, withdraw=True, despite_pause=True) from error
     names = [name for grant in grants for name in names_granted(grant, backend.namespace)]
     if not names:
         where = f"namespace {namespace}" + (f" of cluster {cluster}" if cluster else "")
-        raise NotReady(
-            "RefNotPermitted",
+        raise revoked(
             f"no ReferenceGrant in {where} lets a PodBackend (group slicekit.dev) "
-            f"in {backend.namespace} refer to Pods",
-            withdraw=True,
+            f"in {backend.namespace} refer to Pods"
         )
     return None if None in names else frozenset(filter(None, names))
 

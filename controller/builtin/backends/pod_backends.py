@@ -1,12 +1,18 @@
 """`pod-backends`: Pods that a Service's own selector cannot reach.
 
-A backend that is alone on its Service and has no probe publishes each Pod by itself, and only
-counts. Any other is judged as a whole at each change, in `combine`.
+A backend that is alone on its Service, with local Pods and no probe, is *direct*: the table could
+only confirm what its Pods say, so each is published by itself. Any other publishes the table's
+decision, in `combine`.
 """
 
-from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Sequence
-from functools import cache, partial
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
+from functools import partial
+
+import attrs
 
 from slicekit.controller import (
     NODE,
@@ -15,246 +21,269 @@ from slicekit.controller import (
     EndpointSlices,
     Item,
     Members,
+    NotReady,
     Object,
     Owner,
     Selection,
     Template,
 )
-from slicekit.controller.builtin.backends.alarm import Alarm
 from slicekit.controller.builtin.backends.allowlist import Allowlist
-from slicekit.controller.builtin.backends.coordination import Coordinator, Participant, tracker_of
-from slicekit.controller.builtin.backends.endpoints import (
-    address_of,
-    family_of,
-    is_serving,
-    is_terminating,
-    not_serving,
-    ports_of,
+from slicekit.controller.builtin.backends.endpoints import RANK, Candidate, Key, State
+from slicekit.controller.builtin.backends.grants import GRANTS, granted_pods
+from slicekit.controller.builtin.backends.member import (
+    DOUBT_SECONDS,
+    START_SECONDS,
+    Member,
+    member_of,
+    revoked,
 )
-from slicekit.controller.builtin.backends.failover import Mode
-from slicekit.controller.builtin.backends.grants import GRANTS
 from slicekit.controller.builtin.backends.multus import NETWORK_STATUS
 from slicekit.controller.builtin.backends.pod_reach import Reach
 from slicekit.controller.builtin.backends.pod_spec import PodBackend
-from slicekit.controller.builtin.backends.probes.health import HEALTHY, State
-from slicekit.controller.builtin.backends.probes.monitor import Monitor
-from slicekit.controller.builtin.backends.reporting import (
-    reporting_withdrawal,
-)
+from slicekit.controller.builtin.backends.probes.secrets import SECRETS
+from slicekit.controller.builtin.backends.reporting import Outlook
+from slicekit.controller.builtin.backends.routing import Offer
 from slicekit.controller.builtin.backends.spec import CONTROLLER_NAMES, POD_BACKEND
+from slicekit.controller.builtin.backends.table import Tables
 from slicekit.controller.builtin.backends.target_service import (
+    is_external_name,
     service_of,
     template,
-    warn_of_local_policy,
-    warn_of_missing_hints,
 )
+from slicekit.controller.builtin.backends.wakeup import Wakeup
 from slicekit.controller.builtin.pods import POD_FIELDS, ready_since
 
 __all__ = ["PodBackend", "pod_backends"]
 
 _PODS = POD.only(*POD_FIELDS, "spec.hostNetwork", ("metadata", "annotations", NETWORK_STATUS))
+_DIRECT_SECONDS_PER_POD = 1e-3  # A direct backend tells the table only for its status.
+_PLAIN = Candidate()
 
 _Backend = Owner[PodBackend]
-_Key = tuple[str, str | None]
-"""An address and the UID of its Pod, since a new Pod may be given an old address."""
-_Counted = tuple[tuple[str, State], ...]
-"""The family and the state of each of a Pod's endpoints."""
 
 
-def pod_backends(identity: str, allowlist: Allowlist, coordinator: Coordinator) -> Controller:
-    def tracker(backend: _Backend) -> _Tracker:
-        return tracker_of(backend, lambda: _Tracker(backend, coordinator))
-
-    def prepare(backend: _Backend) -> Template:
-        # Consent is judged first, so that no other failure can keep what has been revoked.
-        with reporting_withdrawal(backend):
-            tracker(backend).find_reach(backend, allowlist)
-            return template(backend)
+def pod_backends(identity: str, allowlist: Allowlist, tables: Tables) -> Controller:
+    def member(backend: _Backend) -> _Pods:
+        return member_of(backend, lambda _: _Pods(backend, tables, allowlist))
 
     return Controller(
         identity,
         name=CONTROLLER_NAMES[POD_BACKEND],
         owner=PodBackend,
         when=lambda backend: backend.spec.controller_name == identity,
-        template=prepare,
+        template=lambda backend: member(backend).prepare(backend),
         children=EndpointSlices(fill_items=50),
         source=Members(
             _PODS,
-            select=lambda backend: tracker(backend).select(backend),
-            items=lambda backend, pod: tracker(backend).endpoints(backend, pod),
-            removed=lambda backend, key: tracker(backend).count(key, ()),
+            select=lambda backend: member(backend).select(backend),
+            items=lambda backend, pod: member(backend).map(backend, pod),
+            removed=lambda backend, key: member(backend).replace(key, ()),
             changed_at=ready_since,
-            trigger=lambda backend: tracker(backend).changes(backend),
+            trigger=lambda backend: member(backend).trigger(backend),
         ),
-        reads=[*coordinator.directory.reads, NODE.only(), *GRANTS],
+        reads=[*tables.reads, SECRETS, NODE.only(), *GRANTS],
     )
 
 
-class _Tracker:
-    """One backend from change to change."""
+class _Pods(Member):
+    def __init__(self, backend: _Backend, tables: Tables, allowlist: Allowlist) -> None:
+        super().__init__(backend, tables.joined)
+        self._allowlist = allowlist
+        self._reach = Reach(None, allowlist)
+        self._pods: dict[str, tuple[tuple[Key, Candidate], ...]] = {}
+        self._direct: dict[Key, Candidate] = {}
+        self._is_changed = True  # Since the table was told.
+        self._is_following = False  # Whether a direct backend has mapped all its Pods.
+        self._is_direct = self._has_shared_address = False
+        # Until the table says, go by the status. A wrong guess harms no backend of priority 0.
+        self._is_alone = backend.status.get("serviceBackends") == 1 and not backend.spec.priority
+        self._awaiting_since: float | None = None  # While the remote's Nodes or grants are unknown.
+        self._expires_at = math.inf
+        self._wakeup = Wakeup()
 
-    _reach: Reach
+    @property
+    def may_probe(self) -> bool:
+        return not self.backend.is_planning  # A plan is seldom made where Pods can be reached.
 
-    def __init__(self, backend: _Backend, coordinator: Coordinator) -> None:
-        self._participant = Participant(coordinator, backend)
-        self._monitor: Monitor[_Key] = Monitor(coordinator.prober, self._participant.alarm.ring)
-        self._is_combined = False
-        self._has_listed_pods = False
-        self._is_expired = False
-        self._counted: dict[str, _Counted] = {}
-        self._counts: Counter[tuple[str, State]] = Counter()
-        self._counts_changed = Alarm()
-        self._may_have_new_pods = Alarm()
+    @property
+    def pause_after_reading(self) -> float:
+        if self._is_direct:
+            return min(len(self._pods) * _DIRECT_SECONDS_PER_POD, 2)
+        return super().pause_after_reading
 
-    def find_reach(self, backend: _Backend, allowlist: Allowlist) -> None:
-        if self._awaits_cluster(backend):
-            self._reach = Reach(service_of(backend), frozenset(), allowlist)
-        else:
-            self._reach = Reach.of(backend, allowlist)
-        if backend.spec.cluster:
-            warn_of_local_policy(backend, self._reach.service)
+    def permits(self, stored: Item) -> bool:
+        return self._reach.permits(stored)
 
-    def _awaits_cluster(self, backend: _Backend) -> bool:
-        """Asking an unreachable cluster for its grants would block, and the time limit with it."""
-        return backend.spec.needs_grant(backend.namespace) and (
-            backend.spec.time_limit is not None and not self._has_listed_pods
-        )
+    def prepare(self, backend: _Backend) -> Template:
+        with self.withdrawing():
+            # Consent is judged first, so that no other failure can keep what has been revoked.
+            earlier, self._reach = self._reach, self._find_reach(backend)
+            service = service_of(backend)
+            self.update(backend, service)
+            lost = (c for c in self.candidates.values() if not self._reach.has_pod(c.pod))
+            if self.is_paused and earlier != self._reach and any(lost):
+                raise revoked("the backend is paused, and has Pods that are no longer granted")
+            return template(backend, service)
+
+    def _find_reach(self, backend: _Backend) -> Reach:
+        spec = backend.spec
+        # Whoever can edit a Pod can write its Multus annotation, and another cluster can say
+        # anything. They are trusted no more than an ExternalBackend's spec.
+        allowlist = self._allowlist if spec.network or spec.cluster else None
+
+        def read() -> Reach:
+            if spec.cluster:  # A Pod's call must not be the first to wait for the Nodes.
+                backend.get(NODE, "any", cluster=spec.cluster)
+            if not (place := _granting_place(backend)):
+                return Reach(None, allowlist)
+            return Reach(
+                granted_pods(backend, place.partition("/")[2], spec.cluster or ""), allowlist
+            )
+
+        try:
+            reach = backend.observe(read, backend.refresh) if spec.cluster else read()
+        except NotReady as error:
+            # Naming a cluster that does not exist must not keep what another place has granted.
+            if backend.status.get("grantedBy") not in (None, _granting_place(backend)):
+                error.withdraw = True
+            raise
+        self._awaiting_since = None if reach else self._awaiting_since or time.monotonic()
+        return reach or Reach(self._reach.pod_names, allowlist)
 
     def select(self, backend: _Backend) -> Selection:
         spec = backend.spec
-        self._is_combined = (
-            self._participant.has_siblings(backend)
-            or spec.probe is not None
-            or self._awaits_cluster(backend)
-        )
-        if spec.probe is None:
-            self._monitor.watch(backend, (), dict)
-        self._counts_changed.ring()
-        is_limited = spec.time_limit is not None
-        self._is_expired &= is_limited
-        if self._is_expired:
-            self._judge_expired(backend)
+        if self._is_direct != self._may_be_direct:
+            self._is_direct, self._direct = self._may_be_direct, {}
+            self._pods = dict.fromkeys(self._pods, ())
+        self._is_changed, self._is_following = True, False
+        self._wakeup.set()
         return Selection(
             spec.selector,
             namespace=spec.namespace or backend.namespace,
-            combine=self._combine if self._is_combined else None,
+            combine=None if self._is_direct else self._combine,
             cluster=spec.cluster or "",
-            stale_after=spec.time_limit,
-            when_stale=partial(self._expired, backend) if is_limited else None,
+            when_unreadable=self._without_pods if spec.cluster else None,
         )
 
-    def endpoints(self, backend: _Backend, pod: Object) -> list[Item]:
-        items = list(self._reach.endpoints(backend, pod))
+    @property
+    def _may_be_direct(self) -> bool:
+        spec = self.backend.spec
+        is_plain = not (spec.probe or spec.cluster or is_external_name(self.service["spec"]))
+        return is_plain and self._is_alone and not self._has_shared_address
+
+    def offer(self, now: float) -> Offer:
+        # The slices may be ahead of what the table has been told.
+        if self._is_direct and self._is_changed and self._is_following:
+            self._tell(dict(self._direct))
+        return super().offer(now)
+
+    def decided(self, outlook: Outlook, *, has_new_warnings: bool) -> None:
+        self._is_alone = outlook.backends == 1 and not outlook.has_leftovers
+        if self._is_direct != self._may_be_direct:
+            self.backend.refresh()
+
+    def map(self, backend: _Backend, pod: Object) -> list[Item]:
+        if self._awaiting_since is not None:
+            return []
+        found = tuple(self._reach.candidates(backend, self.service, pod))
         key = f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
-        self.count(key, tuple((family_of(each), _state(each, State.UP)) for each in items))
-        return items
+        if not self._is_direct:
+            self.replace(key, found)
+            return []
+        self.replace(key, tuple((k, _without_item(each)) for k, each in found))
+        return [each.item for _, each in found if each.item]
 
-    def count(self, key: str, counted: _Counted) -> None:
-        before = self._counted.pop(key, ())
-        if counted:
-            self._counted[key] = _shared(counted)
-        if counted != before or self._is_expired:
-            self._is_expired = False  # Pods are mapped only while their cluster counts as known.
-            self._counts.subtract(before)
-            self._counts.update(counted)
-            self._counts_changed.ring()
+    def replace(self, pod: str, found: tuple[tuple[Key, Candidate], ...]) -> None:
+        before = self._pods.pop(pod, ())
+        if found:
+            self._pods[pod] = found
+        self._is_changed |= found != before
+        if self._is_direct and found != before:
+            for key, _ in before:
+                self._direct.pop(key, None)
+            if any(key in self._direct for key, _ in found):
+                self._has_shared_address = True
+                self.backend.refresh()
+            self._direct.update(found)
+            self._wakeup.set()
 
-    def changes(self, backend: _Backend) -> AsyncIterator[None]:
-        loops = [self._report_counts]
-        if backend.spec.probe and not backend.is_planning:  # A plan would not wait for the results.
-            loops += [self._monitor.run, self._probe_new_pods]
-        return self._participant.changes(*(partial(each, backend) for each in loops))
+    async def trigger(self, backend: _Backend) -> AsyncIterator[str]:
+        self._is_changed = True
+        async with aclosing(self.changes(backend, partial(self._follow, backend))) as changes:
+            async for _ in changes:
+                yield ""
 
-    async def _probe_new_pods(self, backend: _Backend) -> None:
+    async def _follow(self, backend: _Backend) -> None:
+        """Tells the table about a direct backend's Pods, and about a remote's expiry."""
         while True:
-            if await self._monitor.probe_new(backend):
-                self._participant.alarm.ring()
-            await self._may_have_new_pods.wait()
+            if self._is_direct:
+                await backend.until_published()  # Before that, the Pods may not even be listed.
+            if self._is_direct and self._is_changed:
+                self._is_following = True
+                self._tell(dict(self._direct))
+                await asyncio.sleep(self.pause_after_reading)
+            elif time.monotonic() >= self._expires_at:
+                self._expires_at = math.inf
+                backend.refresh()
+            await self._wakeup.wait(self._expires_at)
 
-    async def _report_counts(self, backend: _Backend) -> None:
-        while True:
-            await backend.until_published()  # Before that, the Pods may not even be listed.
-            if not (self._is_combined or self._is_expired):
-                self._judge(backend, self._counts)
-            await self._counts_changed.wait()
+    def _combine(self, backend: _Backend, _: Sequence[Item]) -> list[Item]:
+        if self._awaiting_since is not None:
+            failing_since = self._awaiting_since + START_SECONDS
+            return self._without_pods(backend, failing_since)
+        if self._is_changed:
+            best: dict[Key, Candidate] = {}
+            for key, each in (pair for pairs in self._pods.values() for pair in pairs):
+                best[key] = min(each, best[key], key=_rank) if key in best else each
+            self._tell(best)
+        return self._decision(backend)
 
-    def _judge(self, backend: _Backend, counts: Counter[tuple[str, State]]) -> None:
-        tally = {
-            family: Counter({state: counts[family, state] for state in State})
-            for family in self._reach.service["spec"]["ipFamilies"]
-        }
-        self._participant.judge(backend, tally)
+    def _tell(self, candidates: dict[Key, Candidate]) -> None:
+        self._is_changed, self._expires_at = False, math.inf
+        self.set_candidates(candidates, is_answer=True)
+        self.granted_by = _granting_place(self.backend)
 
-    def _expired(self, backend: _Backend, endpoint: Item) -> Item:
-        """For each stored endpoint, once its cluster has been unreachable for too long."""
-        if not self._is_expired:
-            self._is_expired = True
-            self._monitor.watch(backend, (), dict)
-            self._judge_expired(backend)
-            self._participant.alarm.ring()  # From now on, `select` follows the handover.
-        is_held = self._participant.modes.get(family_of(endpoint)) is Mode.HOLD
-        return endpoint if is_held else not_serving(endpoint)
-
-    def _judge_expired(self, backend: _Backend) -> None:
-        self._judge(backend, Counter((family_of(e), State.DOWN) for e in backend.published()))
-
-    def _combine(self, backend: _Backend, items: Sequence[Item]) -> Sequence[Item]:
-        participant, service = self._participant, self._reach.service
-        self._is_expired = False
-        if self._awaits_cluster(backend):
-            self._has_listed_pods = True
-            participant.alarm.ring()
-            return backend.published()
-        if backend.spec.probe:
-            # Only what this backend publishes, and only while the kubelet finds it ready.
-            candidates = (each for each in items if is_serving(each.value))
-            self._monitor.watch(
-                backend,
-                ((_key(each), address_of(each), ports_of(each)) for each in candidates),
-                partial(self._published_health, backend),
-            )
-            self._may_have_new_pods.ring()
-            if not self._monitor.has_probed:
-                return list(_as_published(backend, items))
-        assessed = [(each, _state(each, self._monitor.state(_key(each)))) for each in items]
-        items = participant.publish(
-            backend, service, assessed, self._monitor.results(), self._reach.permits
+    def _without_pods(self, backend: _Backend, failing_since: float | None) -> list[Item]:
+        """While the remote cannot be read, its last Pods or else the stored endpoints stand in."""
+        spec, now = backend.spec, time.monotonic()
+        since = math.inf if failing_since is None else failing_since
+        expires_at = since + (
+            spec.stale_after_seconds or (math.inf if spec.probe else DOUBT_SECONDS)
         )
-        if backend.spec.cluster:
-            warn_of_missing_hints(backend, service, items, is_shared=participant.shares_traffic)
+        self.begin()
+        self._is_changed = True
+        is_other_place = self.granted_by not in (None, _granting_place(backend))
+        last = {k: each for k, each in self.candidates.items() if self._reach.has_pod(each.pod)}
+        if now >= expires_at or (now >= since and is_other_place):
+            is_gone = spec.stale_after_seconds or is_other_place
+            changes = _STALE if is_gone else {"is_doubted": True}
+            last = {key: attrs.evolve(each, **changes) for key, each in last.items()}
+        self._expires_at = min((t for t in (since, expires_at) if t > now), default=math.inf)
+        self._wakeup.set()
+        self.set_candidates(last, is_answer=now >= since)
+        return self._decision(backend)
+
+    def _decision(self, backend: _Backend) -> list[Item]:
+        items = self.items()
+        for warning in self.warnings:
+            backend.warn(*warning)
         return items
 
-    def _published_health(self, backend: _Backend) -> dict[_Key, bool]:
-        if self._participant.is_standby(backend):
-            return {}
-        return {_key(each): is_serving(each.value) for each in backend.published()}
+
+_STALE: Object = {"state": State.UNREADY, "is_doubted": True}
 
 
-def _key(endpoint: Item) -> _Key:
-    return address_of(endpoint), endpoint.value.get("targetRef", {}).get("uid")
+def _granting_place(backend: _Backend) -> str | None:
+    """The cluster and namespace whose consent the backend needs, if it needs any."""
+    spec = backend.spec
+    needs_grant = spec.namespace not in (None, backend.namespace)
+    return f"{spec.cluster or ''}/{spec.namespace}" if needs_grant else None
 
 
-def _state(endpoint: Item, probed: State) -> State:
-    if not is_serving(endpoint.value):
-        return State.DOWN
-    if is_terminating(endpoint.value):
-        return State.DRAINING if probed in HEALTHY else State.DOWN
-    return probed
+def _rank(candidate: Candidate) -> tuple[int, str]:
+    return RANK[candidate.state], candidate.pod or ""
 
 
-@cache
-def _shared(counted: _Counted) -> _Counted:
-    """Pods differ in few ways, and can share their tuples."""
-    return counted
-
-
-def _as_published(backend: _Backend, items: Sequence[Item]) -> Iterator[Item]:
-    """Before the first round of probes, nothing begins to serve, and no Ready Pod stops."""
-    published = {_key(each): each.value for each in backend.published()}
-    for item in items:
-        stored = published.get(_key(item))
-        if stored and is_serving(stored):
-            yield item
-        else:
-            was_ready = bool(stored and stored["conditions"].get("ready"))
-            yield not_serving(item, ready=was_ready and item.value["conditions"]["ready"])
+def _without_item(candidate: Candidate) -> Candidate:
+    """A direct backend may have very many Pods, and nothing is reported about the ready ones."""
+    return _PLAIN if candidate.state is State.READY else attrs.evolve(candidate, item=None)

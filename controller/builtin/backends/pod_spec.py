@@ -25,13 +25,6 @@ class PodBackend(Backend):
     Their addresses must be inside --allow-cidr.
     """
     stale_after_seconds: Annotated[int, Schema(minimum=1, maximum=86400)] | None = None
-    """How long that cluster may be unreachable before its endpoints are unready. Default: for
-    ever.
+    """How long that cluster may be unreachable before its endpoints go. By default
+    they stay, but without a probe they yield to any healthy address after 60 s.
     """
-
-    @property
-    def time_limit(self) -> int | None:
-        return self.stale_after_seconds if self.cluster else None
-
-    def needs_grant(self, own_namespace: str) -> bool:
-        return self.namespace not in (None, own_namespace)

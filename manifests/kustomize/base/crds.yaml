@@ -95,6 +95,13 @@ spec:
                 default: 0
                 description: How long this backend must be healthy before it takes traffic back from a
                   higher number.
+              minHealthy:
+                type: integer
+                format: int64
+                minimum: 1
+                maximum: 100000
+                default: 1
+                description: With fewer healthy addresses than this, the next priority gets traffic too.
               probe:
                 type: object
                 properties:
@@ -102,11 +109,14 @@ spec:
                     type: string
                     enum:
                     - TCP
+                    - TLS
                     - HTTP
                     - HTTPS
+                    - GRPC
                     default: TCP
-                    description: TCP passes on a connection; HTTP and HTTPS on a status from 200 to 399.
-                      Redirects are not followed, and certificates are not checked.
+                    description: TCP passes on a connection, TLS on a handshake, HTTP and HTTPS on a status,
+                      and GRPC on SERVING from the standard health service. Redirects are not followed,
+                      and certificates are not checked.
                   port:
                     type: integer
                     format: int64
@@ -124,13 +134,72 @@ spec:
                     pattern: ^[A-Za-z0-9_]([-A-Za-z0-9_]{0,61}[A-Za-z0-9])?(\.[A-Za-z0-9_]([-A-Za-z0-9_]{0,61}[A-Za-z0-9])?)*\.?$
                     description: The Host header and TLS server name. It has no say in where the probe
                       connects.
+                  headers:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                          maxLength: 64
+                          pattern: ^[-A-Za-z0-9_.]+$
+                          x-kubernetes-validations:
+                          - rule: '!self.matches(''(?i)^(host|connection|content-length|transfer-encoding|te)$'')'
+                            message: the probe sets this header itself; for Host, use probe.host
+                          description: Such as Authorization.
+                        value:
+                          type: string
+                          maxLength: 1024
+                          pattern: ^[ -~]*$
+                          description: With secretName, ${key} stands for that key of the Secret.
+                      required:
+                      - name
+                      - value
+                    maxItems: 16
+                    description: Further headers, for HTTP, HTTPS and GRPC.
+                  statusCodes:
+                    type: array
+                    items:
+                      type: integer
+                      format: int64
+                      minimum: 200
+                      maximum: 599
+                    minItems: 1
+                    maxItems: 32
+                    description: 'The HTTP statuses that pass. Default: 200 to 399.'
+                  service:
+                    type: string
+                    maxLength: 100
+                    pattern: ^[!-~]*$
+                    description: 'The name that a GRPC probe asks about. Default: the whole server.'
+                  send:
+                    type: string
+                    minLength: 1
+                    maxLength: 1024
+                    description: Text to send on TCP or TLS. With secretName, ${key} stands for that key
+                      of the Secret.
+                  expect:
+                    type: string
+                    minLength: 1
+                    maxLength: 1024
+                    description: Text that the first 10 kB of the reply, or of an HTTP body, must contain.
+                  secretName:
+                    type: string
+                    pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$
+                    maxLength: 253
+                    description: A Secret in this namespace, whose annotation slicekit.dev/probed-by names
+                      this backend.
+                  leaderOnly:
+                    type: boolean
+                    default: false
+                    description: Only one address passes, and at most one is ever ready. It never fails
+                      open.
                   periodSeconds:
                     type: integer
                     format: int64
                     minimum: 1
                     maximum: 3600
-                    default: 10
-                    description: The time from the end of one round of probes to the next.
+                    description: 'The time between two probes of an address. Default: 10, or 1 with leaderOnly.'
                   timeoutSeconds:
                     type: integer
                     format: int64
@@ -144,22 +213,28 @@ spec:
                     minimum: 1
                     maximum: 100
                     default: 1
-                    description: How many passes in a row make an unready address ready.
+                    description: How many passes in a row make an address healthy.
                   failureThreshold:
                     type: integer
                     format: int64
                     minimum: 1
                     maximum: 100
                     default: 3
-                    description: How many failures in a row make a ready address unready.
+                    description: How many failures in a row make it unhealthy. With leaderOnly, a "no"
+                      counts at once.
                   failOpen:
                     type: boolean
-                    default: true
-                    description: Whether addresses that fail are ready while the Service has no healthy
-                      address.
+                    description: 'Who gets traffic while the Service has no healthy address. Unset: the
+                      last healthy ones, if they are silent. true: all that fail. false: none.'
                 x-kubernetes-validations:
-                - rule: self.protocol != 'TCP' || !(has(self.path) || has(self.host))
-                  message: path and host need protocol HTTP or HTTPS
+                - rule: self.protocol.startsWith('HTTP') || !(has(self.path) || has(self.statusCodes))
+                  message: path and statusCodes need protocol HTTP or HTTPS
+                - rule: self.protocol != 'TCP' || !has(self.host)
+                  message: host needs a protocol other than TCP
+                - rule: 'self.protocol in [''TCP'', ''TLS''] ? !has(self.headers) : !has(self.send)'
+                  message: send needs protocol TCP or TLS, and headers need one of the others
+                - rule: 'self.protocol == ''GRPC'' ? !has(self.expect) : !has(self.service)'
+                  message: service needs protocol GRPC, and expect needs one of the others
                 description: A health check for each address.
               sliceLabels:
                 type: object
@@ -247,8 +322,8 @@ spec:
                 format: int64
                 minimum: 1
                 maximum: 86400
-                description: 'How long that cluster may be unreachable before its endpoints are unready.
-                  Default: for ever.'
+                description: How long that cluster may be unreachable before its endpoints go. By default
+                  they stay, but without a probe they yield to any healthy address after 60 s.
             required:
             - serviceName
             - selector
@@ -313,7 +388,12 @@ spec:
                 type: array
                 items:
                   type: string
-                description: The backends that have the Service's traffic, each as Kind/name.
+                description: The backends that have the Service's traffic, each as Kind/name. At most
+                  16.
+              serviceBackends:
+                type: integer
+                format: int64
+                description: How many backends the Service has.
               addresses:
                 type: string
                 description: readyAddresses/totalAddresses.
@@ -329,6 +409,42 @@ spec:
                 type: integer
                 format: int64
                 description: How many addresses there are.
+              addressReasons:
+                type: object
+                additionalProperties:
+                  type: integer
+                  format: int64
+                description: How many addresses have each reason.
+              addressStates:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    address:
+                      type: string
+                    port:
+                      type: integer
+                      format: int64
+                      description: Its port, if it has just one.
+                    pod:
+                      type: string
+                      description: The name of its Pod.
+                    state:
+                      type: string
+                      description: 'How the slices store it: Ready, Draining, Unready or Absent.'
+                    reason:
+                      type: string
+                      description: Why, in one word.
+                    message:
+                      type: string
+                      description: What its probe or a guard has said.
+                    since:
+                      type: string
+                      description: When it got this reason, in RFC 3339.
+                description: Up to 100 of the addresses whose reason is not Healthy.
+              grantedBy:
+                type: string
+                description: The cluster and namespace whose ReferenceGrant allows these Pods.
             default:
               conditions:
               - type: Ready
@@ -433,6 +549,13 @@ spec:
                 default: 0
                 description: How long this backend must be healthy before it takes traffic back from a
                   higher number.
+              minHealthy:
+                type: integer
+                format: int64
+                minimum: 1
+                maximum: 100000
+                default: 1
+                description: With fewer healthy addresses than this, the next priority gets traffic too.
               probe:
                 type: object
                 properties:
@@ -440,11 +563,14 @@ spec:
                     type: string
                     enum:
                     - TCP
+                    - TLS
                     - HTTP
                     - HTTPS
+                    - GRPC
                     default: TCP
-                    description: TCP passes on a connection; HTTP and HTTPS on a status from 200 to 399.
-                      Redirects are not followed, and certificates are not checked.
+                    description: TCP passes on a connection, TLS on a handshake, HTTP and HTTPS on a status,
+                      and GRPC on SERVING from the standard health service. Redirects are not followed,
+                      and certificates are not checked.
                   port:
                     type: integer
                     format: int64
@@ -462,13 +588,72 @@ spec:
                     pattern: ^[A-Za-z0-9_]([-A-Za-z0-9_]{0,61}[A-Za-z0-9])?(\.[A-Za-z0-9_]([-A-Za-z0-9_]{0,61}[A-Za-z0-9])?)*\.?$
                     description: The Host header and TLS server name. It has no say in where the probe
                       connects.
+                  headers:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                          maxLength: 64
+                          pattern: ^[-A-Za-z0-9_.]+$
+                          x-kubernetes-validations:
+                          - rule: '!self.matches(''(?i)^(host|connection|content-length|transfer-encoding|te)$'')'
+                            message: the probe sets this header itself; for Host, use probe.host
+                          description: Such as Authorization.
+                        value:
+                          type: string
+                          maxLength: 1024
+                          pattern: ^[ -~]*$
+                          description: With secretName, ${key} stands for that key of the Secret.
+                      required:
+                      - name
+                      - value
+                    maxItems: 16
+                    description: Further headers, for HTTP, HTTPS and GRPC.
+                  statusCodes:
+                    type: array
+                    items:
+                      type: integer
+                      format: int64
+                      minimum: 200
+                      maximum: 599
+                    minItems: 1
+                    maxItems: 32
+                    description: 'The HTTP statuses that pass. Default: 200 to 399.'
+                  service:
+                    type: string
+                    maxLength: 100
+                    pattern: ^[!-~]*$
+                    description: 'The name that a GRPC probe asks about. Default: the whole server.'
+                  send:
+                    type: string
+                    minLength: 1
+                    maxLength: 1024
+                    description: Text to send on TCP or TLS. With secretName, ${key} stands for that key
+                      of the Secret.
+                  expect:
+                    type: string
+                    minLength: 1
+                    maxLength: 1024
+                    description: Text that the first 10 kB of the reply, or of an HTTP body, must contain.
+                  secretName:
+                    type: string
+                    pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$
+                    maxLength: 253
+                    description: A Secret in this namespace, whose annotation slicekit.dev/probed-by names
+                      this backend.
+                  leaderOnly:
+                    type: boolean
+                    default: false
+                    description: Only one address passes, and at most one is ever ready. It never fails
+                      open.
                   periodSeconds:
                     type: integer
                     format: int64
                     minimum: 1
                     maximum: 3600
-                    default: 10
-                    description: The time from the end of one round of probes to the next.
+                    description: 'The time between two probes of an address. Default: 10, or 1 with leaderOnly.'
                   timeoutSeconds:
                     type: integer
                     format: int64
@@ -482,22 +667,28 @@ spec:
                     minimum: 1
                     maximum: 100
                     default: 1
-                    description: How many passes in a row make an unready address ready.
+                    description: How many passes in a row make an address healthy.
                   failureThreshold:
                     type: integer
                     format: int64
                     minimum: 1
                     maximum: 100
                     default: 3
-                    description: How many failures in a row make a ready address unready.
+                    description: How many failures in a row make it unhealthy. With leaderOnly, a "no"
+                      counts at once.
                   failOpen:
                     type: boolean
-                    default: true
-                    description: Whether addresses that fail are ready while the Service has no healthy
-                      address.
+                    description: 'Who gets traffic while the Service has no healthy address. Unset: the
+                      last healthy ones, if they are silent. true: all that fail. false: none.'
                 x-kubernetes-validations:
-                - rule: self.protocol != 'TCP' || !(has(self.path) || has(self.host))
-                  message: path and host need protocol HTTP or HTTPS
+                - rule: self.protocol.startsWith('HTTP') || !(has(self.path) || has(self.statusCodes))
+                  message: path and statusCodes need protocol HTTP or HTTPS
+                - rule: self.protocol != 'TCP' || !has(self.host)
+                  message: host needs a protocol other than TCP
+                - rule: 'self.protocol in [''TCP'', ''TLS''] ? !has(self.headers) : !has(self.send)'
+                  message: send needs protocol TCP or TLS, and headers need one of the others
+                - rule: 'self.protocol == ''GRPC'' ? !has(self.expect) : !has(self.service)'
+                  message: service needs protocol GRPC, and expect needs one of the others
                 description: A health check for each address.
               sliceLabels:
                 type: object
@@ -553,11 +744,20 @@ spec:
                       pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
                       maxLength: 63
                       description: Its name in the DNS of a headless Service.
+                    nodeName:
+                      type: string
+                      pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?(\.[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?)*$
+                      maxLength: 253
+                      description: The Node that it is on, for a Local traffic policy.
+                    ready:
+                      type: boolean
+                      default: true
+                      description: If false, it is published as not ready, and is not probed.
                   required:
                   - address
                 maxItems: 1000
                 default: []
-                description: Addresses that have a zone or a hostname of their own.
+                description: Addresses that have a zone, a hostname, a Node or a readiness of their own.
               dnsNames:
                 type: array
                 items:
@@ -617,6 +817,18 @@ spec:
                       minimum: 1
                       maximum: 65535
                       description: The port that the addresses listen on.
+                    protocol:
+                      type: string
+                      enum:
+                      - TCP
+                      - UDP
+                      - SCTP
+                      description: 'Only for a Service that has no ports. Default: TCP.'
+                    appProtocol:
+                      type: string
+                      minLength: 1
+                      maxLength: 317
+                      description: Only for a Service that has no ports.
                   required:
                   - port
                 maxItems: 100
@@ -624,7 +836,8 @@ spec:
                 - rule: self.all(a, self.exists_one(b, a.name == b.name))
                   message: port names must be unique
                 default: []
-                description: Port numbers to use in place of the Service's target ports.
+                description: Port numbers to use in place of the Service's target ports. For a headless
+                  Service without ports, the ports to publish.
               drainSeconds:
                 type: integer
                 format: int64
@@ -695,7 +908,12 @@ spec:
                 type: array
                 items:
                   type: string
-                description: The backends that have the Service's traffic, each as Kind/name.
+                description: The backends that have the Service's traffic, each as Kind/name. At most
+                  16.
+              serviceBackends:
+                type: integer
+                format: int64
+                description: How many backends the Service has.
               addresses:
                 type: string
                 description: readyAddresses/totalAddresses.
@@ -711,6 +929,42 @@ spec:
                 type: integer
                 format: int64
                 description: How many addresses there are.
+              addressReasons:
+                type: object
+                additionalProperties:
+                  type: integer
+                  format: int64
+                description: How many addresses have each reason.
+              addressStates:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    address:
+                      type: string
+                    port:
+                      type: integer
+                      format: int64
+                      description: Its port, if it has just one.
+                    pod:
+                      type: string
+                      description: The name of its Pod.
+                    state:
+                      type: string
+                      description: 'How the slices store it: Ready, Draining, Unready or Absent.'
+                    reason:
+                      type: string
+                      description: Why, in one word.
+                    message:
+                      type: string
+                      description: What its probe or a guard has said.
+                    since:
+                      type: string
+                      description: When it got this reason, in RFC 3339.
+                description: Up to 100 of the addresses whose reason is not Healthy.
+              grantedBy:
+                type: string
+                description: The cluster and namespace whose ReferenceGrant allows these Pods.
             default:
               conditions:
               - type: Ready

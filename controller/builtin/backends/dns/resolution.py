@@ -6,19 +6,71 @@ from typing import Literal
 
 import attrs
 
-from slicekit.controller.builtin.backends.dns.resolver import Answer, LookupFailed, Question, Srv
+from slicekit.controller.builtin.backends.dns.resolver import (
+    NO_SUCH_NAME,
+    Answer,
+    LookupFailed,
+    Question,
+    Srv,
+)
 
+MAX_RECORDS = 1000
 _LONGEST_RETRY = 30
+# How long a name must be denied before its addresses yield to healthy ones, and before they go.
+_DOUBT_SECONDS = 20
+_DENIAL_SECONDS = 300
+# Answers that may be cut short are repeated often, and a record goes when none has had it for long.
+_CUT_RETRY = 5
+_CUT_SECONDS = 120
 RECORD_TYPES: dict[str, Literal["A", "AAAA"]] = {"IPv4": "A", "IPv6": "AAAA"}
 
 
 @attrs.define
 class _Entry:
-    records: frozenset[str | Srv] | None = None
-    """From the last good answer, if this process has had one."""
+    """One question. An answer is believed, and silence changes nothing."""
+
+    records: frozenset[str | Srv] = frozenset()
+    is_answered: bool = False
+    """Whether this process knows all its records."""
     expires_at: float = -math.inf
     failure: str | None = None
     retry_seconds: float = 1
+    denied_since: float = math.inf
+    is_doubted: bool = False
+    cut_since: float = math.inf
+    """Since when its answers may have been cut short."""
+    seen: frozenset[str | Srv] = frozenset()
+    """The records in those answers."""
+
+    def accept(self, answer: Answer, now: float) -> None:
+        records, ttl, self.failure = answer.records, answer.ttl, None
+        if answer.is_whole:
+            self.cut_since, self.seen, self.is_answered = math.inf, frozenset(), True
+        else:
+            self.cut_since, self.seen = min(self.cut_since, now), self.seen | records
+            ttl, records = min(ttl, _CUT_RETRY), records | self.records
+            if now >= self.cut_since + _CUT_SECONDS:
+                records, self.is_answered = self.seen, True
+                self.cut_since, self.seen = now, frozenset()
+        if len(records) > MAX_RECORDS:
+            self.failure = f"has over {MAX_RECORDS} records, and the rest is left out"
+            records = frozenset(sorted(records)[:MAX_RECORDS])
+        self.records, self.expires_at, self.retry_seconds = records, now + ttl, 1
+        self.denied_since, self.is_doubted = math.inf, False
+
+    def fail(self, failure: str | None, now: float) -> None:
+        self.failure, self.expires_at = failure, now + self.retry_seconds
+        self.retry_seconds = min(2 * self.retry_seconds, _LONGEST_RETRY)
+
+    def deny(self, failure: str, now: float) -> None:
+        """A zone that is being reloaded denies its names too, so that takes time to count."""
+        self.fail(failure, now)
+        self.denied_since = min(self.denied_since, now)
+        self.is_doubted = now >= self.denied_since + _DOUBT_SECONDS
+        if not self.is_doubted:
+            self.expires_at = min(self.expires_at, self.denied_since + _DOUBT_SECONDS)
+        if now >= self.denied_since + _DENIAL_SECONDS:
+            self.records, self.is_answered = frozenset(), True
 
 
 class Names:
@@ -44,9 +96,14 @@ class Names:
         found = self._records(Question(_normal(name), "SRV"))
         return sorted(each for each in found if isinstance(each, Srv))
 
+    def is_doubted(self, name: str) -> bool:
+        """Whether the nameservers have denied it for some time."""
+        questions = (Question(_normal(name), "SRV"), *self._address_questions(name))
+        return any(self._entries[each].is_doubted for each in questions if each in self._entries)
+
     @property
     def unanswered(self) -> set[Question]:
-        return {question for question, entry in self._entries.items() if entry.records is None}
+        return {question for question, entry in self._entries.items() if not entry.is_answered}
 
     @property
     def failures(self) -> set[str]:
@@ -71,18 +128,21 @@ class Names:
             if not (entry := self._entries.get(question)):
                 continue
             is_srv = question.type == "SRV"
-            # A family without addresses is believed only if the name has some in another.
             asked = [question] if is_srv else self._address_questions(question.name)
             answers = [answer for each in asked if isinstance(answer := results.get(each), Answer)]
-            if isinstance(result, Answer) and any(each.records for each in answers):
-                self._entries[question] = _Entry(result.records, now + result.ttl)
-                continue
-            entry.expires_at = now + entry.retry_seconds
-            entry.retry_seconds = min(2 * entry.retry_seconds, _LONGEST_RETRY)
-            entry.failure = str(result) if isinstance(result, LookupFailed) else None
-            if len(answers) == len(asked):
+            if isinstance(result, LookupFailed):
+                entry.fail(str(result), now)
+            # Some servers say that a name does not exist when it only lacks one family.
+            elif not all(each.denial for each in answers):
+                ttl = result.ttl if result.records else max(each.ttl for each in answers)
+                entry.accept(result._replace(ttl=ttl), now)
+            elif len(answers) < len(asked):
+                entry.fail(None, now)
+            elif all(each.denial == NO_SUCH_NAME for each in answers):
+                entry.deny(NO_SUCH_NAME, now)
+            else:
                 what = "SRV target" if is_srv else f"{' or '.join(self._families)} address"
-                entry.failure = f"has no {what}"
+                entry.deny(f"has no {what}", now)
         self._update_questions()
         return self._summary() != before
 
@@ -107,10 +167,13 @@ class Names:
 
     def _records(self, question: Question) -> Iterable[str | Srv]:
         entry = self._entries.get(question)
-        return (entry and entry.records) or ()
+        return entry.records if entry else ()
 
     def _summary(self) -> object:
-        return {question: (each.records, each.failure) for question, each in self._entries.items()}
+        return {
+            question: (each.records, each.is_answered, each.is_doubted, each.failure)
+            for question, each in self._entries.items()
+        }
 
 
 def _normal(name: str) -> str:

@@ -1,7 +1,6 @@
 """One DNS lookup, with what it takes to get a whole answer from real nameservers."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import dns.asyncresolver
@@ -16,7 +15,7 @@ from slicekit.controller.builtin.backends.allowlist import parse_address
 from slicekit.controller.builtin.backends.dns.nameserver import Nameserver
 from slicekit.controller.builtin.backends.fairness import FairPool, Limit
 
-MAX_ANSWER = 100
+NO_SUCH_NAME = "does not exist"
 MIN_TTL = 1
 MAX_TTL = 3600
 _MAX_ALIASES = 8
@@ -40,6 +39,10 @@ class Answer(NamedTuple):
     records: frozenset[str | Srv]
     """Addresses as they would be published, or for an SRV question its records."""
     ttl: float
+    denial: str | None = None
+    """Why there are no records, unless the server says that the service is not offered."""
+    is_whole: bool = True
+    """False if the server may have left records out."""
 
 
 class LookupFailed(Exception):
@@ -51,7 +54,7 @@ class Resolver:
 
     def __init__(self, nameservers: Iterable[Nameserver] = ()) -> None:
         self._nameservers = [dns.nameserver.Do53Nameserver(*each) for each in nameservers]
-        self._pool = FairPool(per_batch=20, first=Limit(64, 160), others=Limit(64, 96))
+        self._pool = FairPool(per_queue=20, first=Limit(64, 160), others=Limit(64, 96))
 
     async def ask_all(
         self, namespace: str, questions: Iterable[Question]
@@ -70,8 +73,8 @@ class Resolver:
     async def _ask(self, question: Question) -> Answer:
         try:
             return await self._follow_aliases(question)
-        except dns.resolver.NXDOMAIN as error:
-            raise LookupFailed("does not exist") from error
+        except dns.resolver.NXDOMAIN:
+            return Answer(frozenset(), MIN_TTL, NO_SUCH_NAME)
         except dns.exception.Timeout as error:
             raise LookupFailed(f"got no answer in {_TIMEOUT_SECONDS} s") from error
         except dns.resolver.NoNameservers as error:
@@ -83,18 +86,22 @@ class Resolver:
         """A nameserver that does not recurse gives a CNAME without the records of its target."""
         name, ttl = dns.name.from_text(question.name), MAX_TTL
         for _ in range(_MAX_ALIASES):
-            answer = await self._whole_answer(name, question.type)
+            answer, is_whole = await self._whole_answer(name, question.type)
             ttl = min(ttl, answer.chaining_result.minimum_ttl)
-            if len(answer) > MAX_ANSWER:
-                many = f"{len(answer)} {question.type} records"
-                raise LookupFailed(f"has {many}, more than {MAX_ANSWER}")
             if len(answer) or answer.canonical_name == name:
-                return Answer(frozenset(filter(None, map(_value, answer))), max(MIN_TTL, ttl))
+                records = frozenset(filter(None, map(_value, answer)))
+                denial = None if len(answer) else "has no such record"
+                return Answer(records, max(MIN_TTL, ttl), denial, is_whole)
             name = answer.canonical_name
         raise LookupFailed(f"leads through more than {_MAX_ALIASES} CNAMEs")
 
-    async def _whole_answer(self, name: dns.name.Name, record_type: str) -> dns.resolver.Answer:
-        """Consul drops what does not fit in a datagram, at random and without saying so."""
+    async def _whole_answer(
+        self, name: dns.name.Name, record_type: str
+    ) -> tuple[dns.resolver.Answer, bool]:
+        """The answer, and whether it is known to be whole.
+
+        Consul drops what does not fit in a datagram, at random and without saying so.
+        """
         client = dns.asyncresolver.Resolver(configure=not self._nameservers)
         client.nameservers = self._nameservers or client.nameservers
         client.timeout, client.lifetime = _TRY_SECONDS, _TIMEOUT_SECONDS
@@ -108,10 +115,12 @@ class Resolver:
             answer = await client.resolve(name, record_type, raise_on_no_answer=False)
         # Servers measure an answer before they compress it, when it is no longer than its text.
         size = sum(len(str(each)) for each in answer.response.answer + answer.response.additional)
-        if size > _UDP_BYTES / 2:
-            with suppress(dns.exception.DNSException):
-                answer = await client.resolve(name, record_type, tcp=True)
-        return answer
+        if size <= _UDP_BYTES / 2:
+            return answer, True
+        try:
+            return await client.resolve(name, record_type, tcp=True), True
+        except dns.exception.DNSException:
+            return answer, False
 
 
 def _value(record: dns.rdata.Rdata) -> str | Srv | None:

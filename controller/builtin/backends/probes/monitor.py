@@ -1,112 +1,224 @@
-"""Probing one backend's addresses in rounds."""
+"""Probing one backend's addresses. Each result counts when it arrives."""
 
+import asyncio
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Generic
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
 
-from slicekit.controller import Object, Owner
-from slicekit.controller.builtin.backends.alarm import Alarm
-from slicekit.controller.builtin.backends.probes.health import Health, Key, State
-from slicekit.controller.builtin.backends.probes.probing import Prober, Socket
+import attrs
+
+from slicekit.controller import Owner
+from slicekit.controller.builtin.backends.endpoints import Candidate, Key, State
+from slicekit.controller.builtin.backends.fairness import FairPool, Limit
+from slicekit.controller.builtin.backends.journal import Journal
+from slicekit.controller.builtin.backends.probes import checks
+from slicekit.controller.builtin.backends.probes.dialogues import Result
+from slicekit.controller.builtin.backends.probes.secrets import filled
 from slicekit.controller.builtin.backends.probes.spec import Probe
+from slicekit.controller.builtin.backends.routing import Health
+from slicekit.controller.builtin.backends.wakeup import Wakeup
 
-_NOTES_PER_ROUND = 5
+_GATHER_SECONDS = 0.02  # Results that arrive together share a write.
+
+Earlier = Callable[[Key, Candidate], Health]
+"""What was known about an address before this process began to probe."""
 
 
-class Monitor(Generic[Key]):
-    """`on_change` is called after a periodic round whose results are new."""
+@asynccontextmanager
+async def _sockets() -> AsyncIterator[FairPool]:
+    """One pool for all the backends of a process."""
+    yield FairPool(per_queue=32, first=Limit(128, 320), others=Limit(128, 192))
 
-    def __init__(self, prober: Prober, on_change: Callable[[], None]) -> None:
-        self._prober = prober
+
+@attrs.define(eq=False)
+class _Target:
+    address: str
+    port: int
+    uid: str | None
+    is_healthy: bool | None = None
+    """None for a new address, whose first probe decides."""
+    streak: int = 0
+    """How many probes in a row have said the opposite."""
+    last: Result | None = None
+    silent_since: float | None = None
+    """When the first probe began that it has not answered, if it was healthy until then."""
+    is_busy: bool = False
+    is_wanted: bool = True
+
+    def record(self, result: Result, probe: Probe, began_at: float) -> None:
+        has_passed = result.failure is None
+        if not result.is_silence:
+            self.silent_since = None
+        elif self.is_healthy and self.silent_since is None:
+            self.silent_since = began_at
+        self.last = result
+        self.streak = 0 if has_passed == self.is_healthy else self.streak + 1
+        if has_passed:
+            threshold = probe.success_threshold
+        else:
+            threshold = (
+                1 if probe.leader_only and not result.is_silence else probe.failure_threshold
+            )
+        if self.is_healthy is None or self.streak >= threshold:
+            self.is_healthy, self.streak = has_passed, 0
+
+
+class Monitor:
+    def __init__(self, on_change: Callable[[], None], journal: Journal) -> None:
         self._on_change = on_change
-        self._health: Health[Key] = Health({})
+        self._journal = journal
         self._probe: Probe | None = None
-        self._sockets: dict[Key, Socket] = {}
-        self._round_at = math.inf
-        self._round_is_due = Alarm()
-        self.has_probed = False
-        """Whether its first round has ended. Until then it only knows what was published."""
+        self._targets: dict[Key, _Target] = {}
+        self._is_inheriting = True
+        self._passed_at = -math.inf  # When any address last passed.
+        self._is_all_due = True
+        self._is_gathering = False
+        self._has_no_port = False
+        self._secret_problem: str | None = None
+        self._wakeup = Wakeup()
+
+    @property
+    def is_starting(self) -> bool:
+        """Whether some address is about to have its first result."""
+        return not self._secret_problem and any(not t.last for t in self._targets.values())
+
+    @property
+    def warnings(self) -> list[tuple[str, str]]:
+        found = [("SecretNotUsable", self._secret_problem)] if self._secret_problem else []
+        no_port = "NoProbePort", "an address is not probed: set probe.port, as no port is TCP"
+        return [*found, no_port] if self._has_no_port else found
+
+    def health(self) -> dict[Key, Health]:
+        def is_cut_off(target: _Target) -> bool:
+            return target.silent_since is not None and target.silent_since >= self._passed_at
+
+        # Addresses that fall silent together reach the threshold one by one, but count together.
+        has_outage = any(not t.is_healthy and is_cut_off(t) for t in self._targets.values())
+        has_outage &= not (self._probe and self._probe.leader_only)
+
+        def of(target: _Target) -> Health:
+            if target.silent_since is None and target.is_healthy:
+                return Health.HEALTHY
+            if target.is_healthy is None:
+                return Health.UNPROBED
+            if has_outage and is_cut_off(target):
+                return Health.CUT_OFF
+            if target.is_healthy:
+                return Health.SUSPECT
+            return Health.FAILING if target.last and not target.last.is_silence else Health.SILENT
+
+        return {key: of(target) for key, target in self._targets.items()}
+
+    def failure(self, key: Key) -> str | None:
+        """Why its last probe failed, unless it is healthy all the same."""
+        target = self._targets.get(key)
+        return target.last.failure if target and target.last and not target.is_healthy else None
 
     def watch(
         self,
-        backend: Owner[Any],
-        candidates: Iterable[tuple[Key, str, Sequence[Object]]],
-        published: Callable[[], Mapping[Key, bool]],
+        probe: Probe | None,
+        candidates: Mapping[Key, Candidate],
+        earlier: Callable[[], Earlier],
+        *,
+        is_final: bool,
     ) -> None:
-        """The only way to be probed. Each candidate has a key, an address and its ports.
-
-        `published` says which were serving, and is called when probing begins.
-        """
-        probe: Probe | None = backend.spec.probe
-        sockets = dict(_sockets(backend, probe, candidates)) if probe else {}
-        now = time.monotonic()
-        if probe and not self._probe:  # The first round is that of `probe_new`.
-            self._health, self.has_probed = Health(published()), False
-            self._schedule(now + probe.period_seconds)
-        elif probe != self._probe or any(
-            self._sockets.get(key, each) != each for key, each in sockets.items()
-        ):
-            self._schedule(now)
-        self._probe, self._sockets = probe, sockets
-        self._health.want(sockets)
-
-    def state(self, key: Key) -> State:
-        """What is not probed is taken to be healthy."""
-        return self._health.state(key) if key in self._sockets else State.UP
-
-    def results(self) -> Iterator[tuple[str, str | None]]:
-        """Each address, with the reason if it fails."""
-        return ((each.address, self._health.failure(key)) for key, each in self._sockets.items())
-
-    async def probe_new(self, backend: Owner[Any]) -> bool:
-        """Probes the addresses that this process has not probed yet. True if that is news."""
-        unprobed = {key: self._sockets[key] for key in self._health.unprobed}
-        is_news = await self._round(backend, unprobed) or not self.has_probed
-        self.has_probed = True
-        return is_news
+        """Probes these from now on. With `is_final`, any further address will be a new one."""
+        self._is_all_due |= probe != self._probe
+        self._is_inheriting |= self._probe is None
+        self._probe, self._has_no_port = probe, False
+        self._secret_problem = self._secret_problem if probe and probe.secret_name else None
+        earlier_health = earlier() if probe and self._is_inheriting else None
+        self._is_inheriting &= not is_final
+        old, self._targets = self._targets, {}
+        by_socket = {(each.address, each.port, each.uid): each for each in old.values()}
+        for each in old.values():
+            each.is_wanted = False
+        for key, candidate in candidates.items() if probe else ():
+            if candidate.state not in (State.READY, State.DRAINING):
+                continue
+            if not (port := (probe and probe.port) or _first_tcp_port(candidate)):
+                self._has_no_port = True
+                continue
+            uid = candidate.uid
+            target = old[key] if key in old and old[key].uid == uid else None
+            target = target or by_socket.get((key[0], port, uid))
+            if target is None:
+                target = _Target(key[0], port, uid)
+                health = earlier_health(key, candidate) if earlier_health else Health.UNPROBED
+                target.is_healthy = None if health is Health.UNPROBED else health is Health.HEALTHY
+                target.silent_since = time.monotonic() if health is Health.CUT_OFF else None
+            self._targets[key] = target
+            target.port, target.is_wanted = port, True
+        self._wakeup.set()
 
     async def run(self, backend: Owner[Any]) -> None:
-        while True:
-            self._round_is_due.ring_at(self._round_at if self._probe else math.inf)
-            await self._round_is_due.wait()
-            if self._probe and (due := self._round_at) <= time.monotonic():
-                period = self._probe.period_seconds
-                if await self._round(backend, self._sockets):
-                    self._on_change()
-                if self._round_at == due:  # Otherwise the probe has changed meanwhile.
-                    self._round_at = time.monotonic() + period
+        pool = await backend.shared(_sockets)
+        probe: Probe | None = None
+        due_at = 0.0
 
-    def _schedule(self, when: float) -> None:
-        self._round_at = when
-        self._round_is_due.ring()
+        async def check(target: _Target) -> None:
+            # An address that has gone while it waited may be someone else's by now.
+            if target.is_wanted and (asked := probe):
+                began_at = time.monotonic()
+                self._record(
+                    target, await checks.check(asked, target.address, target.port), began_at
+                )
+            target.is_busy = False
 
-    async def _round(self, backend: Owner[Any], sockets: Mapping[Key, Socket]) -> bool:
-        probe = self._probe
-        if not (probe and sockets):
-            return False
-        # A round can be long, and an address that has gone meanwhile may be someone else's by now.
-        failures = await self._prober.round(
-            backend.namespace, probe, sockets, is_wanted=lambda key: key in self._sockets
-        )
-        before = self._health.summary()
-        for key in self._health.record(failures, probe)[:_NOTES_PER_ROUND]:
-            if failure := failures[key]:
-                backend.note("Unhealthy", f"{sockets[key].address} fails its probe: {failure}")
-            else:
-                backend.note("Healthy", f"{sockets[key].address} passes its probe again")
-        return self._health.summary() != before
+        for each in self._targets.values():
+            each.is_busy = False
+        # Silent addresses have a queue of their own, so that they delay no other's result.
+        async with (
+            pool.queue(backend.namespace, check) as answering,
+            pool.queue(backend.namespace, check) as silent,
+        ):
+            while True:
+                probe, now = self._usable_probe(backend), time.monotonic()
+                is_all_due, self._is_all_due = self._is_all_due or now >= due_at, False
+                due_at = now + backend.spec.probe.period if is_all_due else due_at
+                for each in self._targets.values() if probe else ():
+                    if not each.is_busy and (is_all_due or not each.last):
+                        each.is_busy = True
+                        (silent if each.last and each.last.is_silence else answering).add([each])
+                await self._wakeup.wait(due_at)
+
+    def _usable_probe(self, backend: Owner[Any]) -> Probe | None:
+        """Without its Secret nothing is probed, and each address keeps its health."""
+        probe: Probe = backend.spec.probe
+        if not probe.secret_name:
+            return probe
+        found = backend.observe(partial(filled, backend), self._wakeup.set)
+        problem = found if isinstance(found, str) else None
+        if problem != self._secret_problem:
+            self._secret_problem = problem
+            self._on_change()
+        return found if isinstance(found, Probe) else None
+
+    def _announce(self) -> None:
+        self._is_gathering = False
+        self._on_change()
+
+    def _record(self, target: _Target, result: Result, began_at: float) -> None:
+        if not (self._probe and target.is_wanted):
+            return
+        was_healthy, last = target.is_healthy, target.last
+        target.record(result, self._probe, began_at)
+        if result.failure is None:
+            self._passed_at = time.monotonic()
+        if result == last and target.is_healthy == was_healthy:
+            return
+        if not self._is_gathering:
+            self._is_gathering = True
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._announce)
+        if was_healthy not in (None, target.is_healthy):
+            reason = "Unhealthy" if result.failure else "Healthy"
+            news = f"fails its probe: {result.failure}" if result.failure else "passes its probe"
+            self._journal.add(target.address, reason, f"{target.address} {news}")
 
 
-def _sockets(
-    backend: Owner[Any], probe: Probe, candidates: Iterable[tuple[Key, str, Sequence[Object]]]
-) -> Iterator[tuple[Key, Socket]]:
-    is_any_skipped = False
-    for key, address, ports in candidates:
-        tcp_ports = (each["port"] for each in ports if each["protocol"] == "TCP")
-        if port := probe.port or next(tcp_ports, None):
-            yield key, Socket(address, port)
-        else:
-            is_any_skipped = True
-    if is_any_skipped:
-        backend.warn("NoProbePort", "an address is not probed: set probe.port, as no port is TCP")
+def _first_tcp_port(candidate: Candidate) -> int | None:
+    ports = (candidate.item.group or {}).get("ports") if candidate.item else None
+    return next((each["port"] for each in ports or () if each["protocol"] == "TCP"), None)

@@ -9,39 +9,34 @@ from typing import Any
 Loop = Callable[[], Coroutine[Any, Any, None]]
 
 
-class Alarm:
-    """Any number of rings before a `wait` count as one."""
+class Wakeup:
+    """Any number of calls of `set` before a `wait` count as one."""
 
     def __init__(self) -> None:
         self._event = asyncio.Event()
-        self._timer: asyncio.TimerHandle | None = None
 
-    def ring(self) -> None:
+    def set(self) -> None:
         self._event.set()
 
-    def ring_at(self, deadline: float) -> None:
-        """On the monotonic clock, in place of the last deadline. Infinity sets none."""
-        if self._timer:
-            self._timer.cancel()
-        self._timer = None
+    async def wait(self, deadline: float = math.inf) -> None:
+        """Returns at the latest at `deadline`, on the monotonic clock."""
+        timer = None
         if deadline < math.inf:
             delay = max(0, deadline - time.monotonic())
-            self._timer = asyncio.get_running_loop().call_later(delay, self._event.set)
-
-    async def wait(self) -> None:
-        await self._event.wait()
+            timer = asyncio.get_running_loop().call_later(delay, self._event.set)
+        try:
+            await self._event.wait()
+        finally:
+            if timer:
+                timer.cancel()
         self._event.clear()
 
-    def _ring_if_failed(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and task.exception():
-            self.ring()
-
-    async def rings(self, *loops: Loop) -> AsyncGenerator[None, None]:
-        """Yields at each ring, and runs `loops` meanwhile. An error in one of them ends it."""
+    async def each(self, *loops: Loop) -> AsyncGenerator[None, None]:
+        """Yields after each `wait`, and runs `loops` meanwhile. An error in one of them ends it."""
         # Not a TaskGroup, which would cancel whoever iterates while this is suspended at a yield.
         tasks = [asyncio.create_task(each()) for each in loops]
         for task in tasks:
-            task.add_done_callback(self._ring_if_failed)
+            task.add_done_callback(self._set_if_failed)
         try:
             while True:
                 await self.wait()
@@ -52,3 +47,7 @@ class Alarm:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _set_if_failed(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled() and task.exception():
+            self.set()

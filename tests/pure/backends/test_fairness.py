@@ -16,10 +16,10 @@ from slicekit.controller.builtin.backends.fairness import FairPool, Limit
         ([f"n{number}" for number in range(19)], "b", 19 + 10),
     ],
 )
-async def test_silent_batches_hold_a_bounded_number_of_slots_and_delay_no_other(
+async def test_silent_queues_hold_a_bounded_number_of_slots_and_delay_no_other(
     hogs, namespace, held
 ):
-    pool = FairPool(per_batch=4, first=Limit(8, 20), others=Limit(6, 10))
+    pool = FairPool(per_queue=4, first=Limit(8, 20), others=Limit(6, 10))
     started, done = [], []
 
     async def hang(job):
