@@ -24,7 +24,9 @@ def plan_json(plan: Plan) -> Object:
                 "controller": owner.controller,
                 **reference(owner.kind, owner.key),
                 "complete": owner.is_known,
-                "problems": [each._asdict() for each in owner.problems],
+                "problems": [
+                    {"reason": each.reason, "message": each.full_message} for each in owner.problems
+                ],
                 "writes": list(map(_write_json, owner.writes)),
             }
             for owner in plan.owners
@@ -49,8 +51,8 @@ def reference(kind: str, key: str) -> Object:
 def plan_lines(plan: Plan) -> Iterator[Line]:
     for owner in plan.owners:
         yield f"{owner.kind} {owner.key} ({owner.controller})", "cyan"
-        for reason, message in owner.problems:
-            yield f"  ! {reason}: {message}", "magenta"
+        for problem in owner.problems:
+            yield f"  ! {problem.reason}: {problem.full_message}", "magenta"
         for write in owner.writes:
             yield f"  {write.verb} {write.kind} {write.key}", None
             for change in write.fields:

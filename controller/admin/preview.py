@@ -132,6 +132,7 @@ def _draft(context: Context, reconciler: Reconciler) -> tuple[OwnerPlan, list[Ch
     """An owner's plan without its writes, and copies of the sets of children to work them out."""
     faults, children = reconciler.faults(), reconciler.children
     problems = sorted([*faults, *reconciler.warnings()])
+    problems += [wait.problem for wait in reconciler.waits()]
     has_answer = not (reconciler.feed and reconciler.feed.hold)
     has_answer &= reconciler.intent.phase not in (Phase.UNREAD, Phase.WAITING)
     sets = []

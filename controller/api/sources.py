@@ -76,7 +76,49 @@ class Selection:
 
 
 @attrs.frozen
-class Members(Generic[Spec]):
+class DropLimit:
+    """Holds back removals that would shrink an owner's items too fast."""
+
+    share: float
+    """The largest net loss, from 0 to 1, of the most items that it has had within `seconds`."""
+    seconds: float = attrs.field(default=300, kw_only=True)
+    floor: int = attrs.field(default=1, kw_only=True)
+    """A net loss of this many items is always allowed."""
+
+    def __attrs_post_init__(self) -> None:
+        _check_share(self.share)
+        if self.seconds <= 0 or self.floor < 0:
+            raise ValueError("a DropLimit needs more than 0 seconds, and a floor of 0 or more")
+
+
+def _check_share(share: object) -> None:
+    if not (isinstance(share, int | float) and 0 <= share <= 1):
+        raise ValueError("max_drop is a share, from 0 to 1")
+
+
+def _check_seconds(source: object, field: "attrs.Attribute[Any]", seconds: object) -> None:
+    if not (isinstance(seconds, int | float) and seconds >= 0):
+        raise ValueError(f"{field.name} is a number of seconds, from 0 up")
+
+
+def _drop_limit(max_drop: float | DropLimit | None) -> DropLimit | None:
+    return max_drop if isinstance(max_drop, DropLimit | None) else DropLimit(max_drop)
+
+
+@attrs.frozen(kw_only=True)
+class _Guarded:
+    """What any source takes as evidence for a removal."""
+
+    empty_wait: float = attrs.field(default=300, validator=_check_seconds)
+    """Seconds for which items outlast an answer that leaves their published name with none."""
+    unexplained_wait: float = attrs.field(default=300, validator=_check_seconds)
+    """Seconds for which stored items stay that may belong to something unreadable."""
+    max_drop: DropLimit | None = attrs.field(default=None, converter=_drop_limit)
+    """A share stands for a DropLimit with its defaults."""
+
+
+@attrs.frozen
+class Members(_Guarded, Generic[Spec]):
     """Items come from watched objects, one object at a time. Its functions must not block."""
 
     kind: Kind
@@ -98,33 +140,7 @@ class Members(Generic[Spec]):
 
 
 @attrs.frozen
-class DropLimit:
-    """Holds back removals that would shrink an owner's items too fast."""
-
-    share: float
-    """The largest net loss, from 0 to 1, of the most items that it has had within `seconds`."""
-    seconds: float = attrs.field(default=300, kw_only=True)
-    floor: int = attrs.field(default=1, kw_only=True)
-    """A net loss of this many items is always allowed."""
-
-    def __attrs_post_init__(self) -> None:
-        _check_share(self.share)
-        if self.seconds <= 0 or self.floor < 0:
-            raise ValueError("a DropLimit needs more than 0 seconds, and a floor of 0 or more")
-
-
-def _check_share(share: object) -> None:
-    if not (isinstance(share, int | float) and 0 <= share <= 1):
-        raise ValueError("max_drop is a share, from 0 to 1")
-
-
-def _check_max_drop(max_drop: object) -> None:
-    if not isinstance(max_drop, DropLimit | None):
-        _check_share(max_drop)
-
-
-@attrs.frozen
-class Polled(Generic[Spec]):
+class Polled(_Guarded, Generic[Spec]):
     """Items come from a function or generator that gives all of an owner's at once."""
 
     fetch: Callable[[Owner[Spec]], Awaitable[Iterable[Item]] | AsyncIterable[Item] | Iterable[Item]]
@@ -135,13 +151,10 @@ class Polled(Generic[Spec]):
         default=None, kw_only=True
     )
     """An async generator that runs for each owner. Every yield causes a poll."""
-    max_drop: float | DropLimit | None = attrs.field(default=None, kw_only=True)
-    """The largest share of the published items, from 0 to 1, that one poll may take away."""
 
     def __attrs_post_init__(self) -> None:
         if self.timeout <= 0 or (self.interval is not None and self.interval <= 0):
             raise ValueError("interval and timeout must be more than 0 seconds")
-        _check_max_drop(self.max_drop)
 
 
 @attrs.frozen
@@ -171,19 +184,20 @@ class Remove:
 
 
 @attrs.frozen
-class Streamed(Generic[Spec]):
+class Streamed(_Guarded, Generic[Spec]):
     """Items come from an async generator that gives a Snapshot, then each change to it."""
 
     feed: Callable[[Owner[Spec]], AsyncIterable[Snapshot | Put | Remove]]
-    max_drop: float | DropLimit | None = attrs.field(default=None, kw_only=True)
-    """A share stands for a DropLimit with its defaults."""
+    max_silence: float | None = attrs.field(default=300, kw_only=True)
+    """Seconds without a yield after which the feed is started again, as it may be dead."""
 
     def __attrs_post_init__(self) -> None:
         if not callable(self.feed):
             raise ValueError("Streamed takes the function itself, not the result of calling it")
         if inspect.iscoroutinefunction(self.feed) or inspect.isgeneratorfunction(self.feed):
             raise ValueError("a feed must be an async generator: an `async def` that yields")
-        _check_max_drop(self.max_drop)
+        if self.max_silence is not None and self.max_silence <= 0:
+            raise ValueError("max_silence must be more than 0 seconds, or None")
 
 
 Source = Members[Spec] | Polled[Spec] | Streamed[Spec]

@@ -39,7 +39,7 @@ def mirroring(identity: str) -> Controller:
         when=_is_mirrored,
         template=_template,
         children=EndpointSlices(fill_items=50),
-        source=Polled(_endpoints, interval=None),
+        source=Polled(_endpoints, interval=None, empty_wait=0),
         reads=[SERVICE.only("spec.selector")],
     )
 

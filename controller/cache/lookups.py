@@ -138,7 +138,7 @@ class OwnerLookups:
         if lag and not lag.is_usable:
             use.is_awaited = True
             call.record_waiting()
-            raise NotCached(lag.message)
+            raise NotCached(lag.hold.message)
         use.has_answered = True
 
     def lags(self) -> Iterator[Lag]:

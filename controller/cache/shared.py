@@ -20,7 +20,7 @@ from slicekit.controller.encoding import canonical
 from slicekit.controller.kinds import Kind, Object, object_key
 from slicekit.controller.kube.backoff import Backoff
 from slicekit.controller.kube.collection import Collection
-from slicekit.controller.kube.errors import ApiError
+from slicekit.controller.kube.errors import ApiError, status_words
 from slicekit.controller.kube.fields import (
     Encoded,
     Fields,
@@ -133,7 +133,9 @@ class SharedCache:
             else:
                 since = self._wide_failure.failing_since if self._wide_failure else time.monotonic()
                 where = f" of cluster {self.cluster.name}" if self.cluster.name else ""
-                lag = Lag(f"{self.kind.resource}{where}: {error}", False, since)
+                subject = f"{self.kind.resource}{where}"
+                summary = f"{subject} cannot be read: {status_words(error.status)}"
+                lag = Lag(f"{subject}: {error}", False, since, summary=summary)
                 self._record_right(False if error.status == 403 else self.plan.may_widen, lag)
         else:
             self._record_right(True, None)

@@ -32,12 +32,16 @@ class Lag:
     is_kind_missing: bool = False
     denied_namespace: str = ""
     """The one namespace in which the server refuses the watch, if that is the failure."""
+    summary: str = ""
+    """For tenants, if `message` quotes an error."""
 
     @property
     def hold(self) -> Hold:
         """It stops writes only if the cache is not usable. A failure is a fault either way."""
         is_fault = self.failing_since is not None
-        return Hold("CacheBehind", self.message, is_fault=is_fault)
+        return Hold(
+            "CacheBehind", self.summary or self.message, is_fault=is_fault, detail=self.message
+        )
 
 
 class Subscription(Protocol):

@@ -11,6 +11,7 @@ from slicekit.controller.cache.views import Lag, Sink
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.kube.client import Client
 from slicekit.controller.kube.collection import Collection
+from slicekit.controller.kube.errors import status_words
 from slicekit.controller.kube.fields import Decoder, Encoded, decoder
 from slicekit.controller.kube.informer import Informer, Spawn
 from slicekit.controller.kube.liveness import Liveness
@@ -119,7 +120,8 @@ class Watch(ABC):
         if failure := progress.failure:
             message = f"{self._subject}: {failure.message}"
             denied = self.scope.namespace if failure.status == 403 else ""
-            return Lag(message, is_usable, failure.since, denied_namespace=denied)
+            summary = f"{self._subject} cannot be read: {status_words(failure.status)}"
+            return Lag(message, is_usable, failure.since, denied_namespace=denied, summary=summary)
         if is_missing and not kind.optional:
             where = f" by cluster {self._cluster.name}" if self._cluster.name else ""
             message = f"{kind.resource} is not served as {kind.api_version}{where}"

@@ -98,7 +98,7 @@ class ControllerCaches:
             source = self._controller.source
             assert isinstance(source, Members)
             self._memberships[cluster] = Membership(
-                source, self._caches, cluster, self._lag_changed
+                source, self._caches, cluster, self._lag_changed, partial(self._is_lagging, cluster)
             )
         return self._memberships[cluster]
 
@@ -176,6 +176,12 @@ class ControllerCaches:
                 for each in self._lookups.values()
             ),
         ]
+
+    def _is_lagging(self, cluster: str, namespace: str) -> bool:
+        """Whether a complete cache of lookups in that cluster is being listed again, or fails."""
+        views = (each for (_, where), each in self._lookups.items() if where == cluster)
+        lags = (each.view.lag(namespace if each.kind.namespaced else "") for each in views)
+        return any(lag and lag.is_usable for lag in lags)
 
     def _views_in(self, namespace: str) -> list[View]:
         return [each.view for each in self._nearby if namespace and each.kind.namespaced]

@@ -87,6 +87,7 @@ class Engine:
                 metrics.count_error,
                 lambda key, problem: events.add(key, "Warning", problem),
                 on_written,
+                settings.removal_waits,
             ),
             failures=Failures(controller.name, metrics.count_error),
             events=events,

@@ -99,7 +99,7 @@ class Events:
             is_milestone = is_newcomer and len(owners) in (10, 100, 1000, 10_000)
             if is_milestone and self._count(str(len(owners)), problem.reason) <= _LOGGED_RETURNS:
                 words = f"{len(owners)} {self._kind.plural} now have a problem of this kind"
-                self._log(logging.WARNING, key, problem.reason, f"{problem.message} ({words})")
+                self._log(logging.WARNING, key, problem.reason, f"{problem.full_message} ({words})")
         for reason in {each.reason for each in before} - {each.reason for each in now}:
             self._troubled[reason].discard(key)
             if not self._troubled[reason]:
@@ -117,10 +117,11 @@ class Events:
             return
         metadata = owner["metadata"]
         # The name follows from the content, so a restart or a new leader cannot repeat an Event.
-        suffix = digest(self._controller.identity, metadata["uid"], *news)
+        suffix = digest(self._controller.identity, metadata["uid"], news.reason, news.message)
         name = f"{metadata['name'][:200].rstrip('.-')}.{suffix}"
         is_warning = event_type == "Warning"
-        is_new = self._count(name) == 1
+        is_unsent = self._count(name) == 1
+        is_new = self._count(name, news.detail) == 1 if news.detail else is_unsent
         if is_new and is_warning:
             is_new = self._count(metadata["uid"], news.reason) <= _WORDINGS
         is_back = is_newcomer and not is_new and self._count("back", name) <= _LOGGED_RETURNS
@@ -128,9 +129,12 @@ class Events:
             return
         owners = self._count_recent(key, news.reason) if is_limited else 1
         if owners <= _LOGGED_OWNERS:
-            self._log(logging.WARNING if is_warning else logging.INFO, key, *news)
+            self._log(
+                logging.WARNING if is_warning else logging.INFO, key, news.reason, news.full_message
+            )
         # A custom owner shows the problem in its status. For any other, the Event is all there is.
-        if is_new and (owners <= _OWNERS_WITH_EVENTS or isinstance(self._controller.owner, Kind)):
+        has_room = owners <= _OWNERS_WITH_EVENTS or isinstance(self._controller.owner, Kind)
+        if is_new and is_unsent and has_room:
             self._send(name, metadata, event_type, news)
 
     def _count_recent(self, key: str, reason: str) -> int:

@@ -18,7 +18,7 @@ from slicekit.controller.errors import first_leaf
 from slicekit.controller.kinds import Object, split_key
 from slicekit.controller.kube.backoff import Backoff
 from slicekit.controller.kube.client import MERGE_PATCH
-from slicekit.controller.kube.errors import ApiError
+from slicekit.controller.kube.errors import ApiError, status_words
 from slicekit.controller.planning.items import Item
 from slicekit.controller.problems import Problem
 from slicekit.controller.sources.feed import Cancel, lookup_problem
@@ -86,8 +86,9 @@ class Finalizer:
         if self._name not in finalizers:
             return problem
         command = removal_command(kind, self._key, finalizers, self._name)
-        words = f"{problem.message[:_MAX_CAUSE]}; to remove the finalizer by hand: {command}"
-        return Problem(problem.reason, words)
+        way_out = f"; to remove the finalizer by hand: {command}"
+        detail = problem.detail and problem.detail + way_out
+        return Problem(problem.reason, problem.message[:_MAX_CAUSE] + way_out, detail)
 
     def advance(self, intent: Intent, now: float, *, is_leading: bool) -> float:
         """Starts what is due. Returns when to be called again."""
@@ -176,7 +177,7 @@ class Finalizer:
         elif isinstance(first_leaf(error), NotReady):
             self._call_problem = self._context.failures.of(error)
         else:
-            self._call_problem = Problem("FinalizeFailed", self._context.failures.of(error).message)
+            self._call_problem = self._context.failures.of(error)._replace(reason="FinalizeFailed")
         self._call_at = min(self._call_at, now + self._call_backoff.next())
         if now - started_at >= self._timeout:  # A clean-up that is only slow must end some time.
             self._timeout *= 2
@@ -234,23 +235,24 @@ class Finalizer:
 
     def record_crash(self, error: Exception) -> None:
         self._is_in_flight = False
-        self._report(f"{type(error).__name__}: {error}", self._context.writing.clock())
+        self._report(type(error).__name__, self._context.writing.clock(), detail=repr(error))
         self._context.enqueue(self._key)
 
     def _write_failed(self, error: ApiError, now: float) -> None:
         self._must_read |= error.status == 409
         if error.status not in (404, 409) or self._write_backoff.failures >= _CONFLICTS_IN_A_ROW:
             # The usual advice is wrong for a controller whose manifests no longer have the right.
-            self._report(error.message or str(error), now, error.retry_after)
+            cause = error.message if error.is_verdict else status_words(error.status)
+            self._report(cause, now, error.retry_after, error.message or str(error))
             return
         is_first_conflict = error.status == 409 and not self._write_backoff.failures
         delay = self._write_backoff.next()
         self._write_at = now if is_first_conflict else now + delay
 
-    def _report(self, cause: str, now: float, at_least: float = 0) -> None:
+    def _report(self, cause: str, now: float, at_least: float = 0, detail: str = "") -> None:
         self._write_at = now + self._write_backoff.next(at_least)
         if self._name in finalizers_on(self._metadata):
-            words = f"the finalizer cannot be removed: {cause}"
+            words = "the finalizer cannot be removed"
         else:
-            words = f"the source does not run, as the finalizer cannot be set: {cause}"
-        self._write_problem = Problem("FinalizerNotWritten", words)
+            words = "the source does not run, as the finalizer cannot be set"
+        self._write_problem = Problem("FinalizerNotWritten", cause, detail).about(words)

@@ -29,6 +29,7 @@ ITEMS = Gauge("slicekit_items", "Items that children hold.", _BY_CONTROLLER)
 SLICES = Gauge("slicekit_slices", "Children.", _BY_CONTROLLER)
 QUEUE_DEPTH = Gauge("slicekit_queue_depth", "Owners waiting for their turn.", _BY_CONTROLLER)
 TROUBLED = Gauge("slicekit_owners_not_ready", "Troubled or paused owners.", _BY_CONTROLLER)
+KEPT = Gauge("slicekit_removals_waiting", "Items whose removal waits.", _BY_CONTROLLER)
 ORPHANS = Gauge("slicekit_orphans", "Children whose named owner does not exist.", _BY_CONTROLLER)
 OLDEST_CHANGE = Gauge(
     "slicekit_oldest_change_seconds", "The age of the oldest unwritten change.", _BY_CONTROLLER

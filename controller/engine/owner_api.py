@@ -277,7 +277,7 @@ class OwnerApi:
         if type == "Ready" or not _CONDITION_TYPE.fullmatch(type):
             raise ValueError(f"{type!r} cannot be the type of a condition of your own")
         word = "Unknown" if status is None else str(bool(status))
-        condition = Condition(type, word, *Problem.of(reason, message))
+        condition = Condition(type, word, *Problem.of(reason, message)[:2])
         if condition not in self.conditions:
             others = [each for each in self.conditions if each.type != type]
             if len(others) >= _MOST_CONDITIONS:

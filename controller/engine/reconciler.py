@@ -12,14 +12,15 @@ import orjson
 from slicekit.controller.api.sources import Members, Polled
 from slicekit.controller.cache.dependencies import Call
 from slicekit.controller.cache.views import Lag
+from slicekit.controller.engine.allowance import USED_ANNOTATION, Allowance
 from slicekit.controller.engine.context import Context
 from slicekit.controller.engine.events import log_fields
 from slicekit.controller.engine.finalizer import Finalizer
 from slicekit.controller.engine.intent import Intent, Phase, absent_intent, read_intent
 from slicekit.controller.engine.owner_api import OwnerApi
 from slicekit.controller.kinds import Object, split_key
-from slicekit.controller.problems import Hold, Problem
-from slicekit.controller.sources.feed import Change, Feed, FeedContext
+from slicekit.controller.problems import Hold, Problem, Wait
+from slicekit.controller.sources.feed import APPLYING, Change, Feed, FeedContext
 from slicekit.controller.sources.members import MemberFeed
 from slicekit.controller.sources.polling import PollFeed
 from slicekit.controller.sources.streaming import StreamFeed
@@ -68,6 +69,7 @@ class Reconciler:
     """
 
     __slots__ = (
+        "_allowance",
         "_call",
         "_complete_at",
         "_context",
@@ -114,6 +116,7 @@ class Reconciler:
         self._context = context
         self._namespace = split_key(key)[0]
         self._call = _IntentCall(context, key)
+        self._allowance = Allowance()
         self._state: dict[str, Any] = {}
         # `state` outlives a feed, so the next one calls `removed` for what went meanwhile.
         self._earlier_members: Collection[str] = ()
@@ -180,6 +183,8 @@ class Reconciler:
                 children.restart_ages(now)
             if not self.hold or self.hold is _NOT_LEADING:
                 urgency, due_at = children.prepare(now, is_leading=not self.hold)
+                if self._allowance.is_open and self._end_waits(children, now):
+                    urgency, due_at = None, now
                 wake_at = min(wake_at, due_at)
                 self._note_progress(children, now)
         self._offer(None if self.hold else urgency)
@@ -196,7 +201,7 @@ class Reconciler:
             self._stop_publishing()
             self._forget_functions_state()
             self.invalidate()
-        elif isinstance(self.feed, MemberFeed) and self.feed.keeps_unattributed_items:
+        elif self.feed and self.feed.records.removals.is_in_doubt:
             self._stop_publishing()
         elif self.children:
             self.children.wake_all()
@@ -220,6 +225,7 @@ class Reconciler:
             self._forget_functions_state()
             self._drop_finalizer()
             self.owner = before = None
+            self._allowance = Allowance()
             self.intent, self.is_paused = Intent(Phase.UNREAD), False
         if owner is None:
             lag = caches.owners.lag(self._namespace)
@@ -235,6 +241,7 @@ class Reconciler:
         self.finalizer = self.finalizer or Finalizer.if_needed(self._context, self.key, owner)
         self.is_paused = _is_paused(owner) and not intent.despite_pause
         self._is_responsible &= not self.is_paused
+        self._allowance.read(owner)
         self.expect_convergence()
         if not self.children or not intent.can_follow(earlier) or self._lacks_finalizer:
             self._stop_publishing()
@@ -293,7 +300,9 @@ class Reconciler:
         if not owner:
             return None
         source, wake = context.controller.source, partial(context.enqueue, self.key)
-        parts = FeedContext(children, context.runner, context.failures, wake)
+        parts = FeedContext(
+            children, context.runner, context.failures, wake, context.settings.removal_waits
+        )
         if isinstance(source, Polled):
             return PollFeed(parts, source, owner)
         if not isinstance(source, Members):
@@ -355,6 +364,22 @@ class Reconciler:
             return PAUSED
         return None if self._is_leading and not self._context.settings.is_planning else _NOT_LEADING
 
+    def _end_waits(self, children: Children, now: float) -> bool:
+        """Uses the allowance, if something waits and the source has had its say."""
+        feed, caches = self.feed, self._context.caches.children
+        stored = (child.metadata for cache in caches for child in cache.of_owner(self.key).values())
+        if not self._allowance.check_unused(stored):
+            return False
+        if feed and (feed.is_pending or feed.overdue_problem):
+            return False
+        if not any(wait.is_endable for wait in self.waits()):
+            return False
+        if feed:
+            feed.records.removals.end_waits()
+        children.end_waits(now)
+        self._allowance.is_open = False
+        return True
+
     def _note_progress(self, children: Children, now: float) -> None:
         feed, is_converged = self.feed, children.is_converged
         if is_converged and feed:
@@ -401,7 +426,8 @@ class Reconciler:
         self._context.writing.outbox.withdraw(self)
         children, request = self.children, None
         if children and not self.hold:
-            request = children.start(now, self.feed.trigger_time if self.feed else None)
+            notes = {USED_ANNOTATION: self._allowance.used_value}
+            request = children.start(now, self.feed.trigger_time if self.feed else None, notes)
         # The request may have turned into a wait, or there may be another to make meanwhile.
         if not request or (children and children.may_start_another):
             self._context.enqueue(self.key)
@@ -453,6 +479,8 @@ class Reconciler:
             return False
         if self.api.is_pending:
             return True
+        if self.hold is APPLYING:
+            return True
         return bool(self.feed and self.feed.is_running) or (not self.hold and children.is_working)
 
     @property
@@ -460,7 +488,7 @@ class Reconciler:
         """Whether its first answer or its first writes for the owner as it is now are under way."""
         if self.has_converged or self._crash:
             return False
-        if not self._call.is_valid or (self.feed and self.feed.is_pending):
+        if not self._call.is_valid or (self.feed and self.feed.is_pending) or self.hold is APPLYING:
             return True
         is_writing = self.children is not None and not self.hold and self.children.is_working
         return is_writing or _is_filling(self.lags)
@@ -498,7 +526,16 @@ class Reconciler:
             *(self._call.warnings or ()),
             *(self.finalizer.problems() if self.finalizer else ()),
             *(self.feed.problems() if self.feed else ()),
+            *(self.feed.records.problems() if self.feed else ()),
             *(self.children.problems() if self.children else ()),
+        ]
+
+    def waits(self) -> list[Wait]:
+        """What is kept although it is no longer given."""
+        feed, children = self.feed, self.children
+        return [
+            *(feed.records.removals.waits() if feed else ()),
+            *(children.waits() if children else ()),
         ]
 
     def cause_of_delay(self) -> Problem | None:

@@ -21,5 +21,7 @@ class Settings:
     remotes: Mapping[str, frozenset[str]] = attrs.Factory(dict)
     """For each remote cluster, the namespaces whose owners may use it. Empty means all."""
     resync_seconds: float = 600
+    removal_waits: bool = True
+    """Only tests turn them off."""
     is_planning: bool = False
     """Sources run although nothing may be written, to show what would be."""

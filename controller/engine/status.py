@@ -35,6 +35,7 @@ _NO_PLACEHOLDER = Problem(
     "no empty child is kept, as its header is not known; give the Template a `header`",
 )
 _SERVED = (Phase.WAITING, Phase.FAILED, Phase.WITHDRAWN, Phase.PUBLISHING, Phase.FINALIZING)
+_OF_ONE_ITEM = ("ItemSkipped", "ItemConflict")
 _MAX_MESSAGE = 2000
 _EVENTS_PER_OWNER = 5
 # Problems that last only a moment, such as a Pod that is seen before its Node, are not reported.
@@ -82,20 +83,21 @@ def report_on(context: Context, reconciler: Reconciler, now: float) -> Report | 
 
 def _readiness(reconciler: Reconciler, now: float) -> Condition | None:
     if reconciler.is_paused:
-        return Condition("Ready", "Unknown", *PAUSED.problem)
+        return Condition("Ready", "Unknown", PAUSED.reason, PAUSED.message)
     faults, warnings = reconciler.faults(), reconciler.warnings()
+    waits = [wait.problem for wait in reconciler.waits()]
     if faults:
-        return _not_ready([*faults, *warnings])
+        return _not_ready([*faults, *warnings], waits)
     if reconciler.intent.phase is Phase.FINALIZING:
         return _not_ready(warnings or [FINALIZING])
     if now >= reconciler.unstored_since + READY_DELAY:
         # A backlog explains less than any problem does.
         cause = reconciler.cause_of_delay()
-        return _not_ready([cause, *warnings] if cause else warnings or [BEHIND])
+        return _not_ready([cause, *warnings] if cause else warnings or [BEHIND], waits)
     if reconciler.api.is_pending:
         return None
-    if warnings:
-        return None if reconciler.is_settling else _not_ready(warnings)
+    if warnings or waits:
+        return None if reconciler.is_settling else _not_ready(warnings, waits)
     return PUBLISHED if reconciler.has_converged else None
 
 
@@ -108,11 +110,16 @@ def _lacks_placeholder(context: Context, reconciler: Reconciler) -> bool:
     return False
 
 
-def _not_ready(problems: Collection[Problem]) -> Condition:
-    # A skipped item matters less than whatever stops all the others.
-    reason, message = min(problems, key=lambda each: (each.reason == "ItemSkipped", each))
-    more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
-    return Condition("Ready", "False", reason, message[:_MAX_MESSAGE] + more)
+def _not_ready(problems: Collection[Problem], waits: Sequence[Problem] = ()) -> Condition:
+    """A wait is often caused by a problem. So that gives the reason, and the wait follows it."""
+    # A single item matters less than whatever stops all the others.
+    first = heapq.nsmallest(1, problems, key=lambda each: (each.reason in _OF_ONE_ITEM, each))
+    shown = [*first, *sorted(waits)[:2]]
+    room = _MAX_MESSAGE // len(shown)
+    words = [each.message[:room] for each in shown]
+    if len(problems) > 1:
+        words[0] += f" (and {len(problems) - 1} more)"
+    return Condition("Ready", "False", shown[0].reason, ". Also, ".join(words))
 
 
 def _merge(reports: Sequence[Report | None]) -> Report | None:
@@ -148,7 +155,7 @@ def _patch_to_report(report: Report, status: Object, identity: str) -> Object:
         since = last.get("lastTransitionTime") if last.get("status") == condition.status else None
         ours[condition.type] = wanted = {
             **condition._asdict(),
-            "message": condition.message[: _MAX_MESSAGE + 30],
+            "message": condition.message[: _MAX_MESSAGE + 50],
             "lastTransitionTime": since or timestamp(),
             "observedGeneration": report.generation,
             _AUTHOR: identity,
@@ -234,7 +241,7 @@ class Reporter:
         # With several sets, finding out would cost as much as the look itself.
         if self._context.has_status or self._reported or (children and children.has_several_sets):
             return True
-        has_problem = reconciler.faults() or reconciler.warnings()
+        has_problem = reconciler.faults() or reconciler.warnings() or reconciler.waits()
         return (
             bool(has_problem)
             or reconciler.is_paused
@@ -275,7 +282,8 @@ class Reporter:
             holds = reconciler.children.holds() if reconciler.children else ()
             found = [hold.problem for hold in holds if hold.is_fault]
             found += reconciler.finalizer.problems() if reconciler.finalizer else ()
-        return tuple(heapq.nsmallest(_EVENTS_PER_OWNER, found))
+        waits = sorted(wait.problem for wait in reconciler.waits())
+        return (*heapq.nsmallest(_EVENTS_PER_OWNER, found), *waits[:_EVENTS_PER_OWNER])
 
     def _record_events(self) -> None:
         key, events, problems = self.reconciler.key, self._context.events, self._problems()
@@ -387,7 +395,7 @@ class _StatusWriter:
             delay = self._backoff.next(outcome.retry_after)
             self._not_before = now if is_first_conflict else now + delay
             if outcome.status not in (404, 409):
-                problem = Problem("StatusFailed", str(outcome))
+                problem = Problem("StatusFailed", outcome.summary, str(outcome))
                 self._context.events.add(self._key, "Warning", problem)
             return
         owner = orjson.loads(outcome)

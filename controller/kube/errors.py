@@ -1,6 +1,7 @@
 """What can go wrong between here and the API server."""
 
 import re
+from http.client import responses
 
 import orjson
 
@@ -9,6 +10,12 @@ from slicekit.controller.kinds import Kind, Object
 
 _MAX_QUOTED = 600
 _RBAC_DENIAL = re.compile(r'User "[^"]*" cannot |cannot set (blockOwnerDeletion|an ownerRef)')
+
+
+def status_words(status: int) -> str:
+    if not status:
+        return "there is no answer"
+    return f"the answer is {status} {responses.get(status, '')}".rstrip()
 
 
 class ApiError(SlicekitError):
@@ -38,6 +45,10 @@ class ApiError(SlicekitError):
             advice = "grant that right (`slicekit manifests` prints the RBAC that is needed)"
         words = self.message or f"HTTP {status}"
         super().__init__(f"cannot {action}: {words}{f'; {advice}' if advice else ''}")
+        # Only an API server's own verdict on a request is for tenants. Any other text may name the
+        # process's account, files or proxy, or quote what a credential plugin has printed.
+        self.is_verdict = body.get("kind") == "Status" and status != 401 and not self.lacks_right
+        self.summary = str(self) if self.is_verdict else f"cannot {action}: {status_words(status)}"
 
     @classmethod
     def from_reply(

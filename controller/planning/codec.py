@@ -12,12 +12,15 @@ from slicekit.controller.planning.items import (
     NO_DEFAULTS,
     NO_HEADER,
     BadItem,
+    BadKey,
     Defaults,
     Destination,
     Entries,
     Group,
     Item,
+    Slot,
     Tally,
+    item_id,
 )
 from slicekit.controller.planning.limits import Limits, weight
 from slicekit.controller.planning.shapes import Shape
@@ -89,9 +92,7 @@ class Codec:
                     f"it takes {len(data)} bytes, and a slice holds {self.shape.max_bytes}"
                 )
         except _BAD_VALUE as error:
-            which = _brief(key or ("with no key" if self.is_secret else item.value))
-            problem = f" has no field {error}" if isinstance(error, KeyError) else f": {error}"
-            raise BadItem(f"item {which}{problem}") from None
+            raise self._bad_item(item, key, name, error) from None
         return destination, key, data
 
     def group(self, header: Mapping[Any, Any], default: bytes = NO_HEADER) -> Group:
@@ -110,6 +111,22 @@ class Codec:
     def tally_fields(self, tally: Tally | None) -> dict[Path, int]:
         paths = self.shape.generation, self.shape.count
         return {split_path(path): n for path, n in zip(paths, tally or (), strict=False) if path}
+
+    def _bad_item(self, item: Item, key: object, name: str | None, error: Exception) -> BadItem:
+        problem = f" has no field {error}" if isinstance(error, KeyError) else f": {error}"
+        # Tenants see neither a value, nor the words of the shape's key function.
+        message, detail = f"item {_brief(key) if key else 'with no key'}{problem}", ""
+        if not self.is_secret and (error.__cause__ or not key):
+            cause = f": {error.__cause__}" if isinstance(error.__cause__, _BAD_VALUE) else ""
+            detail = f"item {_brief(key or item.value)}{problem}{cause}"
+        if (
+            isinstance(error, BadKey)
+            or not isinstance(key, str)
+            or not isinstance(name, str | None)
+        ):
+            return BadItem(message, detail)
+        destination = Destination(self.position, name, Group(b"", b""))
+        return BadItem(message, detail, item_id((destination, key)))
 
     def header(self, group: Group) -> dict[Any, Any]:
         """The inverse of `group`."""
@@ -157,6 +174,11 @@ class Codec:
             namespace=namespace,
             shape=self.shape,
         )
+
+    def item_at(self, slot: Slot, data: bytes) -> Item:
+        (_, place, group), key = slot
+        namespace, name = split_key(place or "")
+        return self.item(group, key, data, name or None, namespace or None)
 
     def body(
         self, metadata: Object, group: Group, entries: Entries, tally: Tally | None = None
@@ -211,6 +233,10 @@ class Codec:
     def is_routine(self, stored: Entries, entries: Entries) -> bool:
         """Whether a write holds only such changes as a rollout makes, and no news of a failure."""
         return False
+
+    def rank(self, data: bytes) -> int:
+        """Of several values for one item, the one with the lowest rank is published."""
+        return 0
 
     def check(self, key: str, item: Item) -> None:
         """Raises ValueError for an item that the server is known to refuse."""
@@ -269,7 +295,7 @@ class Codec:
         if name == defaults.name and not self.is_whole_object:
             name = None
         if name is not None and (not name or "/" in name):
-            raise ValueError(f"the name {_brief(name)} {self.name_problem(name)}")
+            raise BadKey(f"the name {_brief(name)} {self.name_problem(name)}")
         if not namespace or namespace == defaults.namespace:
             return name
         if not self.shape.kind.namespaced:
@@ -315,7 +341,7 @@ def _call(key_function: Callable[[Any], Any], value: Any) -> Any:
     """It is given whatever others have stored too, so nothing that it raises may get further."""
     try:
         return key_function(value)
-    except _BAD_VALUE:
+    except KeyError:
         raise
     except BaseException as error:
         raise ValueError(f"the shape's key function raised {type(error).__name__}") from error

@@ -9,7 +9,7 @@ import orjson
 
 from slicekit.controller.kinds import CONFIG_MAP, SECRET, Object, field_at
 from slicekit.controller.planning.codec import Codec
-from slicekit.controller.planning.items import Entries, Item
+from slicekit.controller.planning.items import BadKey, Entries, Item
 from slicekit.controller.planning.shapes import Shape
 
 _SERVER_LIMIT = 1024 * 1024
@@ -39,6 +39,7 @@ class ConfigMaps(Shape):
             names=names,
             keep_empty=keep_empty,
             name=name,
+            wait_when_empty=True,
         )
 
 
@@ -90,6 +91,7 @@ class JsonLists(Shape):
             names=names,
             keep_empty=keep_empty,
             name=name,
+            wait_when_empty=True,
         )
 
 
@@ -137,7 +139,7 @@ def secret_data(value: object) -> str:
 
 def _check_file_name(name: str) -> None:
     if not _FILE_NAME.fullmatch(name):
-        raise ValueError("a file name is up to 253 letters, digits, '-', '_' and '.'")
+        raise BadKey("a file name is up to 253 letters, digits, '-', '_' and '.'")
 
 
 def _within_server_limit(max_bytes: int) -> int:

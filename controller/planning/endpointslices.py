@@ -7,7 +7,7 @@ from typing import Any
 from slicekit.controller.kinds import ENDPOINT_SLICE, SERVICE, Object
 from slicekit.controller.planning.addresses import address_problem, address_type, normal_address
 from slicekit.controller.planning.codec import Codec
-from slicekit.controller.planning.items import Entries, Item
+from slicekit.controller.planning.items import BadKey, Entries, Item
 from slicekit.controller.planning.shapes import Shape
 from slicekit.labels.identity import ENDPOINTSLICE_PREFIX, SERVICE_NAME
 from slicekit.labels.syntax import dns_label_problem
@@ -42,6 +42,7 @@ class EndpointSlices(Shape):
             label_domain=ENDPOINTSLICE_PREFIX,
             name=name,
             urgent=_moves_traffic,
+            wait_when_empty=True,
         )
 
 
@@ -142,12 +143,16 @@ class EndpointCodec(Codec):
             key = f"{key} {target.get('namespace', '')}/{target.get('name', '')}"
         return f"{key} {value['hostname']}" if "hostname" in value else key
 
+    def rank(self, data: bytes) -> int:
+        value = self.value(data)
+        return 0 if _conditions(value).get("ready", True) else 1 if _may_get_traffic(value) else 2
+
     def check(self, key: str, item: Item) -> None:
         for address in item.value["addresses"]:
             if problem := address_problem(address):
-                raise ValueError(f"the address {problem}")
+                raise BadKey(f"the address {problem}")
         if "hostname" in item.value and (problem := dns_label_problem(item.value["hostname"])):
-            raise ValueError(f"the hostname {problem}")
+            raise BadKey(f"the hostname {problem}")
 
     def check_header(self, header: Object) -> None:
         if header.get("addressType") not in ("IPv4", "IPv6"):

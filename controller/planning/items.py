@@ -99,3 +99,14 @@ Entries = dict[str, bytes]
 
 class BadItem(ValueError):
     """An item that no slice of its shape can hold."""
+
+    def __init__(self, message: str, detail: str = "", item: ItemId | None = None) -> None:
+        super().__init__(message)
+        self.detail = detail
+        """As of a `Problem`."""
+        self.item = item
+        """Which item it is, unless its key or its name is what is wrong."""
+
+
+class BadKey(ValueError):
+    """What tells an item from the others is malformed."""

@@ -1,5 +1,6 @@
 """Whole objects as children: each item is one object, with exactly the name that it is given."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -28,14 +29,36 @@ _NOT_CONTENT = ("apiVersion", "kind", "metadata")
 _METADATA_MAPS = ("labels", "annotations")
 
 
+_KEPT_SECONDS = {
+    "services": 300,  # A new one would have other addresses.
+    "namespaces": math.inf,
+    "persistentvolumes": math.inf,
+    "persistentvolumeclaims": math.inf,
+    "customresourcedefinitions.apiextensions.k8s.io": math.inf,
+}
+
+
 @attrs.frozen(init=False)
 class Objects(Shape):
     """Children that are made whole from `item(name, manifest)`."""
 
     recreate: bool = attrs.field(default=False, kw_only=True)
     """Whether to delete an object and make it again, if no update can give it its manifest."""
+    delete_after: float = attrs.field(default=0, kw_only=True)
+    """The seconds for which an object outlasts its item."""
 
-    def __init__(self, kind: Kind, *, name: str = "objects", recreate: bool = False) -> None:
+    def __init__(
+        self,
+        kind: Kind,
+        *,
+        name: str = "objects",
+        recreate: bool = False,
+        delete_after: float | None = None,
+    ) -> None:
+        if delete_after is None:
+            delete_after = _KEPT_SECONDS.get(kind.resource, 0) if isinstance(kind, Kind) else 0
+        if not (isinstance(delete_after, int | float) and delete_after >= 0):
+            raise ValueError("delete_after is a number of seconds, from 0 up")
         self.__attrs_init__(
             kind,
             "spec",
@@ -44,6 +67,8 @@ class Objects(Shape):
             max_bytes=MAX_BYTES,
             name=name,
             recreate=recreate,
+            wait_when_empty=delete_after > 0,
+            delete_after=delete_after,
         )
 
     def item(self, name: str, manifest: Mapping[str, Any], *, namespace: str | None = None) -> Item:

@@ -7,7 +7,7 @@ import attrs
 
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.planning.codec import Codec
-from slicekit.controller.planning.items import Item
+from slicekit.controller.planning.items import BadKey, Item
 from slicekit.controller.planning.shapes import Shape
 from slicekit.labels.syntax import MAX_NAME, dns_label_problem, subdomain_problem
 
@@ -55,7 +55,7 @@ class DeviceCodec(Codec):
 
     def check(self, key: str, item: Item) -> None:
         if problem := dns_label_problem(key):
-            raise ValueError(f"a device's name {problem}")
+            raise BadKey(f"a device's name {problem}")
 
     def default_header(self, given: Mapping[Any, Any], name: str, node: str | None) -> Object:
         return {_POOL: name, _NODE_NAME: node, **super().default_header(given, name, node)}

@@ -48,6 +48,10 @@ class Shape:
     """Tells its children from those of the controller's other shapes of the same kind."""
     urgent: Callable[[Any, Any], bool] | None = attrs.field(default=None, kw_only=True)
     """Whether a change from one value to another must not wait. None stands for an absent item."""
+    wait_when_empty: bool = attrs.field(default=False, kw_only=True)
+    """Whether items outlast an answer that has none. Not for items that grant something."""
+    delete_after: float = attrs.field(default=0, init=False)
+    """The seconds for which a child outlasts its items. Only `Objects` sets it."""
 
     def __attrs_post_init__(self) -> None:
         for is_fine, rule in (

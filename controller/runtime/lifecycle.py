@@ -181,6 +181,7 @@ class Lifecycle:
             (metrics.SLICES, lambda e: sum(map(len, e.context.caches.children))),
             (metrics.QUEUE_DEPTH, lambda e: e.count_waiting()),
             (metrics.TROUBLED, lambda e: sum(r.is_troubled for r in e.reporters.values())),
+            (metrics.KEPT, lambda e: sum(w.items for o in e.owners.values() for w in o.waits())),
             (metrics.ORPHANS, lambda e: sum(len(owner.orphans) for owner in e.owners.values())),
             (metrics.OLDEST_CHANGE, _oldest_change),
             (metrics.CACHE_STALE, _staleness),

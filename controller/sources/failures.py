@@ -10,11 +10,16 @@ import attrs
 
 from slicekit.controller.api.owner import NotReady
 from slicekit.controller.errors import first_leaf
+from slicekit.controller.planning.items import BadItem
 from slicekit.controller.problems import Problem
 
 log = logging.getLogger("slicekit")
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+class NoAnswer(TimeoutError):
+    """A time limit of ours has passed. Unlike any other exception's, its words are for tenants."""
 
 
 @attrs.frozen
@@ -32,11 +37,15 @@ class Failures:
         log.debug("a function raised", exc_info=error, extra=fields)
         # The `traceback` module copes with an exception whose own __str__ raises.
         words = str(traceback.TracebackException(type(error), error, None, compact=True))
-        return Problem.of("SourceFailed", f"{type(error).__name__}: {words}{_place(error)}")
+        name, place = type(error).__name__, _place(error)
+        if isinstance(error, NoAnswer):
+            return Problem.of("SourceFailed", f"TimeoutError: {words}{place}")
+        # Its words may hold a URL with a token, or anything else that the function had at hand.
+        return Problem.of("SourceFailed", name + place, f"{name}: {words}{place}")
 
-    def bad_item(self, error: Exception) -> Problem:
+    def bad_item(self, error: BadItem) -> Problem:
         self.count("item")
-        return Problem.of("ItemSkipped", error)
+        return Problem.of("ItemSkipped", error, error.detail)
 
 
 def _place(error: BaseException | None) -> str:

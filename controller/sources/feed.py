@@ -6,46 +6,31 @@ reads no clock. Whatever has to be awaited, it hands to a Runner.
 
 import enum
 import math
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, Callable, Container, Hashable, Iterable, Iterator
 from typing import Any, Protocol
 
 import attrs
 
-from slicekit.controller.api.owner import NotReady, Owner
-from slicekit.controller.api.sources import MAX_ITEMS, Polled
+from slicekit.controller.api.owner import Owner
+from slicekit.controller.api.sources import Polled, Source
 from slicekit.controller.cache.dependencies import Call, NotCached
 from slicekit.controller.cache.views import Lag
 from slicekit.controller.planning.items import BadItem, Item, Slot
 from slicekit.controller.problems import Hold, Problem
+from slicekit.controller.sources.desired import Desired, Encoded, Flaws, check_count
 from slicekit.controller.sources.failures import Failures
+from slicekit.controller.sources.merge import conflict
+from slicekit.controller.sources.records import Records
 
-BATCH = 500
-"""How many items long work takes at a time, before other work gets a turn."""
+APPLYING = Hold("Mapping", "the source's answer is being turned into items")
 REPEAT_SECONDS = 60
 """How long a call waits for a lookup before it is repeated, as it may no longer need that one."""
 
 Batches = Iterator[None]
 """Long work, which is done by exhausting the iterator. It yields after each batch."""
 Cancel = Callable[[], None]
-Encoded = dict[Slot, tuple[bytes, str]]
-"""Items by slot, each with its cohort."""
-
-
-class Desired(Protocol):
-    """One owner's desired items."""
-
-    @property
-    def revision(self) -> int:
-        """It goes up with every change."""
-
-    def __len__(self) -> int: ...
-    def encode(self, item: Item) -> tuple[Slot, bytes]: ...
-    def get(self, slot: Slot) -> bytes | None: ...
-    def put(self, slot: Slot, data: bytes, cohort: str = "") -> None: ...
-    def remove(self, slot: Slot) -> None: ...
-    def slots(self) -> Iterator[Slot]: ...
-    def published(self) -> Iterator[tuple[Slot, bytes]]:
-        """What the owner's children store now."""
+Memo = dict[int, tuple[Item, Slot, bytes]]
+"""Items that have been encoded, by their `id`."""
 
 
 class Runner(Protocol):
@@ -91,25 +76,40 @@ class FeedContext:
     failures: Failures
     wake: Callable[[], None]
     """Asks for `advance` to be called."""
+    may_wait: bool = True
+    """False in a test that has turned the waits before a removal off."""
 
-    def encode(self, items: Iterable[Item], call: Call) -> Encoded:
-        """Encodes items by slot. Bad ones are skipped, and become the call's warnings."""
-        encoded = {}
+    def encode(
+        self, items: Iterable[Item], call: Call, known: Memo | None = None, memo: Memo | None = None
+    ) -> tuple[Encoded, Flaws]:
+        """Encodes one record. Bad items are skipped, and become the call's warnings.
+
+        Those in `known` are not encoded again, and all good ones are put into `memo`.
+        """
+        encoded: Encoded = {}
+        flaws = []
+        twins: dict[Slot, set[bytes]] = {}
         for count, item in enumerate(items, 1):
             check_count(count)
             try:
-                slot, data = self.desired.encode(item)
+                last = known.get(id(item)) if known else None
+                slot, data = last[1:] if last else self.desired.encode(item)
             except BadItem as error:
                 call.warn(self.failures.bad_item(error))
-            else:
-                encoded[slot] = data, item.cohort or ""
-        return encoded
-
-
-def check_count(items: int) -> None:
-    """Raises NotReady if that is more items than one owner may have."""
-    if items > MAX_ITEMS:
-        raise NotReady("TooManyItems", f"the source gives over {MAX_ITEMS:,} items for one owner")
+                flaws.append(error.item)
+                continue
+            if memo is not None:
+                memo[id(item)] = last or (item, slot, data)
+            if slot in encoded and encoded[slot][0] != data:
+                twins.setdefault(slot, {encoded[slot][0]}).add(data)
+            encoded[slot] = data, item.cohort or ""
+        for slot, values in twins.items():
+            rank = self.desired.codec(slot).rank
+            best, second, *_ = sorted((rank(data), data) for data in values)
+            encoded[slot] = best[1], encoded[slot][1]
+            if best[0] == second[0]:
+                call.warn(conflict(slot))
+        return encoded, flaws
 
 
 def lookup_problem(error: BaseException | None) -> Problem:
@@ -120,6 +120,10 @@ def lookup_problem(error: BaseException | None) -> Problem:
 
 class Feed:
     """One owner's running source."""
+
+    def __init__(self, context: FeedContext, source: Source) -> None:
+        self.records = Records(context.desired, source, may_wait=context.may_wait)
+        self._context = context
 
     @property
     def hold(self) -> Hold | None:
@@ -172,3 +176,18 @@ class Feed:
     def close(self) -> None:
         """Stops the controller's functions, and gives up what they have read."""
         raise NotImplementedError
+
+    def _judge(
+        self, now: float, as_of: float | None, is_complete: bool, failing: Container[Hashable] = ()
+    ) -> float:
+        """Decides on the kept items, and returns when to do so again.
+
+        `as_of` is when the source has last confirmed its answer, or None if it fails. The
+        other arguments are those of `Removals.judge` and `Removals.expire`.
+        """
+        removals = self.records.removals
+        if removals.is_idle:
+            return math.inf
+        removals.judge(now, is_complete=is_complete)
+        ends_at = math.inf if as_of is None else removals.expire(as_of, failing)
+        return now if removals.is_busy else ends_at

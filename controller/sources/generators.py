@@ -1,6 +1,7 @@
 """Keeping one of a controller's async generators running: a trigger, or a change feed."""
 
 import math
+import random
 from collections.abc import AsyncIterable, Callable
 from typing import Any
 
@@ -80,7 +81,10 @@ class Supervisor:
         generator: Callable[[Owner[Any]], AsyncIterable[Any]],
         on_value: Callable[[Any], Batches],
         on_end: Callable[[BaseException | None], None],
+        *,
+        max_silence: float | None = None,
     ) -> None:
+        """It is started again once `max_silence` seconds have passed since `record_answer`."""
         self.lookup_problem: Problem | None = None
         """Why it is waiting for a lookup, if it is."""
         self._context = context
@@ -92,6 +96,9 @@ class Supervisor:
         self._backoff = Backoff(first=1, longest=60)
         self._started_at = 0.0
         self._start_at: float | None = 0.0  # None right after an end, until the time is known.
+        self._max_silence = max_silence or math.inf
+        self._is_heard = False  # Whether it has answered since the last `advance`.
+        self._silent_at = math.inf
 
     @property
     def warnings(self) -> list[Problem]:
@@ -105,8 +112,16 @@ class Supervisor:
 
     def advance(self, owner: Owner[Any], now: float) -> tuple[bool, float]:
         """Starts it if that is due. Returns whether it did, and when to be called again."""
+        if self._is_heard:
+            # The jitter spreads out the restarts of owners that started together.
+            self._is_heard, self._silent_at = (
+                False,
+                now + self._max_silence * random.uniform(0.9, 1),
+            )
+        if self._cancel and now >= self._silent_at:
+            self.stop()
         if self._cancel:
-            return False, math.inf
+            return False, self._silent_at
         if self._start_at is None:
             if now - self._started_at >= _STEADY_SECONDS:
                 self._backoff.reset()
@@ -121,6 +136,9 @@ class Supervisor:
         )
         return True, math.inf
 
+    def record_answer(self) -> None:
+        self._is_heard = True
+
     def reset_backoff(self) -> None:
         self._backoff.reset()
 
@@ -131,7 +149,7 @@ class Supervisor:
         if self._call:
             self._call.close()
         self._cancel = self._call = self.lookup_problem = None
-        self._start_at = 0
+        self._start_at, self._is_heard, self._silent_at = 0, False, math.inf
 
     def _restart(self) -> None:
         self.stop()
@@ -197,4 +215,4 @@ class Trigger:
 
     def _ended(self, error: BaseException | None) -> None:
         if error:
-            self._failure = Problem("TriggerFailed", self._context.failures.of(error).message)
+            self._failure = self._context.failures.of(error)._replace(reason="TriggerFailed")

@@ -19,15 +19,16 @@ from slicekit.controller.cache.dependencies import Call, current_call
 from slicekit.controller.cache.matching import SelectorIndex
 from slicekit.controller.cache.views import Caches, Lag
 from slicekit.controller.kinds import Object, split_key
-from slicekit.controller.planning.items import Item
+from slicekit.controller.planning.items import Item, item_id
 from slicekit.controller.problems import Hold, Problem
+from slicekit.controller.sources.desired import check_count
 from slicekit.controller.sources.feed import (
+    APPLYING,
     REPEAT_SECONDS,
     Change,
-    Encoded,
     Feed,
     FeedContext,
-    check_count,
+    Memo,
     lookup_problem,
 )
 from slicekit.controller.sources.generators import Trigger
@@ -54,9 +55,16 @@ class Membership:
     """Which owners select which members, in one cluster. Only selected namespaces are watched."""
 
     def __init__(
-        self, source: Members, caches: Caches, cluster: str, on_lag: Callable[[], None]
+        self,
+        source: Members,
+        caches: Caches,
+        cluster: str,
+        on_lag: Callable[[], None],
+        is_lookup_lagging: Callable[[str], bool],
     ) -> None:
+        """`is_lookup_lagging` says so of the lookups in a namespace of that cluster."""
         self.source = source
+        self.is_lookup_lagging = is_lookup_lagging
         self._on_lag = on_lag
         self._lags: dict[str | None, Lag | None] = {}  # Every reconcile asks several times.
         self.view = caches.view(source.kind, self._changed, self._lag_changed, cluster=cluster)
@@ -137,6 +145,7 @@ class MemberFeed(Feed):
         reread_owner: Callable[[], None],
     ) -> None:
         """`selection.namespace` must be set."""
+        super().__init__(context, membership.source)
         self._wake = context.wake
         self._membership = membership
         self._owner = owner
@@ -147,15 +156,17 @@ class MemberFeed(Feed):
         self._changed: dict[str, Object | None] = {}  # With each member as it was before.
         self._repeat_at = math.inf  # When to repeat the calls that are stuck.
         self._failing_since: float | None = None  # What `when_unreadable` was last told.
-        self._items = MemberItems(context, membership.source, self, owner, selection)
+        self._items = MemberItems(context, self.records, membership.source, self, owner, selection)
         generator = membership.source.trigger
         self._trigger = generator and Trigger(context, generator, self._triggered)
         membership.subscribe(self, selection)
 
     @property
     def hold(self) -> Hold | None:
+        if self.records.removals.is_busy:
+            return APPLYING
         if self._state in _STALE:
-            return _NOT_REWRITTEN if self._items.is_unknown(_WHOLE_OWNER) else None
+            return None if self._items.is_rewritten else _NOT_REWRITTEN
         lag = self.lag
         if lag and not lag.is_usable:
             return lag.hold
@@ -178,14 +189,9 @@ class MemberFeed(Feed):
     def overdue_problem(self) -> Problem | None:
         if self._items.waiting:
             return next(iter(self._items.waiting.values()))
-        if self._items.is_complete and self.is_pending:
+        if self.records.is_known and self.is_pending:
             return _MAPPING.problem
         return self._trigger.lookup_problem if self._trigger else None
-
-    @property
-    def keeps_unattributed_items(self) -> bool:
-        """Whether it keeps items because they were stored, rather than because they are given."""
-        return self._items.has_unknown or self._state in _STALE
 
     @property
     def trigger_time(self) -> str | None:
@@ -213,6 +219,8 @@ class MemberFeed(Feed):
             self._trigger.owner_changed(change)
 
     def member_changed(self, key: str, before: Object | None = None) -> None:
+        if self._selection.cluster and before is None and self._is_relisted(key):
+            self._items.relisted.add(key)
         if self._state is _State.FOLLOWING:
             if self._changed.get(key) is None:
                 self._changed[key] = before
@@ -265,7 +273,9 @@ class MemberFeed(Feed):
         is_stuck = self._items.waiting or self._state is _State.STALE_AND_FAILED
         self._repeat_at = min(self._repeat_at, now + REPEAT_SECONDS) if is_stuck else math.inf
         trigger_at = self._trigger.advance(self._owner, now) if self._trigger else math.inf
-        return min(stale_at, self._repeat_at, trigger_at)
+        # A new list may yet take away more members, or bring others in their place.
+        judge_at = self._judge(now, None if lag else now, not lag, self._items.waiting)
+        return min(stale_at, self._repeat_at, trigger_at, judge_at)
 
     def record_published(self) -> None:
         self._items.trigger_time = None
@@ -279,16 +289,15 @@ class MemberFeed(Feed):
                 yield None
             elif keys:
                 batch, keys[-_MEMBERS_PER_BATCH:] = keys[-_MEMBERS_PER_BATCH:], []
-                had_unknown = self._items.has_unknown
                 members = {key: self._membership.selected(key, self._selection) for key in batch}
-                wrong = [key for key in batch if self._items.map_again(key, members[key])]
-                # Items that were kept for a failing member are removed only when a round ends.
-                if wrong or had_unknown != self._items.has_unknown:
+                failing = set(filter(self._items.has_problem, batch))
+                changed = [key for key in batch if self._items.map_again(key, members[key])]
+                if changed:
                     self.member_changed(_WHOLE_OWNER)
+                wrong = [key for key in changed if key not in failing]
                 yield f"the items of {wrong[0]} were out of date" if wrong else None
             else:
-                stray = self._items.remove_stray_items()
-                yield f"{stray} items were desired that no member gives" if stray else None
+                yield "items were desired that no member gives" if self.records.mend() else None
                 return
 
     def close(self) -> None:
@@ -300,6 +309,14 @@ class MemberFeed(Feed):
 
     def _all_keys(self) -> set[str]:
         return self._items.members().union(self._membership.candidates(self._selection))
+
+    def _is_relisted(self, key: str) -> bool:
+        """Whether a remote member, or something that it read, may be missing from a new list."""
+        membership, selection = self._membership, self._selection
+        if self.lag:
+            return True
+        is_member = membership.selected(key, selection) is not None
+        return is_member and membership.is_lookup_lagging(selection.namespace or "")
 
     def _may_fill(self) -> bool:
         """Whether to map members before their list has ended.
@@ -353,14 +370,17 @@ class MemberItems:
     def __init__(
         self,
         context: FeedContext,
+        records: Records,
         source: Members,
         subscriber: Subscriber,
         owner: Owner[Any],
         selection: Selection,
     ) -> None:
         """`subscriber` hears when something that a member's call has read changes."""
-        self.is_complete = False
-        """Whether every member has been mapped once."""
+        self.is_rewritten = False
+        """Whether `when_stale` or `when_unreadable` has succeeded since a member was mapped."""
+        self.relisted: set[str] = set()
+        """The changed members whose loss of items only a new list of a remote shows."""
         self.waiting: dict[str, Problem] = {}
         """The members whose calls wait for a lookup, and why."""
         created_at = owner.object["metadata"].get("creationTimestamp")
@@ -370,42 +390,29 @@ class MemberItems:
         self._subscriber = subscriber
         self._owner = owner
         self._selection = selection
-        self._records = Records(context.desired)
+        self._records = records
         self._calls: dict[str, _MemberCall] = {}
         self._warned: dict[str, _MemberCall] = {}
-        # Members whose function has never succeeded. Any stored item may be theirs.
-        self._unknown: dict[str, None] = {}
         self._parts: dict[str, list[Item]] = {}  # Each member's items, kept only for `combine`.
-        self._encoded: dict[int, tuple[Item, Encoded]] = {}
+        self._encoded: Memo = {}
 
-    @property
-    def has_unknown(self) -> bool:
-        return bool(self._unknown)
-
-    def is_unknown(self, key: str) -> bool:
-        return key in self._unknown
+    def has_problem(self, key: str) -> bool:
+        return key in self._warned
 
     def members(self) -> set[str]:
         return self._calls.keys() - {_WHOLE_OWNER}
 
     def problems(self) -> Iterator[Problem]:
-        for key, call in self._warned.items():
-            kept = self._records.kept_count
-            for reason, message in call.warnings or ():
-                if kept and key in self._unknown:
-                    message += (
-                        f"; until it succeeds, {kept} stored items that no other member gives "
-                        "are kept, as they may be its own"
-                    )
-                yield Problem(reason, message)
+        return chain.from_iterable(call.warnings or () for call in self._warned.values())
 
     def inherit(self, members: Iterable[str]) -> None:
         for key in members:
-            self._add_call(key)
+            self._calls[key] = _MemberCall(self._subscriber, key)
 
     def update(self, owner: Owner[Any], selection: Selection) -> None:
-        if bool(selection.combine) != bool(self._selection.combine):
-            self._start_over()
+        if bool(selection.combine) != bool(self._selection.combine) and self._records.keys():
+            self._records.inherit()
+            self._records.start_over(self._records.items())
         self._owner, self._selection = owner, selection
 
     def map(self, key: str, member: Object | None, before: Object | None = None) -> None:
@@ -422,9 +429,9 @@ class MemberItems:
 
     def map_again(self, key: str, member: Object | None) -> bool:
         """Maps a member that has not changed. True if that gave other items than it had."""
-        before = self._context.desired.revision, self._parts.get(key)
+        before = self._outcome(key)
         self.map(key, member)
-        return before != (self._context.desired.revision, self._parts.get(key))
+        return before != self._outcome(key)
 
     def finish_round(self) -> None:
         """Does what needs all members at once. Call it when the changed ones have been mapped."""
@@ -433,24 +440,17 @@ class MemberItems:
         elif _WHOLE_OWNER in self._calls:
             self._drop(_WHOLE_OWNER)
             self._parts, self._encoded = {}, {}
-        if not self.is_complete:
-            self.is_complete = True
-            if self._unknown:
-                self._records.keep_unattributed(self._context.desired.published())
-        if not self._unknown:
-            self._unknown = {}  # An emptied dict keeps its size.
-            self._records.drop_kept()
+        self.is_rewritten = False
+        self.relisted.clear()
+        if not self._records.is_known:
+            # What `combine` makes of members that do exist is the controller's own word.
+            is_meant = self._selection.combine and self._parts
+            is_inferred = bool(self._selection.cluster) and not is_meant
+            self._records.record_whole_answer(is_inferred=is_inferred)
 
     def replace_with_stale(self, failing_since: float | None) -> bool:
         """Desires only what `when_stale` or `when_unreadable` gives. False if that fails."""
         return self._run(_WHOLE_OWNER, self._rewrite_published, failing_since)
-
-    def remove_stray_items(self) -> int:
-        """Removes the desired items that no member gives, and returns how many there were."""
-        stray = [slot for slot in self._context.desired.slots() if slot not in self._records]
-        for slot in stray:
-            self._context.desired.remove(slot)
-        return len(stray)
 
     def close(self) -> None:
         for call in self._calls.values():
@@ -470,64 +470,60 @@ class MemberItems:
                 self.trigger_time = min(self.trigger_time or time, time)
         if self._selection.combine:
             self._parts[key] = items
+            self._records.give(key, {})
         else:
-            self._records.give(key, self._context.encode(items, call))
+            encoded, flaws = self._context.encode(items, call)
+            self._records.give(key, encoded, flaws, is_inferred=key in self.relisted)
+
+    def _outcome(self, key: str) -> object:
+        return self._context.desired.revision, self._records.slots_of(key), self._parts.get(key)
 
     def _combine_parts(self, key: str, call: Call, combine: Callable[..., Iterable[Item]]) -> None:
         parts = list(chain.from_iterable(self._parts[each] for each in sorted(self._parts)))
         # An item that is the same object as last time is not encoded again, unless it was bad.
-        known, items = {}, {}
-        for item in islice(combine(self._owner, parts), MAX_ITEMS + 1):
-            last = self._encoded.get(id(item))
-            if encoded := last[1] if last else self._context.encode([item], call):
-                known[id(item)] = item, encoded
-                items.update(encoded)
+        combined = islice(combine(self._owner, parts), MAX_ITEMS + 1)
+        known: Memo = {}
+        items, flaws = self._context.encode(combined, call, self._encoded, known)
         call.check_answered()
-        self._records.give(key, items)
+        self._records.give(key, items, flaws, is_inferred=bool(self.relisted) and not self._parts)
         self._encoded = known
-        for each in self._records.names():  # What members gave before the owner began to combine.
-            if each != _WHOLE_OWNER:
-                self._records.give(each, {})
 
     def _rewrite_published(self, key: str, call: Call, failing_since: float | None) -> None:
-        """`when_stale` gets the stored items, since after a restart there are no others."""
+        """`when_stale` gets the stored items too, since after a restart there are no others."""
+        records, codec = self._records, self._context.desired.codec
+        records.inherit()
+        before = records.items()
         if self._selection.when_unreadable:
             rewritten = self._selection.when_unreadable(self._owner, failing_since)
         else:
             assert self._selection.when_stale
-            rewritten = map(self._selection.when_stale, self._owner.published())
-        items = self._context.encode(rewritten, call)
+            items = (codec(slot).item_at(slot, data) for slot, data in before.items())
+            rewritten = map(self._selection.when_stale, items)
+        encoded, flaws = self._context.encode(rewritten, call)
         call.check_answered()
-        self._records.keep_only(items)
-        self._start_over()
-
-    def _start_over(self) -> None:
-        """Forgets which items are whose, as a restart would."""
-        self.is_complete = False
-        self._unknown.update(dict.fromkeys(self.members()))
-
-    def _add_call(self, key: str) -> _MemberCall:
-        call = self._calls[key] = _MemberCall(self._subscriber, key)
-        if not self.is_complete:
-            self._unknown[key] = None
-        return call
+        malformed = set(flaws)
+        last_good = {slot: data for slot, data in before.items() if item_id(slot) in malformed}
+        records.start_over(last_good | {slot: data for slot, (data, _) in encoded.items()})
+        self.is_rewritten = True
 
     def _run(self, key: str, function: Callable[..., None], *arguments: object) -> bool:
         """Runs a function as the call of that key, and returns whether it succeeded."""
-        call = self._calls.get(key) or self._add_call(key)
+        call = self._calls.get(key)
+        if not call:
+            call = self._calls[key] = _MemberCall(self._subscriber, key)
         call.reset()
         self.waiting.pop(key, None)
         token = current_call.set(call)
         try:
             function(key, call, *arguments)
         except BaseException as error:
+            self._records.record_unreadable(key)
             if call.is_waiting:
                 self.waiting[key] = lookup_problem(error)
             else:
                 self._record_failure(key, call, error)
             return False
         else:
-            self._unknown.pop(key, None)
             return True
         finally:
             current_call.reset(token)
@@ -538,19 +534,15 @@ class MemberItems:
 
     def _record_failure(self, key: str, call: Call, error: BaseException) -> None:
         if isinstance(error, NotReady) and error.withdraw:
-            self._withdraw(key)
-        reason, message = self._context.failures.of(error)
-        kind = self._source.kind.name
-        call.warn(Problem(reason, f"{kind} {key}: {message}" if key else message))
+            self._records.withdraw(key)
+            self._parts.pop(key, None)
+        problem = self._context.failures.of(error)
+        call.warn(problem.about(f"{self._source.kind.name} {key}") if key else problem)
 
     def _drop(self, key: str) -> None:
         if call := self._calls.pop(key, None):
             call.reset()
             self._warned.pop(key, None)
             self.waiting.pop(key, None)
-            self._withdraw(key)
-
-    def _withdraw(self, key: str) -> None:
-        self._records.give(key, {})
-        self._parts.pop(key, None)
-        self._unknown.pop(key, None)
+            self._records.give(key, {}, is_inferred=key in self.relisted)
+            self._parts.pop(key, None)

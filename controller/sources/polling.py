@@ -7,14 +7,14 @@ from itertools import chain
 from typing import Any
 
 from slicekit.controller.api.owner import NotReady, Owner
-from slicekit.controller.api.sources import DropLimit, Polled
+from slicekit.controller.api.sources import Polled
 from slicekit.controller.errors import first_leaf
 from slicekit.controller.kube.backoff import Backoff
-from slicekit.controller.planning.items import Item, item_id
+from slicekit.controller.planning.items import Item
 from slicekit.controller.problems import Hold, Problem
-from slicekit.controller.sources.answers import Answer, Difference
+from slicekit.controller.sources.answers import Answer
 from slicekit.controller.sources.feed import (
-    BATCH,
+    APPLYING,
     REPEAT_SECONDS,
     Batches,
     Cancel,
@@ -24,7 +24,6 @@ from slicekit.controller.sources.feed import (
     lookup_problem,
 )
 from slicekit.controller.sources.generators import TaskCall, Trigger
-from slicekit.controller.sources.guard import ADVICE, ALLOW_DROP_ANNOTATION, DropGuard
 
 # After the owner has changed, writes wait this long for the poll. A quick answer then shares a
 # write with the new template, and a slow one does not keep a damaged child from being repaired.
@@ -42,18 +41,18 @@ class PollFeed(Feed):
     """Polls for one owner, and applies what differs from the last answer."""
 
     def __init__(self, context: FeedContext, source: Polled, owner: Owner[Any]) -> None:
-        self._context = context
+        super().__init__(context, source)
         self._source = source
         self._owner = owner
-        limit = source.max_drop
-        self._guard = DropGuard(context.desired, limit if isinstance(limit, DropLimit) else None)
-        self._answer = Answer(context)
+        self._answer = Answer(context, self.records)
         self._backoff = Backoff(first=1, longest=min(source.interval or 60, 60))
         self._trigger = source.trigger and Trigger(context, source.trigger, self._triggered)
         self._call: TaskCall | None = None
         self._cancel: Cancel | None = None
         self._problems: list[Problem] = []
-        self._is_known = False  # Whether the desired items are one whole answer.
+        self._is_applying = False
+        self._started_at = 0.0
+        self._as_of: float | None = None  # When the last poll started, unless it has failed.
         self._is_answered = False  # Whether a poll has ended since the owner's spec changed.
         self._lookup_problem: Problem | None = None  # If the last poll ended at a lookup.
         self._late_at = math.inf  # When the poll that is running should have ended.
@@ -64,7 +63,9 @@ class PollFeed(Feed):
 
     @property
     def hold(self) -> Hold | None:
-        return None if self._is_known and self._hold_until == 0 else _NO_ANSWER
+        if self._is_applying or self.records.removals.is_busy:
+            return APPLYING
+        return None if self.records.is_known and self._hold_until == 0 else _NO_ANSWER
 
     @property
     def is_pending(self) -> bool:
@@ -82,7 +83,7 @@ class PollFeed(Feed):
 
     def problems(self) -> Iterable[Problem]:
         triggers = self._trigger.problems() if self._trigger else ()
-        return chain(self._problems, triggers, filter(None, [self._guard.problem]))
+        return chain(self._problems, self._answer.problems(), triggers)
 
     def update(self, owner: Owner[Any], change: Change) -> None:
         """Polls again. Only a new spec cancels a poll, or frequent changes would let none end."""
@@ -106,8 +107,13 @@ class PollFeed(Feed):
             self._hold_until = now + _ANSWER_WAIT
         elif self._hold_until <= now:
             self._hold_until = 0
-        if self._is_known:
-            self._guard.judge(now, is_allowed=self._may_drop())
+        if not self._is_applying:
+            # Only a poll that starts after a wait has ended can show that nothing has come back.
+            judge_at = self._judge(now, self._as_of, self._answer.is_whole)
+            if self.records.removals.is_busy or judge_at == self._as_of:
+                return now
+            if not self._cancel:
+                self._poll_at = min(self._poll_at, judge_at)
         if not self._cancel and self._poll_at <= now:
             self._start_poll(now)
         wake_at = min(trigger_at, self._hold_until or math.inf)
@@ -118,18 +124,11 @@ class PollFeed(Feed):
         return wake_at if self._is_late else min(wake_at, self._late_at)
 
     def resync(self) -> Iterator[str | None]:
-        desired, items = self._context.desired, self._answer.items() or []
-        revision = desired.revision
-        for start in range(0, len(items), BATCH):
-            if desired.revision != revision or not self._is_known:
-                return  # A newer answer has come.
-            is_right = all(desired.get(slot) == data for slot, data in items[start : start + BATCH])
-            if not is_right or (len(desired) != len(items) and not self._guard.problem):
-                self._answer.forget()
-                self.poll_in(0)
-                yield "the desired items differed from the last answer"
-                return
-            yield None
+        is_applied = self._as_of is not None and not self._is_applying
+        if is_applied and (self.records.mend() or not self._answer.is_desired()):
+            self._answer.doubt()
+            self.poll_in(0)
+            yield "the desired items differed from the last answer"
 
     def close(self) -> None:
         self._abandon_poll()
@@ -144,6 +143,7 @@ class PollFeed(Feed):
         if self._call:
             self._call.close()
         self._call = TaskCall(lambda: self.poll_in(0), lambda: None)
+        self._started_at = now
         self._poll_at, self._late_at = math.inf, now + self._source.timeout + _LATE_SECONDS
         self._cancel = self._context.runner.poll(
             self._source,
@@ -160,35 +160,19 @@ class PollFeed(Feed):
         if self._call:
             self._call.close()
         self._cancel = self._call = self._lookup_problem = None
-        self._is_answered = False
+        self._is_answered = self._is_applying = False
+        self._as_of = None
 
     def _apply(self, items: list[Item]) -> Batches:
         assert self._call
         self._call.check_answered()
-        difference = yield from self._answer.compare(items)
-        self._check_drop(difference)
-        was_known, self._is_known = self._is_known, False
-        # If this is abandoned halfway, the desired items match neither answer.
-        answer, self._answer = self._answer, Answer(self._context)
-        if not was_known:
-            yield from self._guard.start_from_published()
-        removed = difference.removed
-        if difference.is_whole:
-            removed = [slot for slot in self._guard.slots() if slot not in difference.added]
-        for count, (slot, (data, cohort)) in enumerate(difference.added.items(), 1):
-            self._guard.put(slot, data, cohort)
-            if count % BATCH == 0:
-                yield
-        for count, slot in enumerate(removed, 1):
-            self._guard.remove(slot)
-            if count % BATCH == 0:
-                yield
-        answer.record(difference)
-        self._answer, self._is_known = answer, True
-        self._problems = list(difference.skipped.values())
+        if difference := (yield from self._answer.compare(items)):
+            self._is_applying = True
+            yield from self._answer.apply(difference)
 
     def _poll_ended(self, error: BaseException | None) -> None:
-        self._cancel = None
+        self._cancel, self._is_applying = None, False
+        self._as_of = None if error else self._started_at
         self._context.wake()
         error = error and first_leaf(error)
         # The jitter spreads out the polls of owners that started together.
@@ -199,39 +183,13 @@ class PollFeed(Feed):
             self._delay = min(self._delay, delay, REPEAT_SECONDS)
             return
         self._is_answered, self._hold_until, self._lookup_problem = True, 0, None
-        if error:
-            self._problems = [self._context.failures.of(error)]
+        self._problems = [self._context.failures.of(error)] if error else []
         if not error or isinstance(error, NotReady):
             self._backoff.reset()
         else:
             delay = self._backoff.next()
         if isinstance(error, NotReady) and error.withdraw:
-            self._guard.withdraw_all()
-            self._answer.forget()
-            self._is_known = True
+            self.records.withdraw_all()
+            self._answer = Answer(self._context, self.records)
         self._problems += (self._call and self._call.warnings) or ()
         self._delay = min(self._delay, delay)
-
-    def _may_drop(self) -> bool:
-        return self._owner.annotations.get(ALLOW_DROP_ANNOTATION) == "true"
-
-    def _check_drop(self, difference: Difference) -> None:
-        """Refuses an answer that drops more than a plain share of the published items.
-
-        It compares keys, so a new port drops nothing.
-        """
-        share = self._source.max_drop
-        if not isinstance(share, int | float) or self._may_drop():
-            return
-        if not (difference.is_whole or difference.removed) and self._is_known:
-            return
-        staying = set() if difference.is_whole else {*self._guard.slots()} - {*difference.removed}
-        given = set(map(item_id, chain(staying, difference.added)))
-        published = {item_id(slot) for slot, _ in self._context.desired.published()}
-        dropped = len(published - given)
-        if dropped > share * len(published):
-            raise NotReady(
-                "TooManyDropped",
-                f"the source drops {dropped} of {len(published)} items, more than {share:.0%}; "
-                + ADVICE,
-            )

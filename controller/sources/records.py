@@ -1,125 +1,130 @@
-"""Desired items that come from many records, such as members or the keys of a catalog."""
+"""What one source gives, by record: a member, a key of a feed, or an item of a poll."""
 
-from bisect import bisect_left, insort
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from itertools import chain
-from typing import Protocol
 
-from slicekit.controller.planning.items import ItemId, Slot, item_id
-from slicekit.controller.sources.feed import Encoded, check_count
-
-
-class ItemTable(Protocol):
-    """Where the items go: the desired items themselves, or the guard in front of them."""
-
-    def get(self, slot: Slot) -> bytes | None: ...
-    def put(self, slot: Slot, data: bytes, cohort: str = "") -> None: ...
-    def remove(self, slot: Slot) -> None: ...
+from slicekit.controller.api.sources import Source
+from slicekit.controller.planning.items import Slot, item_id
+from slicekit.controller.problems import Problem
+from slicekit.controller.sources.desired import Desired, Encoded, Flaws, check_count
+from slicekit.controller.sources.merge import Merge
+from slicekit.controller.sources.removals import WHOLE_ANSWER, Removals
 
 
 class Records:
-    """Merges the items of many records.
+    """An item is desired while any record gives it. After that, `removals` decides.
 
-    An item is desired while any record gives it. The first record by key decides its value.
-
-    Items can also be *kept*, without a record. One stops being kept when a record gives it, in any
-    group, so that from then on it goes with that record.
+    An answer is *inferred* if it says what there is, as a poll does, and not what has gone.
     """
 
-    def __init__(self, table: ItemTable) -> None:
-        self._table = table
+    def __init__(self, desired: Desired, source: Source, *, may_wait: bool) -> None:
+        self.is_known = False
+        """Whether the source has given one whole answer."""
+        self.has_inherited = False
+        """Whether the stored items are accounted for, so that the desired ones may be written."""
+        self.removals = Removals(desired, desired, source, may_wait=may_wait)
+        self._desired = desired
+        self._merge: Merge[Hashable] = Merge(
+            desired, lambda _, slot, data: desired.codec(slot).rank(data)
+        )
         # Most records give one item, and a list for each would take 10 MB in a large cluster.
-        self._slots: dict[str, Slot | list[Slot]] = {}
-        self._deciders: dict[Slot, str] = {}
-        # Only for items that several records give: the other records, sorted, and their values.
-        self._others: dict[Slot, tuple[list[str], dict[str, bytes]]] = {}
-        self._kept: dict[ItemId, list[Slot]] = {}
+        self._slots: dict[Hashable, Slot | list[Slot]] = {}
 
-    def __contains__(self, slot: Slot) -> bool:
-        return slot in self._deciders or slot in self._kept.get(item_id(slot), ())
+    def keys(self) -> set[Hashable]:
+        return {*self._slots, *self.removals.flaws, *self.removals.unknown}
 
-    @property
-    def kept_count(self) -> int:
-        return len(self._kept)
+    def slots_of(self, key: Hashable) -> Slot | list[Slot] | None:
+        return self._slots.get(key)
 
-    def names(self) -> list[str]:
-        return list(self._slots)
+    def given(self) -> Iterator[Slot]:
+        return iter(self._merge)
 
     def slots(self) -> Iterator[Slot]:
-        return chain(self._deciders, *self._kept.values())
+        """Those that are given or kept."""
+        return chain(self._merge, self.removals)
 
-    def slots_of(self, key: str) -> list[Slot]:
-        slots = self._slots.get(key, [])
-        return slots if isinstance(slots, list) else [slots]
+    def problems(self) -> Iterator[Problem]:
+        return self._merge.problems()
 
-    def give(self, key: str, items: Encoded) -> None:
-        """Replaces the items of one record. Raises NotReady if the owner would have too many."""
-        before = self.slots_of(key)
-        check_count(len(self._deciders) - len(before) + len(items))
+    def give(
+        self, key: Hashable, items: Encoded, flaws: Flaws = (), *, is_inferred: bool = False
+    ) -> Collection[Slot]:
+        """Replaces the items of one record, and returns those that no record gives any more.
+
+        Raises NotReady if the owner would have too many.
+        """
+        found, slots, lost = self._slots.get(key, []), list(items), []
+        before = found if isinstance(found, list) else [found]
+        left_out_by = key if is_inferred else None
+        if before != slots:
+            check_count(len(self._merge) - len(before) + len(slots))
+            for slot in before:
+                if slot not in items and self._merge.take(key, slot):
+                    self.removals.record_lost(slot, left_out_by)
+                    lost.append(slot)
+            if slots:
+                self._slots[key] = slots if len(slots) > 1 else slots[0]
+            else:
+                del self._slots[key]
         for slot, (data, cohort) in items.items():
-            self._add(key, slot, data, cohort)
-            for kept in self._kept.pop(item_id(slot), ()) if self._kept else ():
-                if kept != slot:
-                    self._table.remove(kept)
-        if before == list(items):
+            if self._merge.add(key, slot, data, cohort):
+                self.removals.record_given(slot)
+        if flaws or key in self.removals.flaws:
+            self.removals.record_flaws(key, flaws, lost, left_out_by)
+        self.removals.unknown.discard(key)
+        return lost
+
+    def record_unreadable(self, key: Hashable) -> None:
+        """Notes that a record's items cannot be told. Those that it gave before stay."""
+        if not self.is_known:
+            self.removals.unknown.add(key)
+
+    def inherit(self) -> None:
+        """Keeps what is stored and not given, unless that has been done."""
+        if self.has_inherited:
             return
-        for slot in before:
-            if slot not in items:
-                self._take_back(key, slot)
-        if not items:
-            del self._slots[key]
-        else:
-            self._slots[key] = list(items) if len(items) > 1 else next(iter(items))
+        self.has_inherited = True
+        count, others = 0, {}
+        for slot, data in self._desired.published():
+            count += 1
+            if slot not in self._merge:
+                others[slot] = data
+        # An item that is given, and stored in another group only, has moved.
+        stored = {slot for slot, _ in self._desired.published()} if others else set()
+        moved = {item_id(slot) for slot in self._merge if slot not in stored} if others else ()
+        kept = ((slot, data) for slot, data in others.items() if item_id(slot) not in moved)
+        self.removals.inherit(kept, count)
 
-    def keep_unattributed(self, stored: Iterable[tuple[Slot, bytes]]) -> None:
-        """Keeps the stored items that no record gives, nor has moved to another group."""
-        known = {*map(item_id, self._deciders), *self._kept}
-        self._keep({slot: (data, "") for slot, data in stored if item_id(slot) not in known})
+    def record_whole_answer(self, *, is_inferred: bool) -> None:
+        """Notes that every record has been given, or found unreadable."""
+        if not self.is_known:
+            self.inherit()
+            self.is_known = True
+            self.removals.record_first_answer(WHOLE_ANSWER if is_inferred else None)
 
-    def keep_only(self, items: Encoded) -> None:
-        """Keeps these items and no others, and forgets every record."""
-        for slot in [slot for slot in self.slots() if slot not in items]:
-            self._table.remove(slot)
-        self._slots, self._deciders, self._others, self._kept = {}, {}, {}, {}
-        self._keep(items)
+    def items(self) -> dict[Slot, bytes]:
+        """Those that are given or kept."""
+        return {slot: data for slot in self.slots() if (data := self._desired.get(slot))}
 
-    def drop_kept(self) -> None:
-        """Removes the items that no record has given since they were kept."""
-        for slot in chain.from_iterable(self._kept.values()):
-            self._table.remove(slot)
-        self._kept = {}
+    def start_over(self, items: dict[Slot, bytes]) -> None:
+        """Forgets every record, as a restart would, and keeps these items and no others."""
+        self.withdraw_all()
+        self.removals.inherit(items.items(), len(items))
+        self.is_known = False
 
-    def _keep(self, items: Encoded) -> None:
-        for slot, (data, cohort) in items.items():
-            self._kept.setdefault(item_id(slot), []).append(slot)
-            self._table.put(slot, data, cohort)
+    def withdraw(self, key: Hashable) -> None:
+        """Removes one record's items with no wait."""
+        self.removals.withdraw(self.give(key, {}))
 
-    def _add(self, key: str, slot: Slot, data: bytes, cohort: str) -> None:
-        decider = self._deciders.setdefault(slot, key)
-        if key > decider:
-            self._set_aside(slot, key, data)
-            return
-        if key < decider:
-            self._set_aside(slot, decider, self._table.get(slot) or data)
-            self._deciders[slot] = key
-        self._table.put(slot, data, cohort)
+    def withdraw_all(self) -> None:
+        for key in self.keys():
+            self.withdraw(key)
+        self.removals.withdraw(self.removals)
+        self.is_known = self.has_inherited = True
 
-    def _set_aside(self, slot: Slot, key: str, data: bytes) -> None:
-        order, values = self._others.setdefault(slot, ([], {}))
-        if key not in values:
-            insort(order, key)
-        values[key] = data
-
-    def _take_back(self, key: str, slot: Slot) -> None:
-        if slot not in self._others:
-            del self._deciders[slot]
-            self._table.remove(slot)
-            return
-        order, values = self._others[slot]
-        if self._deciders[slot] == key:
-            self._deciders[slot] = successor = order.pop(0)
-            self._table.put(slot, values.pop(successor))
-        else:
-            del order[bisect_left(order, key)], values[key]
-        if not order:
-            del self._others[slot]
+    def mend(self) -> bool:
+        """Removes the desired items that are neither given nor kept. True if any differed."""
+        desired, known = set(self._desired.slots()), set(self.slots())
+        for slot in desired - known:
+            self._desired.remove(slot)
+        return desired != known

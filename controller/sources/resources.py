@@ -6,6 +6,7 @@ import logging
 from typing import Any, cast
 
 from slicekit.controller.api.owner import Opener, Resource
+from slicekit.controller.sources.failures import NoAnswer
 
 log = logging.getLogger("slicekit")
 
@@ -60,7 +61,7 @@ class SharedResources:
             if opened.done():
                 log.warning("a shared resource has failed: %s: %s", type(error).__name__, error)
             else:
-                late = TimeoutError(f"a shared resource has not opened in {_OPEN_SECONDS:g} s")
+                late = NoAnswer(f"a shared resource has not opened in {_OPEN_SECONDS:g} s")
                 late.__cause__ = error
                 opened.set_exception(late if limit.expired() else error)
                 opened.exception()  # Or asyncio logs it, if all who waited have given up.

@@ -9,23 +9,14 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 from slicekit.controller.api.owner import NotReady, Owner
-from slicekit.controller.api.sources import DropLimit, Put, Remove, Snapshot, Streamed
+from slicekit.controller.api.sources import Put, Remove, Snapshot, Streamed
 from slicekit.controller.cache.dependencies import Call
 from slicekit.controller.errors import first_leaf
 from slicekit.controller.planning.items import Item
 from slicekit.controller.problems import Hold, Problem
-from slicekit.controller.sources.feed import (
-    BATCH,
-    Batches,
-    Change,
-    Encoded,
-    Feed,
-    FeedContext,
-    check_count,
-)
+from slicekit.controller.sources.desired import BATCH, Encoded, Flaws, check_count
+from slicekit.controller.sources.feed import APPLYING, Batches, Change, Feed, FeedContext
 from slicekit.controller.sources.generators import Supervisor
-from slicekit.controller.sources.guard import ALLOW_DROP_ANNOTATION, DropGuard, keep_published
-from slicekit.controller.sources.records import Records
 
 # A feed that gives no snapshot for this long is started again. It then gets twice as long, so that
 # one which is only slow comes through in the end.
@@ -35,39 +26,35 @@ _NO_SNAPSHOT = Hold(
     "WaitingForSnapshot", "the feed has given no snapshot yet, so nothing is removed"
 )
 _ENDED = Problem("SourceFailed", "the feed has ended; it is started again, and nothing is removed")
-_MAY_OWN_STORED_ITEMS = (
-    "; until it succeeds, the stored items that no other record gave in the last snapshot are kept"
-)
+
+_Record = tuple[Encoded | None, Flaws, list[Problem] | None]
+"""Its items are None if its generator has raised."""
+_NO_RECORD: _Record = {}, (), None
 
 
 class StreamFeed(Feed):
-    """Applies one owner's snapshots and changes.
-
-    Before the first snapshot there are no records, and a Put only adds to what is stored.
-    """
+    """Applies one owner's snapshots and changes. Until there is a snapshot, nothing is removed."""
 
     def __init__(self, context: FeedContext, source: Streamed, owner: Owner[Any]) -> None:
-        self._context = context
-        self._source = source
+        super().__init__(context, source)
         self._owner = owner
-        limit = source.max_drop
-        limit = DropLimit(limit) if isinstance(limit, int | float) else limit
-        self._guard = DropGuard(context.desired, limit)
-        self._supervisor = Supervisor(context, source.feed, self._apply, self._ended)
-        self._records: Records | None = None
-        self._skipped: dict[str, list[Problem]] = {}
-        # Records whose items have raised, and were never known. Any stored item may be theirs.
-        self._unknown: set[str] = set()
+        self._supervisor = Supervisor(
+            context, source.feed, self._apply, self._ended, max_silence=source.max_silence
+        )
+        self._skipped: dict[Hashable, list[Problem]] = {}
         self._failure: Problem | None = None
+        self._has_snapshot = False  # Since the owner's spec last changed.
+        self._is_applying = False
         self._has_ended = False  # Whether the generator waits to be started again.
         self._has_yielded = False  # Since it was last started.
-        self._is_known = False  # Whether the desired items may be acted on.
         self._patience = _SNAPSHOT_SECONDS
         self._restart_at = math.inf  # Unless it has caught up with its source by then.
 
     @property
     def hold(self) -> Hold | None:
-        return None if self._is_known else _NO_SNAPSHOT
+        if self._is_applying or self.records.removals.is_busy:
+            return APPLYING
+        return None if self.records.has_inherited else _NO_SNAPSHOT
 
     @property
     def is_pending(self) -> bool:
@@ -75,7 +62,7 @@ class StreamFeed(Feed):
 
     @property
     def is_running(self) -> bool:
-        return self.is_pending or (self._records is None and not self._has_ended)
+        return self.is_pending or not (self._has_snapshot or self._has_ended)
 
     @property
     def overdue_problem(self) -> Problem | None:
@@ -84,22 +71,18 @@ class StreamFeed(Feed):
         )
 
     def problems(self) -> Iterable[Problem]:
-        yield from filter(None, [self._failure, self._guard.problem])
+        yield from filter(None, [self._failure])
         yield from self._supervisor.warnings
-        for key, problems in self._skipped.items():
-            more = _MAY_OWN_STORED_ITEMS if key in self._unknown else ""
-            yield from (Problem(reason, message + more) for reason, message in problems)
+        for problems in self._skipped.values():
+            yield from problems
 
     def update(self, owner: Owner[Any], change: Change) -> None:
         self._owner = owner
         self._supervisor.owner_changed(change)
         if change is Change.SPEC:
-            self._records = self._failure = None
+            self._has_snapshot, self._failure = False, None
 
     def advance(self, now: float) -> float:
-        if self._is_known:
-            may_drop = self._owner.annotations.get(ALLOW_DROP_ANNOTATION) == "true"
-            self._guard.judge(now, is_allowed=may_drop)
         if self._has_caught_up:
             self._restart_at, self._patience = math.inf, _SNAPSHOT_SECONDS
         elif now >= self._restart_at:
@@ -107,16 +90,18 @@ class StreamFeed(Feed):
             self._patience *= 2
         has_started, wake_at = self._supervisor.advance(self._owner, now)
         if has_started:
-            self._has_ended = self._has_yielded = False
+            self._has_ended = self._has_yielded = self._is_applying = False
             self._restart_at = now + self._patience
+        if not self._is_applying:
+            is_current = self._has_caught_up and not self._has_ended
+            wake_at = min(
+                wake_at, self._judge(now, now if is_current else None, self._has_snapshot)
+            )
         return min(wake_at, self._restart_at)
 
     def resync(self) -> Iterator[str | None]:
-        records = self._records
-        if records is None or not self._is_known:
-            return
-        if set(self._guard.slots()) != set(records.slots()):
-            self._records = None
+        if self._has_snapshot and not self._is_applying and self.records.mend():
+            self._has_snapshot = False
             self._supervisor.stop()
             yield "the desired items differed from the feed's records"
 
@@ -127,105 +112,73 @@ class StreamFeed(Feed):
     @property
     def _has_caught_up(self) -> bool:
         """Whether there is a snapshot, and the generator has yielded since it was last started."""
-        return self._records is not None and self._has_yielded
+        return self._has_snapshot and self._has_yielded
 
     def _apply(self, change: object) -> Batches:
         if isinstance(change, Snapshot):
             yield from self._apply_snapshot(change)
-        elif not isinstance(change, Put | Remove):
-            raise TypeError(f"a feed yields Snapshot, Put or Remove, not {type(change).__name__}")
-        elif self._records is not None:
-            items = change.items if isinstance(change, Put) else ()
-            self._apply_record(self._records, _text(change.key), items)
         elif isinstance(change, Put):
-            yield from self._add_before_snapshot(change)
+            self.records.inherit()
+            key = _text(change.key)
+            # A record that loses items before the snapshot says nothing about the stored ones.
+            self._give(key, self._encode(key, change.items), is_inferred=not self._has_snapshot)
+        elif not isinstance(change, Remove):
+            raise TypeError(f"a feed yields Snapshot, Put or Remove, not {type(change).__name__}")
+        elif self._has_snapshot:
+            self._give(_text(change.key), _NO_RECORD, is_inferred=False)
         self._failure, self._has_yielded = None, True
+        if self._has_snapshot:
+            self._supervisor.record_answer()
         self._context.wake()
-
-    def _apply_record(self, records: Records, key: str, items: Iterable[Item]) -> None:
-        encoded = self._encode(key, items, self._skipped)
-        if encoded is not None:
-            records.give(key, encoded)
-            self._unknown.discard(key)
-            if not self._unknown:
-                records.drop_kept()
 
     def _apply_snapshot(self, snapshot: Snapshot) -> Batches:
         # Everything is encoded first, so that a snapshot which raises halfway changes nothing.
-        encoded: dict[str, Encoded] = {}
-        skipped: dict[str, list[Problem]] = {}
-        unknown: set[str] = set()
-        for count, (given_key, items) in enumerate(list(snapshot.records.items()), 1):
-            key = _text(given_key)
-            found = self._encode(key, items, skipped)
-            if found is None and (found := self._last_items(key)) is None:
-                unknown.add(key)
-            encoded[key] = found or {}
+        encoded = {}
+        for count, (key, items) in enumerate(list(snapshot.records.items()), 1):
+            encoded[_text(key)] = self._encode(_text(key), items)
             if count % BATCH == 0:
                 yield
-        check_count(len(set().union(*encoded.values())))
-        was_known, self._is_known, self._records = self._is_known, False, None
-        if not was_known:
-            yield from self._guard.start_from_published()
-        records = Records(self._guard)
-        # In order, because the first record decides an item that several give.
-        for count, key in enumerate(sorted(encoded), 1):
-            records.give(key, encoded.pop(key))
+        check_count(len(set().union(*(items or () for items, _, _ in encoded.values()))))
+        self._has_snapshot, self._is_applying = False, True
+        # Those that are gone come first, or the owner could have too many items meanwhile.
+        gone = (self.records.keys() | self._skipped.keys()) - encoded.keys()
+        for count, each in enumerate([*gone, *encoded], 1):
+            self._give(each, encoded.pop(each, _NO_RECORD), is_inferred=True)
             if count % BATCH == 0:
                 yield
-        if unknown:
-            records.keep_unattributed(self._context.desired.published())
-        for count, slot in enumerate([s for s in self._guard.slots() if s not in records], 1):
-            self._guard.remove(slot)
-            if count % BATCH == 0:
-                yield
-        self._records, self._is_known = records, True
-        self._skipped, self._unknown = skipped, unknown
+        self.records.record_whole_answer(is_inferred=True)
+        self._has_snapshot, self._is_applying = True, False
 
-    def _last_items(self, key: str) -> Encoded | None:
-        if self._records is None or key in self._unknown:
-            return None
-        slots = self._records.slots_of(key)
-        return {slot: (data, "") for slot in slots if (data := self._guard.get(slot))}
+    def _give(self, key: Hashable, record: _Record, *, is_inferred: bool) -> None:
+        items, flaws, problems = record
+        if items is None:
+            self.records.record_unreadable(key)
+        else:
+            self.records.give(key, items, flaws, is_inferred=is_inferred)
+        if problems:
+            self._skipped[key] = problems
+        else:
+            self._skipped.pop(key, None)
 
-    def _add_before_snapshot(self, put: Put) -> Batches:
-        items = self._encode(_text(put.key), put.items, self._skipped) or {}
-        check_count(len(self._context.desired) + len(items))
-        if not self._is_known:
-            yield from keep_published(self._context.desired)
-            self._is_known = True
-        for slot, (data, cohort) in items.items():
-            self._guard.put(slot, data, cohort)
-
-    def _encode(
-        self, key: str, items: Iterable[Item], skipped: dict[str, list[Problem]]
-    ) -> Encoded | None:
-        """Encodes one record. None if its generator raises, which must not stop the others."""
+    def _encode(self, key: Hashable, items: Iterable[Item]) -> _Record:
         if isinstance(items, Item):
             raise TypeError(f"the record {key} needs a list of items, even for one")
         call = Call()
         try:
-            encoded = self._context.encode(items, call)
+            return *self._context.encode(items, call), call.warnings
         except NotReady:
             raise
-        except Exception as error:
-            reason, message = self._context.failures.of(error)
-            skipped[key] = [Problem.of(reason, f"record {key}: {message}")]
-            return None
-        if call.warnings:
-            skipped[key] = call.warnings
-        else:
-            skipped.pop(key, None)
-        return encoded
+        except Exception as error:  # It must not stop the other records.
+            return None, (), [self._context.failures.of(error).about(f"record {key}")]
 
     def _ended(self, error: BaseException | None) -> None:
-        self._has_ended = True
+        self._has_ended, self._is_applying = True, False
         self._failure = self._context.failures.of(error) if error else _ENDED
         error = error and first_leaf(error)
         if isinstance(error, NotReady) and error.withdraw:
-            self._guard.withdraw_all()
-            self._records, self._skipped, self._is_known = None, {}, True
+            self.records.withdraw_all()
+            self._has_snapshot, self._skipped = False, {}
 
 
-def _text(key: Hashable) -> str:
+def _text(key: Hashable) -> Hashable:
     return key if isinstance(key, str) else repr(key)

@@ -18,7 +18,9 @@ from slicekit.controller.api.sources import MAX_ITEMS, Polled
 from slicekit.controller.cache.dependencies import Call, current_call
 from slicekit.controller.fairqueue import FairQueue
 from slicekit.controller.planning.items import Item
-from slicekit.controller.sources.feed import Batches, Cancel, check_count
+from slicekit.controller.sources.desired import check_count
+from slicekit.controller.sources.failures import NoAnswer
+from slicekit.controller.sources.feed import Batches, Cancel
 from slicekit.controller.sources.threads import OwnerThreads, current_owner
 
 # A `fetch` that hangs for ever keeps its thread. A second lets the owner recover all the same.
@@ -218,13 +220,13 @@ class TaskRunner:
         message = f"no answer in {source.timeout:g} s"
         # This ends the poll even if the function swallows the timeout's cancellation.
         backstop = self._loop.call_later(
-            source.timeout + _GRACE_SECONDS, lambda: self._end(job, TimeoutError(message))
+            source.timeout + _GRACE_SECONDS, lambda: self._end(job, NoAnswer(message))
         )
         try:
             async with asyncio.timeout(source.timeout) as limit:
                 items = await self._fetch(source, job)
         except TimeoutError as error:
-            raise (TimeoutError(message) if limit.expired() else error) from error.__cause__
+            raise (NoAnswer(message) if limit.expired() else error) from error.__cause__
         finally:
             backstop.cancel()
         check_count(len(items))

@@ -26,14 +26,18 @@ def settle(
     *manifests: Object | type,
     namespace: str | None = None,
     timeout: float = 60,
+    removal_waits: bool = True,
 ) -> list[Written]:
     """Applies the owners' CRDs and `manifests`, then runs the controllers until they are done.
 
     Returns their writes to children. Each call is a fresh start, as after a restart. With
     `namespace` they work in it alone, and it is where manifests that name none go. A custom
-    resource class among them stands for its CRD.
+    resource class among them stands for its CRD. Without `removal_waits`, what would be kept for a
+    time is removed at once.
     """
-    with running(cluster, controllers, *manifests, namespace=namespace) as started:
+    with running(
+        cluster, controllers, *manifests, namespace=namespace, removal_waits=removal_waits
+    ) as started:
         return started.settle(timeout)
 
 
@@ -44,6 +48,7 @@ def running(
     *manifests: Object | type,
     namespace: str | None = None,
     remotes: Mapping[str, ControlPlane] | None = None,
+    removal_waits: bool = True,
 ) -> Iterator["Running"]:
     """Like `settle`, but the controllers go on until the block ends, while the test acts."""
     controllers = [controllers] if isinstance(controllers, Controller) else controllers
@@ -59,6 +64,7 @@ def running(
         namespaces=(namespace,) if namespace else (),
         qps=0,
         is_batching=False,
+        removal_waits=removal_waits,
         remotes=dict.fromkeys(kubeconfigs, frozenset()),
     )
     target = Target(str(cluster.kubeconfig))

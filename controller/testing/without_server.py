@@ -118,9 +118,11 @@ class Offline:
         return sorted(items, key=lambda item: (item.name or "", item.key or "", repr(item.value)))
 
     def problems(self, owner: str) -> dict[str, str]:
-        """A message for each reason that the owner has, whatever its kind."""
-        found = (p for each in self._reconcilers(owner) for p in (*each.faults(), *each.warnings()))
-        return {problem.reason: problem.message for problem in sorted(found, reverse=True)}
+        """The full message for each reason that the owner has, whatever its kind."""
+        found = []
+        for each in self._reconcilers(owner):
+            found += [*each.faults(), *each.warnings(), *(wait.problem for wait in each.waits())]
+        return {problem.reason: problem.full_message for problem in sorted(found, reverse=True)}
 
     def owner(self, owner: str) -> Owner[Any]:
         """The `Owner` that the controller's functions get."""

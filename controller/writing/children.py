@@ -10,7 +10,7 @@ It is made before them and deleted after them, and they say whether it is headle
 
 import math
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
 import attrs
@@ -18,15 +18,17 @@ import attrs
 from slicekit.controller.kinds import object_key, split_key
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.audit import audit
+from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.codecs import Encoder
 from slicekit.controller.planning.items import Destination, Item, Slot
-from slicekit.controller.problems import Hold, Problem
+from slicekit.controller.problems import Hold, Problem, Wait
 from slicekit.controller.timers import Timers
 from slicekit.controller.writing.child import Child
 from slicekit.controller.writing.child_cache import ChildCache
 from slicekit.controller.writing.childset import Action, Blueprint, ChildSet, Step
 from slicekit.controller.writing.marks import Stamp, controller_reference
 from slicekit.controller.writing.requests import Outcome, Request, Urgency, WriteContext
+from slicekit.controller.writing.retention import Retention
 from slicekit.controller.writing.retries import Retries
 
 MOST_IN_FLIGHT = 8
@@ -62,7 +64,6 @@ class Children:
         "_by_name",
         "_caches",
         "_context",
-        "_count",
         "_defaults",
         "_encoder",
         "_has_failed_create",
@@ -71,10 +72,12 @@ class Children:
         "_next",
         "_owner_key",
         "_queued",
+        "_retention",
         "_retries",
         "_sets",
         "_stalled_since",
         "_template_name",
+        "_to_review",
         "_turn",
         "blueprints",
         "in_flight",
@@ -102,7 +105,6 @@ class Children:
         self._retries = retries
         self._template_name = stamp.name if stamp else ""
         self._defaults = tuple(each.defaults for each in blueprints)
-        self._count = 0
         self._sets: dict[_SetKey, ChildSet] = {}
         # For children with another name than the template's: that name, and the reverse.
         self._names: dict[tuple[int, str], str] = {}
@@ -117,6 +119,9 @@ class Children:
         # each other would otherwise all be young, although none is ever published.
         self._stalled_since = math.inf
         self._awaiting_deletion: dict[ChildSet, None] = {}
+        has_state = any(codec.shape.delete_after for codec in encoder.codecs)
+        self._retention = Retention() if has_state else None
+        self._to_review: dict[ChildSet, None] = {}
         self._apply_blueprints()
 
     def sets(self) -> list[ChildSet]:
@@ -128,11 +133,8 @@ class Children:
 
     # The desired items, as a source sees them.
 
-    def __len__(self) -> int:
-        return self._count
-
-    def __bool__(self) -> bool:
-        return True
+    def codec(self, slot: Slot) -> Codec:
+        return self._encoder.codecs[slot[0].shape]
 
     def encode(self, item: Item) -> tuple[Slot, bytes]:
         return self._encoder.encode(item, self._defaults)
@@ -145,16 +147,13 @@ class Children:
     def put(self, slot: Slot, data: bytes, cohort: str = "") -> None:
         (shape, name, group), key = slot
         children = self._sets.get((shape, name)) or self._add_set(shape, name)
-        old = children.index.desire(group, key, data, cohort)
-        if old != data:
-            self._count += old is None
+        if children.index.desire(group, key, data, cohort) != data:
             self._desired_changed(children)
 
     def remove(self, slot: Slot) -> None:
         (shape, name, group), key = slot
         children = self._sets.get((shape, name))
         if children and children.index.undesire(group, key):
-            self._count -= 1
             self._desired_changed(children)
 
     def slots(self) -> Iterator[Slot]:
@@ -174,6 +173,12 @@ class Children:
                     name = child.item_name and self._other_name(shape, key, child)
                     destination = Destination(shape, name, child.group)
                     yield from (((destination, k), data) for k, data in child.entries.items())
+
+    def record_undesired_since(self, slot: Slot, time: float) -> None:
+        children = self._sets.get(slot[0][:2])
+        if self._retention and children and not children.index.desired_count:
+            for key in children.index.slices:
+                self._retention.record_undesired((children.shape, key), time)
 
     def _desired_changed(self, children: ChildSet) -> None:
         self.revision += 1
@@ -204,6 +209,8 @@ class Children:
         before = self._set_for(shape, self._names.get((shape, key)))
         self._index_name(shape, key, child)
         after = None
+        if self._retention and not child:
+            self._retention.forget((shape, key))
         if child:
             name = self._names.get((shape, key))
             after = self._set_for(shape, name) or self._add_set(shape, name)
@@ -220,7 +227,8 @@ class Children:
         for shape, cache in enumerate(self._caches):
             for key in cache.of_owner(self._owner_key):
                 child = cache.get(key)
-                if child and child.owner_key == self._owner_key:
+                is_retained = self._retention and (shape, key) in self._retention
+                if child and child.owner_key == self._owner_key and not is_retained:
                     children = self._set_for(shape, self._other_name(shape, key, child))
                     is_right = children and children.is_recorded(key, child)
                     yield None if is_right else f"the record of {key} differed from the cache"
@@ -271,6 +279,8 @@ class Children:
 
     def _set_changed(self, children: ChildSet) -> None:
         self._wake(children)
+        if self._retention and children.cache.marks.codec.shape.delete_after:
+            self._to_review[children] = None
         if self._awaiting_deletion:
             self._wake_deletable_parents(children)
         if children.name is not None:
@@ -282,6 +292,7 @@ class Children:
             self._sets.pop(key).close()
             self._unqueue(children)
             self._asleep.discard(children)
+            self._to_review.pop(children, None)
             self._awaiting_deletion.pop(children, None)
             for dependent in self._dependents(children):
                 self._wake(dependent)
@@ -308,6 +319,32 @@ class Children:
         if child and (name := self._other_name(shape, key, child)) is not None:
             self._names[shape, key] = name
             self._by_name.setdefault((shape, name), {})[key] = None
+
+    # Whole objects that outlast their items. Their sets' planners are told that they are gone.
+
+    def waits(self) -> Iterator[Wait]:
+        return self._retention.waits() if self._retention else iter(())
+
+    def end_waits(self, now: float) -> None:
+        if self._retention:
+            self._retention.end_waits(now)
+
+    def _review(self, retention: Retention, now: float) -> None:
+        for position, key in retention.pop_due(now):
+            self.child_changed(position, key, is_ours=False, is_edit=False)
+        while self._to_review:
+            children = self._to_review.popitem()[0]
+            index, stamp = children.index, children.blueprint.stamp
+            wanted = stamp.child_key(0) if stamp and index.desired_count else None
+            if wanted:
+                if (children.shape, wanted) in retention:
+                    children.record(wanted, children.cache.get(wanted))
+                retention.forget((children.shape, wanted))
+            shape = children.cache.marks.codec.shape
+            may_wait = self._context.may_wait or shape.delete_after == math.inf
+            for key in [each for each in index.slices if each != wanted and may_wait]:
+                if retention.retain((children.shape, key), shape, now):
+                    children.record(key, None)
 
     # What is not stored, and why.
 
@@ -367,6 +404,8 @@ class Children:
     def prepare(self, now: float, *, is_leading: bool) -> tuple[Urgency | None, float]:
         """Plans the next request. Returns its urgency if there is one, and when to call again."""
         retries, wake_at = self._retries, self._asleep.earliest
+        if self._retention:
+            self._review(self._retention, now)
         if wake_at <= now:
             for children in list(self._asleep.pop_due(now)):
                 self._wake(children)
@@ -376,6 +415,8 @@ class Children:
         elif not any(children.index.unstored for children in self._unconverged()):
             self._stalled_since = math.inf
         wake_at = self._asleep.earliest
+        if self._retention:
+            wake_at = min(wake_at, self._retention.ends_at)
         if self._lines and Urgency.RETRY in self._lines and retries.next_retry_at > now:
             wake_at = min(wake_at, retries.next_retry_at)
         if retries.hold and retries.hold.until > now:
@@ -396,8 +437,10 @@ class Children:
             s.has_room_for_create or s.has_room_for_update for s in self._sets.values()
         )
 
-    def start(self, now: float, trigger_time: str | None) -> Request | None:
-        """Begins the request that `prepare` has just found."""
+    def start(
+        self, now: float, trigger_time: str | None, notes: Mapping[str, str | None]
+    ) -> Request | None:
+        """Begins the request that `prepare` has just found. `notes` are as for `write_request`."""
         if self._next and (self._next[0].is_closed or not self._next[0].may_start(self._next[1])):
             self.prepare(now, is_leading=True)
         if not self._next:
@@ -407,7 +450,7 @@ class Children:
             request = self._retries.start_check()
             self.in_flight[request] = None
             return request
-        request = children.start(step, now, trigger_time)
+        request = children.start(step, now, trigger_time, notes)
         self.in_flight[request] = children, step
         self._turn += 1
         self._lines[self._queued[children]].move_to_end(children)

@@ -8,7 +8,7 @@ import heapq
 import logging
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import count
 
@@ -16,7 +16,7 @@ import attrs
 import orjson
 
 from slicekit.controller.kinds import NAMESPACE, field_at, split_key
-from slicekit.controller.kube.errors import ApiError
+from slicekit.controller.kube.errors import ApiError, status_words
 from slicekit.controller.planning.index import SliceIndex
 from slicekit.controller.planning.items import NO_DEFAULTS, Defaults, Group
 from slicekit.controller.planning.objects import Objects
@@ -599,7 +599,9 @@ class ChildSet:
             is_new and self.cache.user_of(step.key)
         )
 
-    def start(self, step: Step, now: float, trigger_time: str | None) -> Request:
+    def start(
+        self, step: Step, now: float, trigger_time: str | None, notes: Mapping[str, str | None]
+    ) -> Request:
         cache, write, stamp = self.cache, step.write, self.blueprint.stamp
         child, slice_ = cache.get(step.key), self.index.slices.get(step.key)
         if write is None:
@@ -616,6 +618,7 @@ class ChildSet:
                 write,
                 is_dry_run=step.action is not Action.WRITE,
                 has_status_subresource=cache.has_status_subresource,
+                notes=notes,
                 has_failed=self.has_failed,
             )
         else:
@@ -627,6 +630,7 @@ class ChildSet:
                 write,
                 tally=self.pool.tally if self.pool else None,
                 trigger_time=trigger_time,
+                notes=notes,
                 is_dry_run=step.action is not Action.WRITE,
                 is_contested=bool(self._obstacles and self._obstacles.has_recent_repairs(now)),
             )
@@ -830,6 +834,7 @@ class ChildSet:
         if cache.marks.codec.is_secret and error.status and not error.lacks_right:
             # The server answers 500 to a value of the wrong type, and quotes it.
             action, body = f"write Secret {step.key}", {"message": self._quote(step, error)}
+            body["kind"] = "Status"
             error = ApiError(action, error.status, body, retry_after=error.retry_after)
         target = write.target if step.action is Action.WRITE else None
         is_race = obstacles.record_failure(error, target, now)
@@ -853,6 +858,9 @@ class ChildSet:
             return (
                 f"status {refusal.status} {refusal.reason}{where}; the message may quote the Secret"
             )
+        if not refusal.is_verdict:  # A proxy's page, say.
+            log.info("%s", refusal)
+            return status_words(refusal.status)
         # Refusals are told apart by their words, and a new child's name varies between tries.
         stamp = step.stamp
         if step.write and step.write.verb == "create" and stamp and not stamp.has_fixed_names:

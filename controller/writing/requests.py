@@ -95,6 +95,8 @@ class WriteContext:
     warn: Callable[[str, Problem], None]
     """Records a Warning event on the owner with that key."""
     on_written: Callable[[Written], None] | None = None
+    may_wait: bool = True
+    """False in a test that has turned the waits before a removal off."""
 
 
 def read_request(marks: Marks, key: str) -> Request:
@@ -123,12 +125,14 @@ def write_request(
     *,
     tally: Tally | None = None,
     trigger_time: str | None = None,
+    notes: Mapping[str, str | None] | None = None,
     is_dry_run: bool = False,
     is_contested: bool = False,
 ) -> Request:
     """Creates the child, or replaces the very version that `child` is.
 
     If it `is_contested`, the server is to record who writes it, so that the rival can be named.
+    `notes` are annotations that are never worth a write of their own. None removes one.
     """
     codec = stamp.marks.codec
     namespace, name = split_key(key)
@@ -138,6 +142,10 @@ def write_request(
         metadata["annotations"].pop(codec.trigger_annotation, None)
         if trigger_time:
             metadata["annotations"][codec.trigger_annotation] = trigger_time
+    for note, text in (notes or {}).items():
+        metadata["annotations"].pop(note, None)
+        if text:
+            metadata["annotations"][note] = text
     if child:
         metadata["managedFields"] = _managed_fields(stamp, child, is_contested)
     path = codec.shape.kind.path(namespace, name if child else "")
@@ -155,6 +163,7 @@ def object_request(
     is_dry_run: bool,
     has_status_subresource: bool,
     has_failed: bool,
+    notes: Mapping[str, str | None],
 ) -> Request:
     """Creates a whole object, or patches the very version that `child` is."""
     kind, is_secret = stamp.marks.codec.shape.kind, stamp.marks.codec.is_secret
@@ -162,6 +171,7 @@ def object_request(
     params = {"dryRun": "All"} if is_dry_run else {}
     if write.verb == "create" or not (child and child.whole):
         body = manifest_body(stamp, key, write)
+        body["metadata"]["annotations"] |= {note: text for note, text in notes.items() if text}
         return Request("POST", kind.path(namespace), body, JSON, params, is_secret, Part.MAIN)
     difference = Difference.of(stamp, child.whole, write, is_verified=child.is_verified)
     path, patch, part = kind.path(namespace, name), difference.patch, Part.MAIN
@@ -172,6 +182,10 @@ def object_request(
         path, patch = f"{path}/status", {"status": patch["status"]}
     version = {"resourceVersion": child.metadata["resourceVersion"]}
     body = {**patch, "metadata": patch.get("metadata", {}) | version}
+    found = child.metadata.get("annotations") or {}
+    news = {note: text for note, text in notes.items() if found.get(note) != text}
+    if news and part is not Part.STATUS:
+        body["metadata"]["annotations"] = (body["metadata"].get("annotations") or {}) | news
     return Request("PATCH", path, body, MERGE_PATCH, params, is_secret, part)
 
 

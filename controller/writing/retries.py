@@ -28,6 +28,10 @@ _REPAIR_WINDOW = 30
 _TOLERATED_REPAIRS = 10
 
 
+def _hold(reason: str, error: ApiError, until: float, *, is_fault: bool = True) -> Hold:
+    return Hold(reason, error.summary, until, is_fault, str(error))
+
+
 def is_refusal(error: ApiError) -> bool:
     """Whether the server objects to what a write holds. A webhook may choose any status."""
     if "denied the request" in error.message and error.status != 429:
@@ -87,7 +91,7 @@ class Retries:
         self.is_in_doubt = True
         if isinstance(outcome, ApiError) and outcome.status != 404:
             until = now + self._check_backoff.next(outcome.retry_after)
-            self.hold = Hold("WriteFailed", str(outcome), until, is_fault=True)
+            self.hold = _hold("WriteFailed", outcome, until)
         else:
             self.hold = Hold("CacheBehind", _OWNER_OUTDATED, now + self._check_backoff.next())
 
@@ -160,13 +164,13 @@ class Obstacles:
         if error.status in (404, 409) and self._backoff.failures <= _CONFLICTS_WITHOUT_PAUSE:
             return True
         if error.status == 429:
-            self._extend_pause(Hold("Throttled", str(error), now + delay))
+            self._extend_pause(_hold("Throttled", error, now + delay, is_fault=False))
             return False
         # A slice that keeps failing, as behind a webhook that hangs on it, must not stop the rest.
         if target and self._backoff.failures >= _FAILURES_BEFORE_BLOCKING:
-            self._blocks[target] = Hold("WriteFailed", str(error), now + delay, True)
+            self._blocks[target] = _hold("WriteFailed", error, now + delay)
             delay = min(delay, _LONGEST_PAUSE)
-        self._extend_pause(Hold("WriteFailed", str(error), now + delay, True))
+        self._extend_pause(_hold("WriteFailed", error, now + delay))
         return False
 
     def record_success(self, target: Target, now: float) -> None:

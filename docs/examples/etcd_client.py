@@ -6,14 +6,16 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
-# By default etcd reports on a quiet watch within 22 minutes. A longer silence is a dead connection.
-TIMEOUT = aiohttp.ClientTimeout(connect=10, sock_read=25 * 60)
+TIMEOUT = aiohttp.ClientTimeout(connect=10)
+# Without this, a member that is cut off from its peers keeps a watch open, and shows no change.
+REQUIRE_LEADER = {"Grpc-Metadata-hasleader": "true"}
 LONGEST_LINE = 64 * 2**20
 
 
 @asynccontextmanager
 async def connect(url, user, password, prefix):
-    async with aiohttp.ClientSession(url, timeout=TIMEOUT, raise_for_status=True) as session:
+    options = {"timeout": TIMEOUT, "headers": REQUIRE_LEADER, "raise_for_status": True}
+    async with aiohttp.ClientSession(url, **options) as session:
         reply = await session.post(
             "/v3/auth/authenticate", json={"name": user, "password": password}
         )
@@ -38,7 +40,7 @@ class Keys:
 
     async def watch(self):
         """Each change since `all`. A key that was deleted has the value None."""
-        start = {"start_revision": self._revision + 1, "progress_notify": True}
+        start = {"start_revision": self._revision + 1}
         request = {"create_request": self._range | start}
         reply = await self._session.post("/v3/watch", json=request, read_bufsize=LONGEST_LINE)
         async for line in reply.content:

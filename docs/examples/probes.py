@@ -45,6 +45,6 @@ controller = sk.Controller(
     "probes.example.com",
     owner=ProbeList,
     children=sk.JsonLists("targets.json", names="ordinal", keep_empty=True),
-    source=sk.Polled(targets, interval=None),
+    source=sk.Polled(targets, interval=None, empty_wait=0),
     reads=[INGRESS, ProbeModule],
 )

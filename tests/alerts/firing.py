@@ -58,6 +58,7 @@ HICCUPS = {
     "slicekit_lease_errors_total": from_minute_5(0, 3),
     "slicekit_cache_stale_seconds": f"0x4 40 0x{MINUTES}",
     "slicekit_oldest_change_seconds": steady(2),
+    "slicekit_removals_waiting": f"0x4 1 0x{MINUTES}",
     "slicekit_owners_not_ready": f"0x4 1x10 0x{MINUTES}",
     "slicekit_errors_total": lambda labels: {
         "conflict": RISING,
@@ -82,6 +83,7 @@ FAULTS = [
     ("SlicekitChangeStuck", 8, {"slicekit_oldest_change_seconds": "0x4 60+60x40"}),
     ("SlicekitSlow", 12, {"slicekit_lag_seconds_bucket": lags(over=10)}),
     # It publishes something else than is wanted.
+    ("SlicekitRemovalWaiting", 8, {"slicekit_removals_waiting": from_minute_5(0, 20)}),
     ("SlicekitOwnersNotReady", 36, {"slicekit_owners_not_ready": from_minute_5(0, 1)}),
     ("SlicekitInternalError", 6, errors("internal", from_minute_5(0, 1))),
     ("SlicekitInternalError", 6, {"slicekit_resync_repairs_total": from_minute_5(0, 1)}),

@@ -56,7 +56,9 @@ def test_an_inventory_is_sharded_changed_by_one_write_and_kept_when_it_fails(
 
     inventory.clear()
     assert settle(cluster, fleets, namespace=namespace) == []
-    assert "500" in expect_reason(cluster.api, "Fleet", "web", namespace, "SourceFailed")
+    assert "ClientResponseError (at " in expect_reason(
+        cluster.api, "Fleet", "web", namespace, "SourceFailed"
+    )
     slices = slices_of(cluster, namespace, "web")
     assert sum(each["conditions"]["ready"] for each in endpoints_in(slices)) == 249
     assert slices[0]["ports"] == [{"name": "http", "port": 8080, "protocol": "TCP"}]
@@ -195,7 +197,7 @@ def test_no_endpoint_of_a_catalog_is_absent_while_its_store_fails(cluster, names
         # The new process starts with the old password, and so with no snapshot.
         with running(cluster, catalogs, namespace=namespace) as controllers:
             assert controllers.settle() == []
-            eventually(lambda: "400" in expect("SourceFailed"))
+            eventually(lambda: "ClientResponseError" in expect("SourceFailed"))
             api.patch(secret, {"stringData": {"password": "second"}})
             expect_unready(0, 1)
 
@@ -216,6 +218,9 @@ def test_no_endpoint_of_a_catalog_is_absent_while_its_store_fails(cluster, names
             store.delete(4)
             eventually_equal(lambda: len(addresses_in(slices_of(cluster, namespace))), 29)
             assert instances[3]["ip"] in addresses_in(slices_of(cluster, namespace))
+
+            store.lose_quorum()
+            eventually(lambda: "/services/3" not in expect("SourceFailed"))
 
 
 def test_nodes_are_endpoints_and_a_heartbeat_is_no_write(cluster, namespace):

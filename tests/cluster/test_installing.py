@@ -56,7 +56,7 @@ from slicekit.controller import *
 class Catalog:
     names: tuple[str, ...] = ()
 
-services, passwords = Objects(SERVICE), Secrets()
+services, passwords = Objects(SERVICE, delete_after=0), Secrets()
 notes, targets = ConfigMaps(), JsonLists("targets.json", name="targets")
 SPEC = {"type": "LoadBalancer", "ports": [{"name": "http", "port": 80}]}
 INGRESS = [{"ip": "192.0.2.9"}]
@@ -78,7 +78,7 @@ controller = Controller(
     "IDENTITY",
     owner=Catalog,
     children=[EndpointSlices(), services, passwords, notes, targets],
-    source=Streamed(changes),
+    source=Streamed(changes, empty_wait=0),
 )
 """
 # The rule of OpenShift's RestrictedEndpointsAdmission, for a Pod network of 10.0.0.0/8.

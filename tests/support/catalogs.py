@@ -81,6 +81,11 @@ class Etcd:
     def kill(self):
         kill(self._process)
 
+    def lose_quorum(self):
+        """Adds a member that never comes, which leaves this one as if cut off from its peers."""
+        peer = f"http://127.0.0.1:{self._nursery.reserve_port()}"
+        self.ask("cluster/member/add", peerURLs=[peer])
+
     def log_in(self):
         self._headers = {}
         token = self.ask("auth/authenticate", name="root", password="root")["token"]

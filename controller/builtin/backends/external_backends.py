@@ -48,7 +48,10 @@ def external_backends(
         when=lambda backend: backend.spec.controller_name == identity,
         template=lambda backend: member(backend).prepare(backend),
         children=EndpointSlices(fill_items=50),
-        source=Streamed(lambda backend: member(backend).feed(backend)),
+        # The feed has no connection that could die, and an empty snapshot is the table's decision.
+        source=Streamed(
+            lambda backend: member(backend).feed(backend), empty_wait=0, max_silence=None
+        ),
         reads=[*tables.reads, SECRETS],
     )
 

@@ -36,7 +36,7 @@ def names(library):
 
 def test_ordinal_names_fill_their_gaps_and_the_first_can_be_kept(library):
     library.add(a="1", b="2", c="3")
-    with library.running(ConfigMaps(max_items=1, names="ordinal", keep_empty=True)):
+    with library.running(ConfigMaps(max_items=1, names="ordinal", keep_empty=True), empty_wait=0.5):
         eventually_equal(lambda: names(library), ["shelf-0", "shelf-1", "shelf-2"])
         library.books["shelf"] = {"a": "1", "c": "3"}
         eventually_equal(lambda: names(library), ["shelf-0", "shelf-2"])

@@ -84,7 +84,8 @@ def test_a_field_that_the_item_drops_is_removed_across_a_restart(cluster, namesp
 def test_a_service_comes_before_its_slices_and_goes_after_them(cluster, namespace):
     created = settle(cluster, publisher(SHAPES, backed("web")), shelf(), namespace=namespace)
     assert steps(created) == [("create", "Service"), ("create", "EndpointSlice")]
-    deleted = settle(cluster, publisher(SHAPES, []), namespace=namespace)
+    assert settle(cluster, publisher(SHAPES, []), namespace=namespace) == []
+    deleted = settle(cluster, publisher(SHAPES, []), namespace=namespace, removal_waits=False)
     assert steps(deleted) == [("delete", "EndpointSlice"), ("delete", "Service")]
 
 
@@ -166,14 +167,15 @@ def test_plan_foretells_every_shape_of_a_feed(cluster, namespace, library, tmp_p
     (controller,) = load_controllers([str(file)])
     library.add()
     cluster.api.create(service("bank", namespace))
-    for names, port, count in (("bank db web", "80", 6), ("bank cache web", "81", 7)):
+    rounds = ("bank db web", "80", 6, []), ("bank cache web", "81", 5, ["WaitingToRemove"])
+    for names, port, count, waits in rounds:
         monkeypatch.setenv("NAMES", names)
         monkeypatch.setenv("PORT", port)
         result = slicekit(cluster, "plan", file, f"--namespace={namespace}", "--format=json")
         assert (result.returncode, result.stderr) == (0, "")
         assert not (tmp_path / "side-effect").exists()
         (owner,) = json.loads(result.stdout)["owners"]
-        assert [each["reason"] for each in owner["problems"]] == ["NameTaken"]
+        assert [each["reason"] for each in owner["problems"]] == [*waits, "NameTaken"]
         foretold = [(each["verb"], each["kind"], each["name"]) for each in owner["writes"]]
         written = settle(cluster, controller, namespace=namespace)
         assert sorted(foretold) == sorted((each.verb, each.kind, each.name) for each in written)

@@ -157,11 +157,25 @@ def test_a_feed_that_hangs_before_its_snapshot_is_started_again(changes):
             yield Snapshot({"record": [FILE]})
         await forever()
 
-    world = world_of(Streamed(feed))
+    world = world_of(Streamed(feed, max_silence=None))
     world.run(290)
     assert (len(starts), world.reason()) == (1, "WaitingForSnapshot")
     world.run(700)
     assert (len(starts), world.files(), world.reason()) == (2, {"file": "text"}, "Published")
+
+
+def test_a_feed_that_falls_silent_is_started_again_and_is_not_ready_until_it_answers():
+    answers = [Snapshot({}), None, Snapshot({"record": [FILE]})]
+
+    async def feed(_):
+        if answer := answers.pop(0):
+            yield answer
+        await forever()
+
+    world = world_of(Streamed(feed))
+    assert (world.run(260), world.reason()) == ([], "Published")
+    assert (world.run(50), world.reason()) == ([], "WaitingForSnapshot")
+    assert (world.run(300), world.reason()) == (["create"], "Published")
 
 
 def test_a_feed_that_is_slower_than_the_deadline_comes_through():

@@ -138,7 +138,7 @@ def test_a_failure_shows_with_the_way_out_and_is_tried_again(outside, trouble, r
     delete(world)
     world.run(300)
     assert (world.reason(), world.events()) == (reason, [reason])
-    assert "down" in world.ready()["message"]
+    assert ("down" if reason == "Busy" else "OSError (at") in world.ready()["message"]
     assert f"kubectl patch shelves.sim.test shelf -n {NAMESPACE}" in world.ready()["message"]
     assert 8 <= outside.calls <= 13
     assert world.files()

@@ -19,7 +19,7 @@ def pass_names(world):
     world.run(5)
     for name in NAMES:
         remove_book(world, name)
-    world.run(5)
+    world.run(305)
 
 
 def test_a_paused_owner_forgets_names_that_come_and_go():
@@ -61,5 +61,5 @@ def test_the_names_of_the_slices_that_were_deleted_last_are_forgotten():
     world = published(books.controller(ConfigMaps(max_items=1)))
     names = re.compile("|".join(world.children()))
     books.files = {}
-    assert world.run() == ["delete"] * 6
+    assert world.run(305) == ["delete"] * 6
     assert len(world.leader.remembered(names)) <= IN_PASSING

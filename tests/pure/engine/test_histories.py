@@ -7,8 +7,10 @@ from simulation.checker import Lateness
 from simulation.history import broken_promise, check_history
 
 from slicekit.controller.engine import status
+from slicekit.controller.sources.removals import Removals
 from slicekit.controller.writing import writer
 from slicekit.controller.writing.children import Children
+from slicekit.controller.writing.retention import Retention
 
 ONE_PLACE = {"shared": 1, "reserved": 1, "total": 1}
 CATALOG_OF_MEMBERS = 6
@@ -38,8 +40,18 @@ def test_a_history_keeps_every_promise(seed):
             (Children, "_drop_if_empty", lambda *_: None),
             [("pass_names", 2, 0)],
         ),
+        (
+            "removal needs evidence",
+            (Retention, "retain", lambda *_: False),
+            [("lose_data", 0, 2)],
+        ),
+        (
+            "removal needs evidence",
+            (Removals, "record_flaws", lambda *_: None),
+            [("change_calm", 0, 11), ("spoil", 0, 2)],
+        ),
     ],
-    ids=["ready", "delay", "memory"],
+    ids=["ready", "delay", "memory", "service", "malformed"],
 )
 def test_the_checker_notices_a_broken_promise(promise, fault, steps, monkeypatch):
     assert broken_promise(CATALOG_OF_MEMBERS, steps) is None

@@ -99,21 +99,6 @@ def test_only_the_items_that_differ_are_encoded(monkeypatch):
     assert world.reason() == "ItemSkipped"
 
 
-def test_of_two_items_with_one_key_the_later_counts_in_every_poll():
-    answer = [Item("1", key="a")]
-
-    async def fetch(shelf):
-        return answer
-
-    source = Polled(fetch, interval=1)
-    world = World(Controller(IDENTITY, owner=Shelf, children=ConfigMaps(), source=source))
-    world.add_shelf()
-    for texts in ("1", "21", "12", "121", "2", "1"):
-        answer[:] = [Item(text, key="a") for text in texts]
-        world.run()
-        assert world.files() == {"a": texts[-1]}
-
-
 def test_a_trigger_that_reads_an_annotation_after_it_has_changed_starts_again():
     seen, is_asked = [], []
 

@@ -150,8 +150,8 @@ def test_the_condition_says_what_is_kept_for_a_member_that_has_never_succeeded()
     put_book(world, "pending")
     assert world.run() == []
     message = world.ready()["message"]
-    assert "Book shop/pending: KeyError: 'text' (at library.py:" in message
-    assert "1 stored items that no other member gives are kept" in message
+    assert "Book shop/pending: KeyError (at library.py:" in message
+    assert "1 item is kept" in message
     put_book(world, "pending", text="2")
     world.run()
     assert (world.files(), world.reason()) == ({"pending": "2"}, "Published")

@@ -35,7 +35,7 @@ class Catalog:
         self.starts = []
         self.running = 0
         self._changes = deque()
-        source = Streamed(self._feed, max_drop=max_drop)
+        source = Streamed(self._feed, max_drop=max_drop, max_silence=None)
         options = {"children": children or ConfigMaps(), "source": source, "reads": [SECRET]}
         self.world = World(Controller(IDENTITY, owner=Shelf, **options))
         self.world.add_shelf()
@@ -184,7 +184,7 @@ def test_only_the_leader_runs_the_feed(catalog):
 def test_an_unreadable_record_keeps_its_last_items_and_stops_no_other(catalog):
     catalog.give(Put("a", unreadable()), Remove("b"))
     assert catalog.names == list("ac")
-    assert "record a: ValueError: not JSON" in catalog.world.ready()["message"]
+    assert "record a: ValueError (at" in catalog.world.ready()["message"]
     catalog.give(snapshot("d", a=unreadable()))
     assert (catalog.names, catalog.world.reason()) == (list("ad"), "SourceFailed")
     catalog.give(Remove("a"))
@@ -194,7 +194,7 @@ def test_an_unreadable_record_keeps_its_last_items_and_stops_no_other(catalog):
 @each_new_process
 def test_a_record_that_was_never_read_keeps_what_may_be_its_own(catalog, replace_process):
     replace_process(catalog.world)
-    catalog.give(snapshot("cd", a=unreadable()), Remove("c"), seconds=400)
+    catalog.give(snapshot("cd", a=unreadable()), Remove("c"), seconds=200)
     assert (catalog.names, catalog.world.reason()) == (list("abd"), "SourceFailed")
     catalog.give(snapshot("d", a=unreadable()))
     assert catalog.names == list("abd")
@@ -240,6 +240,17 @@ def test_a_tripped_guard_keeps_no_endpoint_at_a_port_that_it_has_left():
     slices = catalog.world.children("endpointslices").values()
     counts = {each["ports"][0]["port"]: len(each["endpoints"]) for each in slices}
     assert (counts, catalog.world.reason()) == ({80: 38, 81: 2}, "TooManyDropped")
+
+
+@each_new_process
+def test_a_put_before_the_first_snapshot_does_not_get_past_the_limit(guarded, replace_process):
+    replace_process(guarded.world)
+    guarded.give(Put(0, files(0)))
+    assert (guarded.give(snapshot([0])), guarded.world.reason()) == ([], "TooManyDropped")
+
+
+def test_the_last_record_goes_at_once_when_it_is_removed_by_name(catalog):
+    assert catalog.give(*map(Remove, "abc"), snapshot([])) == ["delete"]
 
 
 def test_the_only_instance_may_change_its_address():

@@ -126,7 +126,7 @@ async def test_a_task_that_is_cancelled_before_it_starts_leaves_no_warning(polls
 @pytest.mark.parametrize("get_loop", [asyncio.get_event_loop, asyncio.get_running_loop])
 async def test_a_plain_fetch_that_needs_the_event_loop_is_told_to_be_async(polls, get_loop):
     problem = problem_of(await polls.start(lambda _: get_loop() and [ITEM]))
-    assert "make it an `async def` (at test_tasks.py:" in problem.message
+    assert "make it an `async def` (at test_tasks.py:" in problem.detail
 
 
 @pytest.mark.parametrize("odd", [lambda _: asyncio.get_event_loop(), healthy])

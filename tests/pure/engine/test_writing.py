@@ -243,7 +243,9 @@ def test_a_service_goes_as_soon_as_its_slices_have_gone():
         return items
 
     parts = {"children": [services, EndpointSlices()], "source": Polled(fetch)}
-    world = World(Controller(IDENTITY, owner=Shelf, **parts), is_batching=False)
+    world = World(
+        Controller(IDENTITY, owner=Shelf, **parts), is_batching=False, removal_waits=False
+    )
     world.add_shelf()
     world.run()
     items.clear()
@@ -253,7 +255,7 @@ def test_a_service_goes_as_soon_as_its_slices_have_gone():
 
 
 def test_a_service_does_not_wait_for_a_slice_that_its_owner_has_let_go():
-    world = World(catalog(**only_red("unserved")))
+    world = World(catalog(**only_red("unserved")), removal_waits=False)
     world.add_shelf()
     put_book(world, "web", text="1")
     world.run()

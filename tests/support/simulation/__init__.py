@@ -15,6 +15,7 @@ Seeded histories are built on those:
 
     layouts   for each kind of shape, from data to items, and from children back to data
     scenario  a controller that the seed chooses, its data, and what ought to be stored
+    evidence  which removals the checker forbids
     checker   the promises, judged at each change
     history   the steps, which are changes and faults, and the checks at the end
 

@@ -7,6 +7,7 @@ import math
 import re
 from collections import defaultdict
 
+from simulation.evidence import Evidence
 from simulation.scenario import POLL_SECONDS
 
 READY_SECONDS = 5 + POLL_SECONDS + 3
@@ -75,6 +76,7 @@ class Checker:
         self._paused_since = {}
         self._unsteady = set()  # Keys that the leader may have seen as undesired.
         self._is_all_unsteady = False
+        self._evidence = {}
         self._versions = {}  # By child: the flight of the last write.
         self._tokens = {}
         self._lost = []
@@ -110,17 +112,23 @@ class Checker:
         self._unsteady.clear()
         self._is_all_unsteady = False
 
+    def end_waits(self, owner, *, is_lasting=False):
+        """What the owner keeps without its being desired may go, and perhaps a later loss too."""
+        self._unsteady |= {(owner, key) for key in self._protected(owner)}
+        self._evidence[owner].forget(is_lasting)
+
     def is_right(self, owner):
-        """Whether exactly what is desired is stored, and once."""
-        lateness = self._lateness[owner]
+        """Whether exactly what is desired is stored, and once, beside last good values."""
         count = sum(map(len, self._entries[owner].values()))
-        return not lateness.since.keys() - {_TROUBLE} and count == len(lateness.stored)
+        return not self.differences(owner).keys() - {_TROUBLE} and count == self.count(owner)
+
+    def count(self, owner):
+        return len(self._lateness[owner].stored)
 
     def differences(self, owner):
         lateness = self._lateness[owner]
-        return {
-            key: (lateness.desired.get(key), lateness.stored.get(key)) for key in lateness.since
-        }
+        keys = lateness.since.keys() - self._evidence[owner].protected(math.inf)
+        return {key: (lateness.desired.get(key), lateness.stored.get(key)) for key in keys}
 
     def check_memory(self, excused=()):
         """No process may keep the names, such as `gone12`, that are no longer stored or desired."""
@@ -152,8 +160,14 @@ class Checker:
         since = self._lateness[owner].since
         if since and self._world.now - min(since.values()) > limit:
             key = min(since, key=since.get)
-            wanted, found = self.differences(owner)[key]
+            wanted, found = (
+                self._lateness[owner].desired.get(key),
+                self._lateness[owner].stored.get(key),
+            )
             self._fail(promise, f"{owner} has had {found} for {key}, not {wanted}, for {limit} s")
+
+    def _protected(self, owner):
+        return self._evidence[owner].protected(self._world.now)
 
     def _desired_changed(self, owner):
         self._check_times()
@@ -161,7 +175,14 @@ class Checker:
         desired = {key: frozenset([value]) for key, value in scenario.desired(owner).items()}
         if scenario.has_trouble(owner):
             desired[_TROUBLE] = frozenset(["no Ready=True"])
-        self._unsteady |= {(owner, key) for key in desired.keys() ^ lateness.desired.keys()}
+        evidence = self._evidence.setdefault(owner, Evidence(scenario, owner))
+        was_protected = self._protected(owner)
+        evidence.update(self._world.now)
+        protected = self._protected(owner)
+        changed = (desired.keys() | protected) ^ (lateness.desired.keys() | was_protected)
+        # The leader may miss a short return, and so count a wait from the first loss.
+        changed |= was_protected - protected
+        self._unsteady |= {(owner, key) for key in changed}
         lateness.update(self._world.now, desired=desired)
         if not scenario.owners[owner].is_paused:
             self._paused_since.pop(owner, None)
@@ -175,6 +196,9 @@ class Checker:
         self._ready.discard(name)
         if any((each["type"], each["status"]) == ("Ready", "True") for each in conditions):
             self._ready.add(name)
+        is_waiting = any(each["reason"] == "WaitingToRemove" for each in conditions)
+        if is_waiting and not self._scenario.layout.waits:
+            self._fail("what may grant something goes at once", conditions)
 
     def _child_changed(self, change):
         self._check_times()
@@ -192,7 +216,8 @@ class Checker:
         # A stored item that a new policy refuses may have to make way for the others.
         self._lost = [
             (owner, key)
-            for key in (lateness.stored.keys() - stored.keys()) & lateness.desired.keys()
+            for key in (lateness.stored.keys() - stored.keys())
+            & (lateness.desired.keys() | self._protected(owner))
             if FORBIDDEN not in str(lateness.stored[key])
         ]
         lateness.update(self._world.now, stored=stored)
@@ -224,7 +249,11 @@ class Checker:
         if isinstance(flight.outcome, bytes):
             self._versions[request.plural, request.key] = flight, version
             if (lost := set(lost) - self._unsteady) and not self._is_all_unsteady:
-                self._fail("no write drops a desired item", f"{request.verb} drops {lost}")
+                is_desired = any(key in self._lateness[owner].desired for owner, key in lost)
+                promise = (
+                    "no write drops a desired item" if is_desired else "removal needs evidence"
+                )
+                self._fail(promise, f"{request.verb} drops {lost}")
         elif flight.outcome.status == 409 and child and request.method in ("PUT", "DELETE"):
             last, its_version = self._versions.get((request.plural, request.key), (None, None))
             if its_version == version and last.client is flight.client and _was_answered(last):

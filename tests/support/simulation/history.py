@@ -6,13 +6,14 @@ after it. Any step can be taken in any state, so a history can be shortened by l
 """
 
 import random
+import re
 from contextlib import closing
 from itertools import count
 
 from simulation.checker import CALM, FORBIDDEN, Checker, Violation, owner_of
 from simulation.layouts import Book
 from simulation.network import HANG
-from simulation.scenario import MALFORMED, POLL_SECONDS, RAISES, Scenario
+from simulation.scenario import BAD_TEXTS, JUNK, MALFORMED, POLL_SECONDS, RAISES, Scenario
 from simulation.store import failure
 from simulation.world import NAMESPACE
 from slicekit.controller.kinds import key_of
@@ -20,7 +21,7 @@ from slicekit.controller.kinds import key_of
 TROUBLED = ("one", "two")
 """The owners that faults are aimed at."""
 BOOKS = 60
-_TEXTS = ["v0", "v1", "v2", FORBIDDEN, "v1", "v2", "v0", "v1", "v2", FORBIDDEN, MALFORMED, RAISES]
+_TEXTS = ["v0", "v1", "v2", FORBIDDEN, "v1", "v2", "v0", "v1", "v2", MALFORMED, *BAD_TEXTS]
 _MODES = ["on", "on", "on", "off", "withdrawn", "failing"]
 _LONGEST_BACKOFF = 15
 
@@ -36,6 +37,7 @@ class History:
         self._status_backoff_ends = 0
         self._departed = {}  # When each owner of a passing name was deleted.
         self._serial = count()
+        self._backups = {}
         self._mistakes_before = self._mistakes()
         self._waits_for_refused = chance.random() < 0.1
         world.store.admit, world.intercept = self._admit, self._intercept
@@ -51,6 +53,7 @@ class History:
         self.head_start = chance.choice([0, 0.01, 2, 5])
 
     def wait(self, seconds):
+        self._delete_unadopted()
         self.world.run(seconds)
         self.checker.check()
         if seconds > 5 and self._is_quiet() and all(map(self.checker.is_right, TROUBLED)):
@@ -74,6 +77,29 @@ class History:
 
     def empty(self, number):
         self.scenario.remove_books(*self._books_of(number)[number // 2 % 2 :])
+
+    def spoil(self, number):
+        """The source starts to give malformed values, or keys."""
+        text = [MALFORMED, MALFORMED, JUNK][number // 2 % 3]
+        self.scenario.put_books(*(each._replace(text=text) for each in self._books_of(number)))
+
+    def duplicate(self, number):
+        books = self._books_of(number)[: [1, 20][number // 2 % 2]]
+        twin = ["", "v0", "v1", "v2"][number // 4 % 4]
+        self.scenario.put_books(*(each._replace(twin=twin) for each in books))
+
+    def lose_data(self, number):
+        """The source answers with nothing, or nearly. The leader is quiet before, if it can be."""
+        self.wait(6)
+        books = self._backups[_owner(number)] = self._books_of(number)
+        self.scenario.replace_books(_owner(number), books[: [0, 0, 1][number // 2 % 3]])
+
+    def restore_data(self, number):
+        self.scenario.replace_books(_owner(number), self._backups.get(_owner(number), []))
+
+    def allow_drop(self, number):
+        self.checker.end_waits(_owner(number), is_lasting=True)
+        self._annotate(_owner(number), "slicekit.dev/allow-drop", f"n{next(self._serial)}")
 
     def regroup(self, number):
         books = self._books_of(number)
@@ -119,8 +145,9 @@ class History:
             self.wait(1)
             self._collect_garbage()
         self.wait(6)
-        # A failing source and a drop limit both keep items on purpose.
-        may_keep = scenario.max_drop or any(map(self._is_source_failing, TROUBLED))
+        # A failing source and a wait both keep items on purpose.
+        may_keep = self.world.metric("removals_waiting") or scenario.max_drop
+        may_keep = may_keep or any(map(self._is_source_failing, TROUBLED))
         if self._is_quiet() and not may_keep:
             self._check_memory()
 
@@ -142,6 +169,7 @@ class History:
         self._annotate(_owner(number), "slicekit.dev/paused", None if is_paused else "true")
 
     def recreate_owner(self, number):
+        self.checker.end_waits(_owner(number))
         self._delete_owner(_owner(number), is_collected=number // 2 % 2)
         self.scenario.set_owner(_owner(number))
 
@@ -160,6 +188,13 @@ class History:
             {"ownerReferences": []},
         ][choice - 1]
         self.world.store.put(plural, {**child, "metadata": metadata | edit})
+
+    def restore_owner(self, number):
+        """As from a backup: the owner has a new UID, and its children have no reference."""
+        for plural, child in self._children(_owner(number)):
+            metadata = child["metadata"] | {"ownerReferences": []}
+            self.world.store.put(plural, {**child, "metadata": metadata})
+        self.recreate_owner(number % 2)
 
     # Steps: faults.
 
@@ -242,6 +277,9 @@ class History:
             self.wait(seconds)
             if not any(map(self._unconverged, owners)):
                 break
+            for number, owner in enumerate(TROUBLED):
+                if "dropped" in self._ready(owner).get("message", ""):
+                    self.allow_drop(number)
         for owner in owners:
             if details := self._unconverged(owner):
                 raise Violation("it converges", f"{owner}: {details}")
@@ -267,14 +305,12 @@ class History:
         if self._is_status_failing:
             self.toggle_status_writes(0)
         self.mend_watches(0)
-        unwanted = [RAISES] if self._waits_for_refused else [RAISES, FORBIDDEN]
+        unwanted = [RAISES, JUNK] if self._waits_for_refused else [RAISES, JUNK, FORBIDDEN]
         books = [each for each in scenario.books.values() if each.text in unwanted]
         scenario.put_books(*(each._replace(text="v1") for each in books))
         for owner in TROUBLED:
             scenario.set_outage(owner, None)
             self._annotate(owner, "slicekit.dev/paused", None)
-            if scenario.max_drop:
-                self._annotate(owner, "slicekit.dev/allow-drop", "true")
             if scenario.owners[owner].mode == "failing":
                 scenario.set_owner(owner, mode="on")
 
@@ -296,14 +332,18 @@ class History:
         }
         if marks - {(stored["spec"]["colour"], metadata["uid"])}:
             return marks
-        is_skipping = any(each.text == MALFORMED for each in scenario.books_of(owner))
-        reason = "ItemSkipped" if is_skipping else "Published"
+        skipped = sum(each.text == MALFORMED for each in scenario.books_of(owner))
+        reason = "ItemSkipped" if skipped else "Published"
         shape = scenario.layout.shapes[0]
         if not children and shape.keep_empty and shape.kind.name == "Peer":
             reason = "NoPlaceholder"  # Only items say what its header is.
+        conflicts = scenario.count_conflicts(owner)
+        more = re.search(r"and (\d+) more", self._ready(owner).get("message", ""))
+        if more and int(more[1]) >= skipped + conflicts + (reason == "NoPlaceholder"):
+            return self._ready(owner)  # A last good value is still refused.
         expected = {
-            "reason": reason,
-            "items": len(scenario.desired(owner)),
+            "reason": "ItemConflict" if conflicts else reason,
+            "items": self.checker.count(owner),
             "slices": len(children),
             "observedGeneration": metadata["generation"],
         }
@@ -376,13 +416,24 @@ class History:
         self.checker.check_memory(name for name, time in self._departed.items() if time > since)
 
     def _is_source_failing(self, owner):
-        has_bad_book = any(each.text == RAISES for each in self.scenario.books_of(owner))
+        has_bad_book = any(each.text in BAD_TEXTS for each in self.scenario.books_of(owner))
         return has_bad_book or self.scenario.owners[owner].mode == "failing"
 
     def _delete_owner(self, name, *, is_collected):
         self.world.store.delete(self.scenario.plural, self.scenario.key_of(name))
         if is_collected:
             self._collect_garbage()
+
+    def _delete_unadopted(self):
+        """A Service that has neither a reference nor an item is left for a person to delete."""
+        for key, child in list(self.world.store.objects["services"].items()):
+            metadata = child["metadata"]
+            owner = metadata["labels"]["owner"]
+            if not metadata["ownerReferences"] and metadata["name"] not in self.scenario.desired(
+                owner
+            ):
+                self.checker.allow_any_loss()
+                self.world.store.delete("services", key)
 
     def _collect_garbage(self):
         store = self.world.store
@@ -433,6 +484,12 @@ WEIGHTS = {
     "put_many": 4,
     "remove_book": 6,
     "empty": 2,
+    "spoil": 2,
+    "duplicate": 3,
+    "lose_data": 3,
+    "restore_data": 2,
+    "allow_drop": 0.3,
+    "restore_owner": 1,
     "regroup": 2,
     "relabel": 3,
     "churn": 2,

@@ -22,6 +22,9 @@ from slicekit.controller import (
     endpoint,
 )
 
+WAIT_SECONDS = 15
+"""Of every wait before a removal."""
+
 
 class Book(NamedTuple):
     name: str
@@ -29,6 +32,8 @@ class Book(NamedTuple):
     owner: str
     text: str
     group: int = 0
+    twin: str = ""
+    """The text of a second record for the same key, if there is one."""
 
 
 class Layout(NamedTuple):
@@ -39,6 +44,15 @@ class Layout(NamedTuple):
     """Of a book: what a reader should find."""
     read: Callable
     """The entries of a child."""
+    spoil: Callable
+    """Of a book: its items, of which the first has the right key and a malformed value."""
+    waits: bool = True
+    """Whether its items outlast an empty answer."""
+    name: Callable = lambda book: book.owner
+    """What a book is published under."""
+    is_service: Callable = lambda key: False
+    rank: Callable = lambda text: (0, text)
+    """Of two texts for one key, the lower is published. If the ranks start alike, they conflict."""
 
 
 def endpoints(limits, chance):
@@ -47,19 +61,21 @@ def endpoints(limits, chance):
         lambda book: [_endpoint(book, cohort=book.text)],
         lambda book: [_endpoint_entry(book, book.owner)],
         _read_endpoints,
+        lambda book: [_endpoint(book, port="80")],
+        rank=_endpoint_rank,
     )
 
 
 def catalog(limits, chance):
     """Many names for each owner, each with a whole object and slices."""
-    services, count = Objects(SERVICE), chance.choice([3, 20])
+    services, count = Objects(SERVICE, delete_after=WAIT_SECONDS), chance.choice([3, 20])
 
     def name(book):
         return f"{book.owner}-{book.name if book.name.startswith('gone') else book.number % count}"
 
-    def items(book):
+    def items(book, **options):
         service = services.item(name(book), {"spec": {"type": "ClusterIP"}})
-        return [_endpoint(book, service=name(book)), service]
+        return [_endpoint(book, service=name(book), **options), service]
 
     def read(child):
         is_service = child["kind"] == "Service"
@@ -70,6 +86,10 @@ def catalog(limits, chance):
         items,
         lambda book: [_endpoint_entry(book, name(book)), (name(book), "")],
         read,
+        lambda book: items(book, port="80"),
+        name=name,
+        is_service=lambda key: isinstance(key, str),
+        rank=_endpoint_rank,
     )
 
 
@@ -80,6 +100,9 @@ def files(limits, chance):
         lambda book: [Item(book.text, key=book.name)],
         lambda book: [(book.name, book.text)],
         lambda child: [(key, decode(text)) for key, text in (child.get("data") or {}).items()],
+        lambda book: [Item({1}, key=book.name)],
+        waits=shape is ConfigMaps,
+        rank=lambda text: (0, text if shape is ConfigMaps else base64.b64encode(text.encode())),
     )
 
 
@@ -92,6 +115,7 @@ def json_lists(limits, chance):
         lambda book: [Item({"id": book.name, "text": book.text})],
         lambda book: [(book.name, book.text)],
         read,
+        lambda book: [Item({"id": book.name, "text": {1}})],
     )
 
 
@@ -113,6 +137,8 @@ def peers(limits, chance):
         items,
         lambda book: [(book.name, (book.text, book.group))],
         read,
+        lambda book: items(book._replace(text={1})),
+        waits=False,
     )
 
 
@@ -133,8 +159,12 @@ def _address(book):
     return f"10.0.{book.number // 200}.{book.number % 200 + 1}"
 
 
-def _endpoint(book, **options):
-    ports, is_ready = {"http": 80 + book.group}, not book.text.startswith("v0")
+def _endpoint_rank(text):
+    return text.startswith("v0"), text
+
+
+def _endpoint(book, port=None, **options):
+    ports, is_ready = {"http": port or 80 + book.group}, not book.text.startswith("v0")
     return endpoint(
         _address(book), ports=ports, ready=is_ready, zone=book.text, hostname=book.name, **options
     )

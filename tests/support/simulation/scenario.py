@@ -1,17 +1,17 @@
 """A controller that a seed chooses, the data that it publishes, and what ought to be stored."""
 
 import asyncio
+import random
 
 import attrs
 
-from simulation.layouts import Book, choose_layout
+from simulation.layouts import WAIT_SECONDS, Book, choose_layout
 from simulation.library import BOOK
 from simulation.loop import forever, until_resumed
 from simulation.world import IDENTITY, NAMESPACE, World
 from slicekit.controller import (
     Controller,
     DropLimit,
-    Item,
     Kind,
     Members,
     NotReady,
@@ -29,8 +29,8 @@ from slicekit.controller.kinds import object_key
 
 NOTE = Kind("v1", "Note")
 POLL_SECONDS = 1
-MALFORMED, RAISES = "malformed", "raises"
-"""Texts of books that give an illegal item, and that make the controller's function raise."""
+MALFORMED, JUNK, RAISES = BAD_TEXTS = "malformed", "junk", "raises"
+"""Texts of books that give an illegal value, that give no item at all, and that raise."""
 
 
 @custom_resource("sim.test/v1")
@@ -68,6 +68,9 @@ class Scenario:
         """`raises` or `hangs`, for the owners whose source is down."""
         self.edition = ""
         """Part of every text, where a trigger says that it has changed."""
+        self.is_change_unannounced = False
+        """During `on_change`: whether only a whole answer of the source can show the change."""
+        self._snapshots = {}  # How many times each owner's feed has had to give a new one.
         self.on_change = lambda owner: None
         self.owner_class = chance.choice([Bookcase, Bookcase, Archive])
         self.plural = f"{self.owner_class.__name__.lower()}s"
@@ -99,16 +102,24 @@ class Scenario:
         state = self.owners[owner]
         if state.mode in ("off", "withdrawn"):
             return {}
-        books = [each for each in self.books_of(owner) if each.text not in (MALFORMED, RAISES)]
-        suffix = self._suffix(self.notes.get(state.namespace))
-        books = [each._replace(text=each.text + suffix) for each in books]
-        books += [_index_book(owner)] if self.is_combined else []
-        return {key: (value, state.colour) for b in books for key, value in self.layout.entries(b)}
+        desired, layout = {}, self.layout
+        for book in self.books_of(owner) + [_index_book(owner)] * self.is_combined:
+            if book.text == MALFORMED:
+                desired.update(layout.entries(book)[1:])
+            elif book.text not in BAD_TEXTS:
+                text = min(self._texts(book), key=layout.rank)
+                desired.update(layout.entries(book._replace(text=text)))
+        return {key: (value, state.colour) for key, value in desired.items()}
+
+    def count_conflicts(self, owner):
+        ranks = ({*map(self.layout.rank, self._texts(book))} for book in self.books_of(owner))
+        return sum(len(each) > len({rank[0] for rank in each}) for each in ranks)
 
     def has_trouble(self, owner):
         """Whether it must not be Ready, whatever is stored."""
         state = self.owners[owner]
-        has_bad_book = any(each.text in (MALFORMED, RAISES) for each in self.books_of(owner))
+        has_bad_book = any(each.text in BAD_TEXTS for each in self.books_of(owner))
+        has_bad_book = has_bad_book or self.count_conflicts(owner)
         return state.mode != "on" or state.is_paused or owner in self.outages or has_bad_book
 
     def books_of(self, owner):
@@ -135,25 +146,42 @@ class Scenario:
         self.on_change(name)
 
     def put_books(self, *books):
-        owners = {each.owner for each in books}
-        owners |= {self.books[each.name].owner for each in books if each.name in self.books}
-        for book in books:
-            self.books[book.name] = book
-            if self.source == "members":
-                metadata = {"name": book.name, "namespace": self.owners[book.owner].namespace}
-                metadata["labels"] = {"owner": book.owner}
-                self._members.put("books", {"metadata": metadata, "spec": book._asdict()})
-        for owner in sorted(owners):
-            self.on_change(owner)
+        self._change_books(books, ())
 
     def remove_books(self, *books):
-        for book in books:
+        self._change_books((), books)
+
+    def replace_books(self, owner, books):
+        """The source has lost the owner's books, or is restored, and tells of no single change."""
+        self._snapshots[owner] = self._snapshots.get(owner, 0) + 1
+        is_unannounced = self.source != "members"
+        if self.cluster:
+            links = [process.link(BOOK, self.cluster) for process in self.world.processes]
+            # A watch that opens later would be told of each change.
+            where = {"", self.owners[owner].namespace}
+            is_unannounced = all(where & {w[0] for w in each.watches.values()} for each in links)
+            for link in links:
+                link.expire()
+        gone = [each for each in self.books_of(owner) if each.name not in {b.name for b in books}]
+        self._change_books(books, gone, is_unannounced=is_unannounced)
+
+    def _change_books(self, put, removed, *, is_unannounced=False):
+        replaced = [self.books[each.name] for each in put if each.name in self.books]
+        before, after = _records(*replaced, *removed), _records(*put)
+        for book in removed:
             del self.books[book.name]
-            if self.source == "members":
-                key = object_key(self.owners[book.owner].namespace, book.name)
-                self._members.delete("books", key)
-        for owner in sorted({each.owner for each in books}):
+        self.books |= {book.name: book for book in put}
+        for name, book in (before | after).items() if self.source == "members" else ():
+            metadata = {"name": name, "namespace": self.owners[book.owner].namespace}
+            if name in after:
+                metadata["labels"] = {"owner": book.owner}
+                self._members.put("books", {"metadata": metadata, "spec": book._asdict()})
+            else:
+                self._members.delete("books", object_key(metadata["namespace"], name))
+        self.is_change_unannounced = is_unannounced or self.source == "polled"
+        for owner in sorted({each.owner for each in (*put, *replaced, *removed)}):
             self.on_change(owner)
+        self.is_change_unannounced = False
 
     def set_note(self, text):
         """The object that the owners in NAMESPACE look up. None deletes it."""
@@ -184,6 +212,11 @@ class Scenario:
         for owner in self.owners:
             self.on_change(owner)
 
+    def _texts(self, book):
+        suffix = self._suffix(self.notes.get(self.owners[book.owner].namespace))
+        suffix = "" if book.name == "index" else suffix
+        return [each.text + suffix for each in _records(book).values()]
+
     def _suffix(self, note):
         return (note["text"] if note and self.lookup else "") + self.edition
 
@@ -191,13 +224,16 @@ class Scenario:
 
     def _controller(self):
         trigger = self._trigger if self.has_trigger else None
+        guards = {"max_drop": self.max_drop, "empty_wait": WAIT_SECONDS}
+        guards["unexplained_wait"] = WAIT_SECONDS
         if self.source == "members":
-            source = Members(BOOK, select=self._select, items=self._map, trigger=trigger)
+            source = Members(BOOK, select=self._select, items=self._map, trigger=trigger, **guards)
         elif self.source == "polled":
-            options = {"interval": POLL_SECONDS, "timeout": 1, "max_drop": self.max_drop}
-            source = Polled(self._fetch, trigger=trigger, **options)
+            source = Polled(
+                self._fetch, interval=POLL_SECONDS, timeout=1, trigger=trigger, **guards
+            )
         else:
-            source = Streamed(self._feed, max_drop=self.max_drop)
+            source = Streamed(self._feed, max_silence=40, **guards)
         return Controller(
             IDENTITY,
             owner=self.owner_class,
@@ -240,7 +276,9 @@ class Scenario:
         if book.text == RAISES:
             raise ValueError(f"{book.name} cannot be read")
         if book.text == MALFORMED:
-            yield Item({1}, key=book.name)
+            yield from self.layout.spoil(book)
+        elif book.text == JUNK:
+            yield None
         else:
             yield from self.layout.items(book._replace(text=book.text + self._suffix(note)))
 
@@ -256,18 +294,22 @@ class Scenario:
     async def _fetch(self, owner):
         note = self._look_up(owner)
         await self._connect(owner)
-        items = [item for book in self.books_of(owner.name) for item in self._items(book, note)]
+        books = _records(*self.books_of(owner.name)).values()
+        items = [item for book in books for item in self._items(book, note)]
+        random.shuffle(items)
         await asyncio.sleep(0.01)
         return items
 
     async def _feed(self, owner):
         note = self._look_up(owner)
         await self._connect(owner)
-        seen = {each.name: each for each in self.books_of(owner.name)}
-        yield Snapshot({name: self._items(book, note) for name, book in seen.items()})
+        seen, snapshots = {}, None
         while True:
             await self._connect(owner)
-            before, seen = seen, {each.name: each for each in self.books_of(owner.name)}
+            before, seen = seen, _records(*self.books_of(owner.name))
+            if snapshots != (snapshots := self._snapshots.get(owner.name, 0)):
+                yield Snapshot({name: self._items(book, note) for name, book in seen.items()})
+                continue
             if seen == before:
                 await until_resumed()
             for name in seen | before:
@@ -284,6 +326,14 @@ class Scenario:
             else:
                 seen = self.edition
                 yield None
+
+
+def _records(*books):
+    """By the source's own keys. A twin is a record of its own."""
+    twins = (each for each in books if each.twin and each.text not in BAD_TEXTS)
+    return {each.name: each for each in books} | {
+        f"{each.name}-twin": each._replace(text=each.twin) for each in twins
+    }
 
 
 def _index_book(owner):

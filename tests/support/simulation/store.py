@@ -16,7 +16,9 @@ _REQUIREMENT = re.compile(r"(!?)([^,!= ]+)(?:(=|!=| in | notin )(\([^)]*\)|[^,]*
 
 
 def failure(status, message="", **details):
-    return ApiError("write", status, {"message": message, "details": {"name": "x", **details}})
+    return ApiError(
+        "write", status, {"kind": "Status", "message": message, "details": {"name": "x", **details}}
+    )
 
 
 class Change(NamedTuple):

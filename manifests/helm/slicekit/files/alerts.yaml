@@ -61,6 +61,12 @@
   labels: {severity: warning}
   annotations:
     summary: "Changes of {{ $labels.controller }} take over 10 s to be written."
+- alert: SlicekitRemovalWaiting
+  expr: max by (job, controller) (slicekit_removals_waiting{TARGETS}) > 0
+  for: 2m
+  labels: {severity: warning}
+  annotations:
+    summary: "{{ $labels.controller }} keeps {{ $value }} items that its source no longer gives."
 - alert: SlicekitOwnersNotReady
   expr: max by (job, controller) (slicekit_owners_not_ready{TARGETS}) > 0
   for: 30m

@@ -1,0 +1,319 @@
+"""Removal needs evidence: what becomes of an item that its source no longer gives.
+
+Such an item is *kept*, and stays desired, in one of these states:
+
+| State | It | Until |
+| --- | --- | --- |
+| inherited | was stored before the source had answered | the first whole answer |
+| gone, absent | was removed by name, or left out of a whole answer | `judge` |
+| last good | is given with a malformed value | the value is mended or removed |
+| garbled | went as an item with a malformed key came | that item goes |
+| unexplained | may belong to something unreadable | that is mended, or `unexplained_wait` ends |
+| dropped | exceeds the DropLimit | enough items are back |
+| emptied | was among the last of its published name | `empty_wait` ends, or the name has an item |
+| going | is being removed | the next batch |
+
+An item that is given again stops being kept.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence, Sized
+from itertools import chain, islice
+
+from slicekit.controller.api.sources import Source
+from slicekit.controller.planning.items import ItemId, Slot, item_id
+from slicekit.controller.problems import ALLOW_DROP_ADVICE, Problem, Wait
+from slicekit.controller.sources.desired import BATCH, Desired, Flaws
+from slicekit.controller.sources.guard import DropGuard
+from slicekit.controller.sources.merge import ItemTable
+
+WHOLE_ANSWER = ""
+"""Stands for all records together, where the key of one is expected."""
+
+_State = dict[Slot, Hashable]
+"""Each item with the key of the record whose answer left it out. None if it was removed by name."""
+_Name = Hashable
+"""A shape and a published name."""
+
+
+def _name_of(slot: Slot) -> _Name:
+    return item_id(slot)[:-1]
+
+
+class Removals:
+    """The kept items of one source. It is told of each item that comes or loses its last record."""
+
+    def __init__(
+        self, table: ItemTable, desired: Desired, source: Source, *, may_wait: bool
+    ) -> None:
+        self.unknown: set[Hashable] = set()
+        """The records that have never been readable. Any stored item may be theirs."""
+        self.flaws: dict[Hashable, Flaws] = {}
+        """Of the records that have malformed items."""
+        self._table = table
+        self._desired = desired
+        self._empty_wait = source.empty_wait if may_wait else 0
+        self._unexplained_wait = source.unexplained_wait if may_wait else 0
+        self._guard = DropGuard(source.max_drop) if source.max_drop else None
+        self._given = 0
+        self._given_by_name: dict[_Name, int] = {}
+        self._malformed: Counter[ItemId | None] = Counter()
+        self._kept: dict[ItemId, dict[Slot, _State]] = {}
+        self._inherited: _State = {}
+        self._gone: _State = {}
+        self._absent: _State = {}
+        self._last_good: _State = {}
+        self._garbled: dict[Hashable, _State] = {}
+        self._unexplained: _State = {}
+        self._unexplained_since = math.inf
+        self._dropped: _State = {}
+        self._newcomers: dict[Slot, None] = {}  # Those that have come since the guard tripped.
+        self._emptied: dict[_Name, tuple[float, _State]] = {}  # With since when, in that order.
+        self._going: _State = {}
+
+    def __contains__(self, slot: Slot) -> bool:
+        return slot in self._kept.get(item_id(slot), ())
+
+    def __iter__(self) -> Iterator[Slot]:
+        return chain.from_iterable(self._kept.values())
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether what is desired depends on what was stored, and not on the source alone."""
+        return bool(self._kept or self.unknown or self.flaws)
+
+    # News from the records.
+
+    def record_given(self, slot: Slot) -> None:
+        """Notes that an item has got its first record."""
+        identity = item_id(slot)
+        name = identity[:-1]
+        self._given += 1
+        self._given_by_name[name] = self._given_by_name.get(name, 0) + 1
+        if not self._kept:
+            return
+        if slot in self._kept.get(identity, ()):
+            self._release(slot)
+        else:
+            # It may have moved to another group. That is no loss, and its old place is wrong.
+            self._keep_all(dict.fromkeys(self._kept.get(identity, ())), self._going)
+            if self._dropped:
+                self._newcomers[slot] = None
+        if name in self._emptied:
+            self._keep_all(self._emptied.pop(name)[1], self._absent)
+
+    def record_lost(self, slot: Slot, left_out_by: Hashable) -> None:
+        """Notes that an item has lost its last record. `left_out_by` is as in `_State`."""
+        name = _name_of(slot)
+        self._given -= 1
+        self._given_by_name[name] -= 1
+        if not self._given_by_name[name]:
+            del self._given_by_name[name]
+        self._keep(slot, self._gone if left_out_by is None else self._absent, left_out_by)
+
+    def record_flaws(
+        self, key: Hashable, flaws: Flaws, lost: Sequence[Slot], left_out_by: Hashable
+    ) -> None:
+        """Takes the malformed items that a record has now, and the items that it has just lost."""
+        before = self.flaws.pop(key, ())
+        if flaws:
+            self.flaws[key] = flaws
+        self._malformed.update(flaws)
+        self._malformed.subtract(before)
+        missing = self._gone if left_out_by is None else self._absent
+        for identity in before:
+            if self._malformed.get(identity) == 0:
+                del self._malformed[identity]
+                for slot in list(self._kept.get(identity, ())) if identity else ():
+                    if slot in self._last_good:
+                        self._keep(slot, missing, left_out_by)
+        # Which item a malformed key stands for can only be guessed: one that went as it came.
+        junk, garbled = flaws.count(None), self._garbled.pop(key, {})
+        room = min(junk, len(garbled) + max(junk - before.count(None), 0))
+        for slot in lost if room > len(garbled) else ():
+            is_guess = item_id(slot) not in self._malformed and self._may_guess(slot)
+            if slot in missing and is_guess:
+                self._keep(slot, garbled, left_out_by)
+        if len(garbled) > room:
+            state = self._unexplained if junk else missing
+            self._keep_all(dict.fromkeys(garbled, left_out_by), state)
+        elif garbled:
+            self._garbled[key] = garbled
+
+    def inherit(self, items: Iterable[tuple[Slot, bytes]], count: int) -> None:
+        """Keeps stored items that no record gives. Any loss is measured from `count` items."""
+        for slot, data in items:
+            self._keep(slot, self._inherited, None)
+            self._table.put(slot, data)
+        if self._guard:
+            self._guard.count = max(self._guard.count, count)
+
+    def record_first_answer(self, left_out_by: Hashable) -> None:
+        missing = self._gone if left_out_by is None else self._absent
+        has_junk = None in self._malformed
+        for slot in list(self._inherited):
+            is_unexplained = self.unknown or (has_junk and self._may_guess(slot))
+            is_malformed = item_id(slot) in self._malformed
+            state = self._unexplained if is_unexplained and not is_malformed else missing
+            self._keep(slot, state, left_out_by)
+
+    def withdraw(self, slots: Iterable[Slot]) -> None:
+        """Removes kept items, whatever they wait for."""
+        self._keep_all(dict.fromkeys(slots), self._going)
+        if self._guard and not self._given:
+            self._guard.reset()
+
+    # Decisions.
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether there is nothing to decide."""
+        return not (self._kept or self._guard)
+
+    def judge(self, now: float, *, is_complete: bool = True) -> None:
+        """Decides on the items that have been lost, and removes a batch of those that may go.
+
+        Without `is_complete`, a whole answer is still arriving, and what it lacks is not judged.
+        """
+        if self._unexplained and not (self.unknown or None in self._malformed):
+            self._keep_all(self._unexplained, self._absent)
+        self._unexplained_since = (
+            min(self._unexplained_since, now) if self._unexplained else math.inf
+        )
+        lost = self._gone | (self._absent if is_complete else {})
+        for slot in [each for each in lost if item_id(each) in self._malformed]:
+            self._keep(slot, self._last_good, lost.pop(slot))
+        if self._guard:
+            lost = self._apply_limit(self._guard, lost, now, is_complete)
+        for slot, left_out_by in lost.items():
+            state, name = self._going, _name_of(slot)
+            is_emptied = left_out_by is not None and name not in self._given_by_name
+            if is_emptied and self._empty_wait and self._may_guess(slot):
+                state = self._emptied.setdefault(name, (now, {}))[1]
+            self._keep(slot, state, left_out_by)
+        for slot in list(islice(reversed(self._going), BATCH)):
+            self._remove(slot)
+
+    def expire(self, as_of: float, failing: Container[Hashable] = ()) -> float:
+        """Ends the waits that had lasted by `as_of`, when the source last confirmed its answer.
+
+        The records in `failing` confirm nothing. Returns when the next wait ends.
+        """
+        ends_at, ended = math.inf, []
+        for name, (since, state) in self._emptied.items():
+            if as_of < since + self._empty_wait:
+                ends_at = since + self._empty_wait
+                break
+            if not any(key in failing for key in state.values()):
+                ended.append(name)
+        for name in ended:
+            since, state = self._emptied.pop(name)
+            self._end_wait(state, since)
+        if self._unexplained and not self._is_mostly_unreadable:
+            unexplained_ends_at = self._unexplained_since + self._unexplained_wait
+            if as_of < unexplained_ends_at:
+                ends_at = min(ends_at, unexplained_ends_at)
+            elif not any(key in failing for key in self.unknown):
+                self._keep_all(dict.fromkeys(self._unexplained), self._gone)
+                ends_at = as_of  # They have yet to be judged.
+        return ends_at
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether `judge` has more to remove at once."""
+        return bool(self._going)
+
+    def end_waits(self) -> None:
+        """Lets go all that `waits` tells of."""
+        for state in self._dropped, self._unexplained, *(s for _, s in self._emptied.values()):
+            self._end_wait(state, -math.inf)
+        self._emptied.clear()
+        if self._guard:
+            self._guard.reset()
+
+    def waits(self) -> Iterator[Wait]:
+        if self._guard and self._dropped:
+            limit, peak = self._guard.limit, self._guard.peak
+            yield _wait(
+                "TooManyDropped",
+                self._dropped,
+                f"the source has dropped {peak - self._guard.count} of {peak} items, more than "
+                f"{limit.share:.0%} in {limit.seconds:g} s, so {len(self._dropped)} are kept",
+            )
+        if emptied := [slot for _, state in self._emptied.values() for slot in state]:
+            names = sorted({destination.name or "" for destination, _ in emptied})
+            which = " for " + (names[0] or "the template's name") if names != [""] else ""
+            which += f" and {len(names) - 1} more names" if names[1:] else ""
+            words = f"the source gives nothing{which}, so {_kept(emptied, self._empty_wait)}"
+            yield _wait("WaitingToRemove", emptied, words)
+        if self._unexplained:
+            seconds = math.inf if self._is_mostly_unreadable else self._unexplained_wait
+            words = f"{_kept(self._unexplained, seconds)}, as what is unreadable may own some"
+            yield _wait("WaitingToRemove", self._unexplained, words)
+
+    @property
+    def _is_mostly_unreadable(self) -> bool:
+        """If so the source has failed as a whole, and no time makes that evidence."""
+        return len(self.unknown) + self._malformed[None] > self._given
+
+    def _may_guess(self, slot: Slot) -> bool:
+        """False for an item that may grant something."""
+        return self._desired.codec(slot).shape.wait_when_empty
+
+    def _apply_limit(self, guard: DropGuard, lost: _State, now: float, is_complete: bool) -> _State:
+        """Returns the items that the limit lets go."""
+        unjudged = self._inherited, self._last_good, self._unexplained, *self._garbled.values()
+        count = self._given + sum(map(len, unjudged))
+        if not is_complete:  # A list brings its new members before it takes the old ones away.
+            count = min(count + len(self._absent), guard.count)
+        if not guard.is_exceeded(count, now, is_tripped=bool(self._dropped)):
+            self._newcomers.clear()
+            return lost | self._dropped
+        for slot in [each for each in lost if each not in self._newcomers]:
+            self._keep(slot, self._dropped, lost.pop(slot))
+        return lost
+
+    def _end_wait(self, state: _State, since: float) -> None:
+        for slot in list(state):
+            if self._desired.codec(slot).is_whole_object:  # Its own wait has run meanwhile.
+                self._remove(slot)
+                self._desired.record_undesired_since(slot, since)
+            else:
+                self._keep(slot, self._going, None)
+
+    def _keep(self, slot: Slot, state: _State, left_out_by: Hashable) -> None:
+        states = self._kept.setdefault(item_id(slot), {})
+        if slot in states:
+            del states[slot][slot]
+        states[slot], state[slot] = state, left_out_by
+
+    def _keep_all(self, items: _State, state: _State) -> None:
+        for slot, left_out_by in list(items.items()):
+            self._keep(slot, state, left_out_by)
+
+    def _release(self, slot: Slot) -> None:
+        identity = item_id(slot)
+        state = self._kept[identity].pop(slot)
+        del state[slot]
+        if not self._kept[identity]:
+            del self._kept[identity]
+        if not self._unexplained:
+            self._unexplained_since = math.inf
+        for table in state, self._kept:
+            if not table:
+                table.clear()  # An emptied dict keeps its size.
+
+    def _remove(self, slot: Slot) -> None:
+        self._release(slot)
+        self._newcomers.pop(slot, None)
+        self._table.remove(slot)
+
+
+def _kept(items: Sized, seconds: float) -> str:
+    subject = "1 item is kept" if len(items) == 1 else f"{len(items)} items are kept"
+    return f"{subject} for {seconds:g} s" if seconds < math.inf else subject
+
+
+def _wait(reason: str, items: Sized, words: str) -> Wait:
+    return Wait(Problem(reason, f"{words}; {ALLOW_DROP_ADVICE}"), len(items))
