@@ -62,7 +62,7 @@ class Term:
         self._timing = timing
         self._renewed_at = self._confirmed_at = -math.inf
         self._notice = timing.duration  # The least that the stored Lease may have, now or later.
-        self._latencies: deque[float] = deque([0], maxlen=5)
+        self._latencies: deque[float] = deque([0, 0], maxlen=5)
 
     @property
     def ends_at(self) -> float:
@@ -75,8 +75,9 @@ class Term:
 
     def offer_notice(self) -> int:
         """The notice for the next bid. It binds from now on, since the reply may never come."""
-        # Long enough for two of the slowest recent writes in a row.
-        needed = math.ceil(2 * max(self._latencies) / _WRITING_SHARE)
+        # Long enough for two slow writes in a row. One hiccup is forgotten at once.
+        latency = max(self._latencies[-1], sorted(self._latencies)[-2])
+        needed = math.ceil(2 * latency / _WRITING_SHARE)
         notice = min(max(needed, self._timing.least_notice), self._timing.duration)
         self._notice = min(self._notice, notice)
         return notice
@@ -140,6 +141,12 @@ class Candidacy:
     def expires_at(self) -> float:
         return self._unchanged_since + (duration_of(self._last) if self._last else 0)
 
+    @property
+    def vacant_at(self) -> float:
+        """From when on its holder may not write, unless it renews the Lease."""
+        duration = duration_of(self._last) if self._last and self.holder else 0
+        return self._unchanged_since + duration * _WRITING_SHARE
+
     def name_beside(self, main: Object | None) -> str:
         """The Lease to stand for, given the one that is named after the identity.
 
@@ -181,8 +188,8 @@ class Candidacy:
         return holder_of(self.lease) == candidate
 
     def is_vacant_since(self, moment: float) -> bool:
-        """Whether nobody can have led since `moment`, at which it had been observed already."""
-        return not self.holder and self._unchanged_since <= moment
+        """Whether nobody can have written since `moment`, at which it had been observed already."""
+        return self.vacant_at <= moment
 
     def bid(self, namespace: str, candidate: str, duration: int, notice: int) -> Object:
         """The Lease to write in order to take or renew it."""

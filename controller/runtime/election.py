@@ -87,7 +87,7 @@ class Election:
                 self._has_looked = True
                 await self._stand_by(candidacy)
                 await _all(map(self._give_notice, self._candidacies))
-                return min(self._timing.look_every, candidacy.expires_at - time.monotonic())
+                return min(self._timing.look_every, self._prepare_take_over())
         self._must_catch_up |= not all(
             each.is_held_by(self._name) or each.is_vacant_since(self._caught_up_at)
             for each in self._candidacies
@@ -106,6 +106,15 @@ class Election:
         self._tell(logging.INFO, "Leading", f"leading as {self._name}, with the Lease {keys}")
         # From the start of the round, so that a slow renewal is followed at once.
         return started + self._timing.renew_every - time.monotonic()
+
+    def _prepare_take_over(self) -> float:
+        """Catches up once the holder must have stopped. Returns the wait for the next step."""
+        now, vacant_at = time.monotonic(), max(each.vacant_at for each in self._candidacies)
+        if now < vacant_at:
+            return vacant_at - now
+        if self._caught_up_at < vacant_at:
+            self._catch_up()
+        return max(each.expires_at for each in self._candidacies if each.holder) - now
 
     def _own_terms(self) -> list[Term]:
         return [self._terms[each.name] for each in self._candidacies]

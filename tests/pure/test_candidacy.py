@@ -58,7 +58,8 @@ def test_a_lease_is_vacant_only_since_we_last_saw_it_change():
     assert candidacy.is_vacant_since(101)
     candidacy.observe(IDENTITY, released(having_seen(free).bid("home", "third", 15, 2)), 110)
     assert not candidacy.is_vacant_since(101)
-    assert not having_seen(lease_of("other")).is_vacant_since(200)
+    held = having_seen(lease_of("other"))
+    assert (held.is_vacant_since(109.9), held.is_vacant_since(110)) == (False, True)
 
 
 def test_a_bid_counts_transitions_and_keeps_what_others_added():

@@ -24,15 +24,17 @@ PATH = f"/apis/coordination.k8s.io/v1/namespaces/home/leases/{IDENTITY}"
 class Replica:
     """Stands in for an Election's client and manager, and notes when it may write."""
 
-    def __init__(self, site, identities):
+    def __init__(self, site, identities, is_released):
         self.site, self.name = site, f"replica-{len(site.replicas)}"
+        self.is_released = is_released
         self.controllers = [
             Controller(each, owner=SERVICE, children=ConfigMaps(), source=Polled(print))
             for each in identities
         ]
         self.settings, self.writer = SimpleNamespace(namespaces=()), self
         self.spans = []
-        self.step_downs = self.catch_ups = 0
+        self.catch_ups = []
+        self.step_downs = 0
 
     @property
     def may_write(self):
@@ -53,7 +55,7 @@ class Replica:
         pass
 
     def catch_up(self):
-        self.catch_ups += 1
+        self.catch_ups.append(self.site.loop.now)
 
     def kill(self):
         self.task.cancel()
@@ -109,7 +111,7 @@ class Site:
         self.delays = holding_writes(0)
 
     def start(self, *identities, is_released=False, duration=15):
-        replica = Replica(self, identities or [IDENTITY])
+        replica = Replica(self, identities or [IDENTITY], is_released)
         election = Election(replica, replica, "home", Timing(duration))
         replica.task = self.loop.create_task(
             as_released(replica) if is_released else election.run()
@@ -163,7 +165,8 @@ def test_a_standby_leads_soon_after_a_crash(site, phase, identities):
     leader, standby = site.pair(*identities, phase=phase)
     site.run(1.05 - phase)  # Just after a renewal, which is the worst moment.
     assert site.seconds_to_replace(leader, standby) < 4.4
-    assert (len(standby.spans), standby.catch_ups) == (1, 1)
+    [(start, _)], [caught_up_at] = standby.spans, standby.catch_ups
+    assert start - caught_up_at > 0.6
 
 
 def test_a_longer_duration_scales_the_wait(site):
@@ -202,6 +205,16 @@ def test_a_server_that_is_slow_to_read_too_costs_one_pause_and_not_the_lead(site
     assert not standby.spans
 
 
+def test_one_slow_renewal_does_not_slow_the_take_over(site):
+    leader, standby = site.pair()
+    site.run(0.5)
+    site.delays = holding_writes(0.95)
+    site.run(1)
+    site.delays = holding_writes(0)
+    site.run(1.6)
+    assert site.seconds_to_replace(leader, standby) < 4.4
+
+
 def test_the_take_over_is_quick_again_soon_after_a_slow_spell(site):
     leader, standby = site.pair()
     site.delays = holding_writes(4)
@@ -221,6 +234,18 @@ def test_a_leader_whose_renewal_is_lost_answers_the_notice(site, phase):
     )
     site.run(20)
     assert (losses, leader.may_write, leader.step_downs, standby.spans) == ([], True, 0, [])
+
+
+@pytest.mark.parametrize("seconds", range(2, 9))
+def test_a_shorter_notice_binds_even_if_its_reply_is_lost(site, seconds):
+    leader, _ = site.pair()
+    site.delays = holding_writes(4)
+    site.run(12)
+    site.delays = holding_writes(0)
+    site.run(seconds)  # One of these ends just before the notice is short again.
+    site.delays = lambda replica, _: (0.005, 60 if replica is leader else 0.005)
+    site.run(40)
+    assert min(site.gaps()) > 2 / 3
 
 
 def test_a_leader_that_can_only_read_stops_when_its_term_ends(site):
@@ -271,3 +296,7 @@ def test_no_two_replicas_may_write_at_once(site, seed):
             for is_read in rng.choice([[True], [False], [False], [True, False]]):
                 weather[replica, is_read] = legs
     assert min(site.gaps()) > 2 / 3  # What is left of the shortest notice.
+    spans = sorted((*span, each.name, each) for each in site.replicas for span in each.spans)
+    for (_, end, name, _), (start, _, next_name, replica) in pairwise(spans):
+        if name != next_name and not replica.is_released:
+            assert any(end <= time <= start for time in replica.catch_ups)
