@@ -67,7 +67,6 @@ def template(backend: Owner[Any], service: Object) -> Template:
     return Template(
         name=name,
         labels=backend.spec.slice_labels | labels,
-        urgent=has_local_policy(service["spec"]),
     )
 
 

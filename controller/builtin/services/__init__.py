@@ -16,11 +16,7 @@ from slicekit.controller import (
     Template,
 )
 from slicekit.controller.builtin.pods import POD_FIELDS, pod_addresses, pod_endpoints, ready_since
-from slicekit.controller.builtin.service_spec import (
-    HEADLESS_LABEL,
-    has_local_policy,
-    headless_label,
-)
+from slicekit.controller.builtin.service_spec import HEADLESS_LABEL, headless_label
 from slicekit.controller.builtin.services import topology
 
 
@@ -46,11 +42,7 @@ def _selects_pods(service: Owner[Object]) -> bool:
 def _template(service: Owner[Object]) -> Template:
     labels = {key: value for key, value in service.labels.items() if key != HEADLESS_LABEL}
     placeholders = [{"addressType": family} for family in service.spec["ipFamilies"]]
-    return Template(
-        labels=labels | headless_label(service.spec),
-        placeholders=placeholders,
-        urgent=has_local_policy(service.spec),
-    )
+    return Template(labels=labels | headless_label(service.spec), placeholders=placeholders)
 
 
 def _selection(service: Owner[Object]) -> Selection:

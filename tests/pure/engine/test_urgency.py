@@ -1,14 +1,12 @@
 """Which changes wait, for how long, and where a rollout's new endpoints go."""
 
 from itertools import pairwise
-from types import SimpleNamespace
 
 import pytest
 from simulation.library import members, put_book, remove_book
 from simulation.world import MOMENT, World
 
 from slicekit.controller import ConfigMaps, EndpointSlices, Item, Kind, Shape, Template, endpoint
-from slicekit.controller.builtin.services import services
 
 SPACING = 0.42
 
@@ -222,15 +220,6 @@ def test_an_owners_urgent_changes_do_not_starve_its_quiet_one():
         if "10.0.0.99" in str(world.children("endpointslices")):
             break
     assert turn < 30
-
-
-@pytest.mark.parametrize("field", ["internalTrafficPolicy", "externalTrafficPolicy"])
-def test_a_local_traffic_policy_makes_every_change_of_a_service_urgent(field):
-    def is_urgent(policy):
-        owner = SimpleNamespace(labels={}, spec={"ipFamilies": ["IPv4"], field: policy})
-        return services("sim.example.com").template(owner).urgent
-
-    assert (is_urgent("Local"), is_urgent("Cluster")) == (True, False)
 
 
 def test_writes_to_the_old_cohort_do_not_prolong_the_wait_of_a_new_item():
