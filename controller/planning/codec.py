@@ -299,11 +299,11 @@ class Codec:
         if not namespace or namespace == defaults.namespace:
             return name
         if not self.shape.kind.namespaced:
-            raise ValueError(f"it has a namespace, and {self.shape.kind.plural} have none")
+            raise BadKey(f"it has a namespace, and {self.shape.kind.plural} have none")
         if problem := dns_label_problem(namespace):
-            raise ValueError(f"the namespace {_brief(namespace)} {problem}")
+            raise BadKey(f"the namespace {_brief(namespace)} {problem}")
         if defaults.namespaces and namespace not in defaults.namespaces:
-            raise ValueError(
+            raise BadKey(
                 f"it cannot go to namespace {namespace}; that needs a cluster-scoped owner, and a "
                 "process that watches the namespace"
             )
@@ -316,7 +316,7 @@ class Codec:
         if unknown := header.keys() - self._header.keys():
             raise ValueError(f"its group sets {min(unknown)!r}, which is not in the shape's header")
         if name is not None and (problem := self.name_problem(name)):
-            raise ValueError(f"the name {_brief(name)} {problem}")
+            raise BadKey(f"the name {_brief(name)} {problem}")
         header = self.full_header(header, orjson.loads(default), name)
         self.check_header(header)
         return Destination(self.position, place, self._as_group(header))

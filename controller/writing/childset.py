@@ -33,8 +33,9 @@ from slicekit.controller.writing.equivalence import (
     possibly_admitted_labels,
 )
 from slicekit.controller.writing.marks import Ownership, Stamp, controller_reference
-from slicekit.controller.writing.objects import CLUSTER_IP, Difference, Part, Recreation
+from slicekit.controller.writing.objects import CLUSTER_IP, Difference, Part
 from slicekit.controller.writing.pool import Pool
+from slicekit.controller.writing.recreation import Recreation
 from slicekit.controller.writing.refusals import RETRY_SECONDS, Refusals
 from slicekit.controller.writing.requests import (
     Outcome,
@@ -163,10 +164,11 @@ class ChildSet:
         self._taken: tuple[str, ...] = ()  # Names of objects that are not in the cache.
         self._names_expire_at = math.inf
         self._strays: tuple[str, ...] = ()
+        shape = cache.marks.codec.shape
+        self._recreation = Recreation() if isinstance(shape, Objects) and shape.recreate else None
         # These two are made at the first failure, since most owners never have one.
         self._obstacles: Obstacles | None = None
         self._refusals: Refusals | None = None
-        self._recreation: Recreation | None = None
         self._failures = 0  # Failed writes since the last success, or change of what is desired.
         self._is_trial_next = False
         self._interference: Hold | None = None  # What to report if the next repair is one of many.
@@ -466,16 +468,12 @@ class ChildSet:
                 continue
             if obstacles and obstacles.has_failed(write.target):
                 is_urgent = False
-            if self._recreation and self._is_recreating(self._recreation, write):
-                action = Action.WRITE if self._recreation.is_valid else Action.VALIDATE
-                write = self._recreation.instead_of(write)
+            instead = self._recreation.instead_of(write) if self._recreation else None
+            if instead and self.planner.policy.may_create:
+                action, write = Action.VALIDATE if instead.entries else Action.WRITE, instead
             if key := write.name or self._name_new_child(write, now):
                 urgency = Urgency.URGENT if is_urgent else Urgency.QUIET
                 return Step(action, key, write, Urgency.RETRY if self._failures else urgency)
-
-    def _is_recreating(self, recreation: Recreation, write: Write) -> bool:
-        is_same = write.verb == "update" and write.entries == recreation.entries
-        return is_same and self.planner.policy.may_create
 
     def _is_urgent(self, write: Write) -> bool:
         """The shape judges changes to items. Any other change is urgent."""
@@ -676,15 +674,16 @@ class ChildSet:
     # Recording its outcome.
 
     def finish(self, step: Step, request: Request, outcome: Outcome, now: float) -> None:
-        recreation, self._recreation = self._recreation, None
+        if self._recreation:
+            self._recreation.record(outcome, is_dry_run=step.action is Action.VALIDATE)
         if request.part is Part.STATUS and isinstance(outcome, ApiError) and outcome.status == 404:
+            # If it was the object that has gone, the next main write corrects this.
             self.cache.has_status_subresource = False
         try:
             if step.write is None:
                 self._finish_read(step.key, outcome, now)
             elif step.action is Action.VALIDATE:
-                if recreation and isinstance(outcome, ApiError) and outcome.status == 409:
-                    self._recreation = Recreation(recreation.entries, is_valid=True)
+                pass  # If it has failed, the update is tried again, and its refusal reported.
             elif step.action is Action.WRITE and not isinstance(outcome, ApiError):
                 self._record_written(step, step.write, request, outcome, now)
             elif isinstance(outcome, ApiError) and not is_refusal(outcome):
@@ -742,10 +741,10 @@ class ChildSet:
 
     def _start_recreation(self, write: Write) -> bool:
         """True if it starts at once. After a failure it waits, like any retry."""
-        shape = self.cache.marks.codec.shape
-        if isinstance(shape, Objects) and shape.recreate and write.verb == "update":
-            self._recreation = Recreation(write.entries)
-        return self._recreation is not None and self._failures == 1
+        if not self._recreation or write.verb != "update":
+            return False
+        self._recreation.start(write)
+        return self._failures == 1
 
     def _finish_read(self, key: str, outcome: Outcome, now: float) -> None:
         if not isinstance(outcome, ApiError):

@@ -150,23 +150,6 @@ class Difference:
         return Part.STATUS if is_main_done else Part.MAIN
 
 
-@attrs.define
-class Recreation:
-    """Makes an object again, since no update can give it this manifest.
-
-    A dry run of the create comes first, so that a faulty manifest costs no object. The server finds
-    that the name is taken only after it has admitted and validated the manifest.
-    """
-
-    entries: Entries
-    is_valid: bool = False
-
-    def instead_of(self, update: Write) -> Write:
-        if self.is_valid:
-            return Write("delete", update.name, update.group, {})
-        return Write("create", update.name, update.group, update.entries)
-
-
 def _part_of(path: str) -> Part:
     return Part.STATUS if path.partition(".")[0] == "status" else Part.MAIN
 

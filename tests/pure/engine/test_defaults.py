@@ -125,3 +125,10 @@ def test_an_item_that_cannot_go_there_is_skipped(owner, place, words):
     (event,) = world.store.objects["events"].values()
     assert (list(secret["data"]), event["reason"]) == (["good"], "ItemSkipped")
     assert words in event["message"]
+
+
+def test_an_item_with_a_bad_namespace_keeps_no_other_of_its_key():
+    items = [Item("1", key="key"), Item("1", key="key", namespace="other")]
+    world = serving(Shelf, Secrets(), items)
+    del items[0]
+    assert world.run() == ["delete"]
