@@ -9,7 +9,18 @@ import click
 from slicekit.controller.errors import SlicekitError
 from slicekit.labels.text import printable
 
-COMMANDS = ("demo", "run", "plan", "status", "handover", "manifests", "lint", "validate")
+COMMANDS = (
+    "demo",
+    "run",
+    "plan",
+    "status",
+    "explain",
+    "migrate",
+    "handover",
+    "manifests",
+    "lint",
+    "validate",
+)
 
 
 class _Commands(click.Group):

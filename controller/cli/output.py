@@ -1,4 +1,4 @@
-"""How `plan`, `status` and `handover` print."""
+"""How the commands that read a cluster print."""
 
 from collections.abc import Iterable
 

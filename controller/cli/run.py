@@ -3,6 +3,7 @@
 from typing import Any
 
 import click
+from prometheus_client import REGISTRY
 
 from slicekit.controller.cli import options, selection
 from slicekit.controller.cli.eventloop import run_on_uvloop
@@ -54,6 +55,13 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
 @options.option(
     "--listen", metavar="HOST:PORT", callback=_address, help="Serve /healthz, /readyz and /metrics."
 )
+@options.option(
+    "--backend-metrics",
+    type=click.IntRange(0, 10_000),
+    default=0,
+    metavar="COUNT",
+    help="Give up to this many backends metrics of their own, those in trouble first.",
+)
 @options.option("--no-leader-elect", is_flag=True, help="Write without holding a Lease.")
 @options.option(
     "--lease-namespace",
@@ -88,6 +96,7 @@ def command(
     burst: int,
     no_batching: bool,
     listen: tuple[str, int] | None,
+    backend_metrics: int,
     no_leader_elect: bool,
     lease_namespace: str | None,
     lease_duration: int,
@@ -97,7 +106,12 @@ def command(
 ) -> None:
     """Run your controllers and the built-in ones."""
     start_logging(log_level, choice["sources"])
-    controllers = selection.Choice(**choice).controllers()
+    chosen = selection.Choice(**choice)
+    controllers = chosen.controllers()
+    if backend_metrics:
+        from slicekit.controller.builtin.backends.per_backend import PerBackend
+
+        REGISTRY.register(PerBackend(chosen.tables.reported, backend_metrics))
     settings = Settings(
         namespaces=tuple(dict.fromkeys(namespaces)),
         node=node,

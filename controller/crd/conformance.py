@@ -64,6 +64,21 @@ def without_dropped_nulls(value: Any, schema: Object) -> Any:
     return value
 
 
+def with_defaults(value: Any, schema: Object, path: str) -> Any:
+    """`value` with the schema's defaults. Raises ValueError for a field that it does not know."""
+    if isinstance(value, list) and "items" in schema:
+        return [with_defaults(each, schema["items"], f"{path}[]") for each in value]
+    if not (isinstance(value, dict) and (fields := schema.get("properties"))):
+        return value
+    if unknown := value.keys() - fields.keys():
+        raise ValueError(f"{path} has no field {min(unknown)!r}")
+    defaults = {name: each["default"] for name, each in fields.items() if "default" in each}
+    given = defaults | without_dropped_nulls(value, schema)
+    return {
+        name: with_defaults(each, fields[name], f"{path}.{name}") for name, each in given.items()
+    }
+
+
 def _problem(value: Any, schema: Object) -> str | None:
     noun, types = _TYPES[schema["type"]]
     if type(value) not in types:

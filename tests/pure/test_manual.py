@@ -123,9 +123,11 @@ def test_every_method_of_an_owner_is_documented_with_its_arguments():
 @pytest.mark.parametrize("name", main.list_commands(click.Context(main)))
 def test_every_option_is_documented(name):
     page = {"manifests": "installing.md", "lint": "lint.md", "validate": "validate.md"}
+    page |= {"explain": "troubleshooting.md"}
     command = main.get_command(click.Context(main), name)
+    shared = ["commands.md"] if name == "explain" else []
     options = {each for param in command.params for each in param.opts if each.startswith("--")}
-    assert options <= words_in_code(page.get(name, "commands.md"))
+    assert options <= words_in_code(page.get(name, "commands.md"), *shared)
 
 
 def test_every_lint_rule_has_an_entry_with_its_severity():

@@ -30,6 +30,9 @@ TRAEFIK, DNS = "traefik", "dns"
 ROUTES = (*NODES, TRAEFIK, DNS)
 
 TRAEFIK_PORT, _DNS_PORT = 8000, 5353
+NAMESERVER = f"127.0.0.1:{_DNS_PORT}"
+OUTSIDE_NAME, OUTSIDE = "machines.test", ["10.244.0.1", "10.244.0.2"]
+"""A name outside the cluster that CoreDNS knows, and its addresses."""
 _TIMEOUT = 10
 # The consumers apply changes this often, in place of once a second, so that brief gaps show.
 _SYNC_PERIOD = "100ms"
@@ -75,7 +78,9 @@ class Consumers:
         )
         corefile = nursery.folder / "Corefile"
         plugin = f"kubernetes cluster.local {{\nkubeconfig {cluster.kubeconfig} local\n}}"
-        corefile.write_text(f".:{_DNS_PORT} {{\nbind 127.0.0.1\n{plugin}\n}}\n")
+        records = "".join(f"{address} {OUTSIDE_NAME}\n" for address in OUTSIDE)
+        hosts = f"hosts {os.devnull} test {{\n{records}}}"
+        corefile.write_text(f".:{_DNS_PORT} {{\nbind 127.0.0.1\n{hosts}\n{plugin}\n}}\n")
         self._spawn(DNS, program("coredns"), "-conf", corefile)
         for name in NODES:
             self._put_in_zone(name)
@@ -169,7 +174,7 @@ def look_up(name):
     reply = dns.query.udp(query, "127.0.0.1", _TIMEOUT, _DNS_PORT)
     if not reply.answer:
         raise Lost("no address in DNS")
-    return [record.address for record in reply.answer[0]]
+    return [record.address for record in reply.answer[-1]]  # Any CNAME comes first.
 
 
 def _get(address, port, host):

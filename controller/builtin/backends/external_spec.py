@@ -91,5 +91,7 @@ class ExternalBackend(Backend):
     """Port numbers to use in place of the Service's target ports. For a headless Service without
     ports, the ports to publish.
     """
+    publish_ahead: bool | None = None
+    """Publish while the Service is an ExternalName, so that changing its type leaves no gap."""
     drain_seconds: Annotated[int, Schema(minimum=0, maximum=3600)] = 0
     """How long an address that has been removed stays published as terminating."""

@@ -23,6 +23,7 @@ from slicekit.controller.builtin.backends.member import (
     START_SECONDS,
     Member,
 )
+from slicekit.controller.builtin.backends.per_backend import Reported
 from slicekit.controller.builtin.backends.reporting import Outlook, export_metrics
 from slicekit.controller.builtin.backends.routing import (
     PASSING,
@@ -92,11 +93,14 @@ class Tables:
             if table.is_empty:
                 del self._tables[key]
 
-    def _statuses(self, prefix: str) -> Iterator[BackendStatus]:
-        for table in list(self._tables.values()):
+    def reported(self) -> Iterator[Reported]:
+        for (namespace, service), table in list(self._tables.items()):
             for name, member in list(table.members.items()):
-                if name.startswith(prefix) and member.report.status:
-                    yield member.report.status
+                if member.report.status:
+                    yield Reported(namespace, name, service, member.report.status)
+
+    def _statuses(self, prefix: str) -> Iterator[BackendStatus]:
+        return (each.status for each in self.reported() if each.name.startswith(prefix))
 
 
 class _Stored(NamedTuple):
@@ -201,7 +205,10 @@ class Table:
         spec = self._runs[-1].service["spec"]
         routes = route(offers, is_always_ready=spec.get("publishNotReadyAddresses", False))
         if is_external_name(spec):
-            routes = {name: _unpublished(each) for name, each in routes.items()}
+            ahead = {
+                k for k, v in members.items() if getattr(v.backend.spec, "publish_ahead", None)
+            }
+            routes = {k: v if k in ahead else _unpublished(v) for k, v in routes.items()}
         outlook = _outlook(offers, routes, stored)
         outlook = self._outlook = (
             self._outlook if self._outlook and self._outlook == outlook else outlook

@@ -51,7 +51,7 @@ def service_of(backend: Owner[Any]) -> Object:
 
 
 def is_external_name(service_spec: Object) -> bool:
-    """If so, its backends are checked, and publish nothing."""
+    """If so, its backends are checked, and publish nothing unless they have `publishAhead`."""
     return service_spec.get("type") == "ExternalName"
 
 

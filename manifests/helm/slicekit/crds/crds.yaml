@@ -838,6 +838,10 @@ spec:
                 default: []
                 description: Port numbers to use in place of the Service's target ports. For a headless
                   Service without ports, the ports to publish.
+              publishAhead:
+                type: boolean
+                description: Publish while the Service is an ExternalName, so that changing its type leaves
+                  no gap.
               drainSeconds:
                 type: integer
                 format: int64
