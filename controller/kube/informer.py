@@ -202,7 +202,7 @@ class Informer:
                         key = key_of(obj)
                         unseen.discard(key)
                         if is_whole:
-                            self._receiver.put(key, obj, encoded)
+                            self._put(key, obj, encoded)
                     except _UNREADABLE as error:
                         self._warn(error)
                     size += 1
@@ -266,22 +266,25 @@ class Informer:
         if not self.progress.is_news(event):
             return
         if is_whole:
-            key = key_of(obj)
-            try:
-                self._receiver.put(key, obj, line.object)
-            except _UNREADABLE as error:  # A list would bring the same object again.
-                self._warn(error, f"this version of {key}")
+            self._put(key_of(obj), obj, line.object)
         elif line.type == "DELETED":
             self._receiver.remove(key_of(obj), obj)
         self.progress.applied(event, time.monotonic())
+
+    def _put(self, key: str, obj: Object, encoded: Encoded) -> None:
+        try:
+            self._receiver.put(key, obj, encoded)
+        except _UNREADABLE as error:  # A list would bring the same object again.
+            self._warn(error, f"this version of {key}")
 
     def _read(self, encoded: Encoded) -> tuple[Object, bool]:
         """The object and True, or if it cannot be decoded, its name and version and False."""
         try:
             return self._decode(encoded), True
         except _UNREADABLE as error:
-            self._warn(error)
-            return _decode_head(encoded), False
+            head = _decode_head(encoded)
+            self._warn(error, f"this version of {key_of(head)}")
+            return head, False
 
     def _warn(self, error: Exception, what: str = "an object") -> None:
         if time.monotonic() >= self._warn_at:
