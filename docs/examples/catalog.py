@@ -3,6 +3,7 @@
 import json
 import os
 from base64 import b64decode
+from collections.abc import AsyncIterator, Iterator
 
 from etcd_client import connect
 
@@ -16,14 +17,14 @@ class Catalog:
     prefix: str
 
 
-def items(value):
+def items(value: bytes) -> Iterator[sk.Item]:
     instance = json.loads(value)
     name, ports = instance["service"], {"http": instance["port"]}
     yield sk.endpoint(instance["ip"], ports=ports, ready=instance["up"], service=name)
     yield services.item(name, {"spec": {"ports": [{"name": "http", "port": 80}]}})
 
 
-async def changes(catalog):
+async def changes(catalog: sk.Owner[Catalog]) -> AsyncIterator[sk.Snapshot | sk.Put | sk.Remove]:
     if not (secret := catalog.get(sk.SECRET, "etcd")):
         raise sk.NotReady("NoSecret", "create the Secret etcd, with a username and a password")
     user, password = (b64decode(secret["data"][key]).decode() for key in ("username", "password"))

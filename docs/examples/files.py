@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-from slicekit.controller import ConfigMaps, Controller, Item, Polled, Schema, custom_resource
+from slicekit.controller import ConfigMaps, Controller, Item, Owner, Polled, Schema, custom_resource
 
 
 @custom_resource("example.com/v1")
@@ -19,13 +19,13 @@ class RuleSet:
     """A folder directly under $RULES_ROOT. The format keeps `..` and `/` out of it."""
 
 
-def read(folder):
+def read(folder: Path) -> list[Item]:
     # iterdir() raises for a missing folder, which keeps what is published. glob() would not.
     paths = [path for path in folder.iterdir() if path.suffix == ".yaml"]
     return [Item(path.read_text(encoding="utf-8"), key=path.name) for path in paths]
 
 
-async def files(rules):
+async def files(rules: Owner[RuleSet]) -> list[Item]:
     return await asyncio.to_thread(read, Path(os.environ["RULES_ROOT"], rules.spec.folder))
 
 

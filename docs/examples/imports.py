@@ -1,5 +1,7 @@
 """Pods of another cluster, behind the Service that has the owner's name in this one."""
 
+from collections.abc import Iterator
+
 import attrs
 
 import slicekit.controller as sk
@@ -14,14 +16,14 @@ class PodImport:
     """Seconds for which that cluster may be unreachable before its Pods count as unready."""
 
 
-def select(owner):
+def select(owner: sk.Owner[PodImport]) -> sk.Selection:
     spec = owner.spec
     return sk.Selection(
         spec.pods, cluster=spec.cluster, stale_after=spec.unready_after, when_stale=unready
     )
 
 
-def items(owner, pod):
+def items(owner: sk.Owner[PodImport], pod: sk.Object) -> Iterator[sk.Item]:
     status = pod.get("status", {})
     if "podIP" in status and "deletionTimestamp" not in pod["metadata"]:
         is_ready = {"type": "Ready", "status": "True"} in status.get("conditions", ())
@@ -29,7 +31,7 @@ def items(owner, pod):
         yield sk.endpoint(status["podIP"], ports={"http": owner.spec.port}, ready=is_ready)
 
 
-def unready(item):
+def unready(item: sk.Item) -> sk.Item:
     conditions = {"ready": False, "serving": False}
     return attrs.evolve(item, value=item.value | {"conditions": conditions})
 

@@ -1,5 +1,7 @@
 """Nodes as the endpoints of a headless Service, through which Prometheus can find the kubelets."""
 
+from collections.abc import Iterator
+
 import slicekit.controller as sk
 
 services = sk.Objects(sk.SERVICE)
@@ -13,7 +15,7 @@ class NodeService:
     port: int = 10250
 
 
-def items(owner, node):
+def items(owner: sk.Owner[NodeService], node: sk.Object) -> Iterator[sk.Item]:
     name, status, port = node["metadata"]["name"], node.get("status", {}), owner.spec.port
     is_ready = {"type": "Ready", "status": "True"} in status.get("conditions", ())
     ips = [each["address"] for each in status.get("addresses", ()) if each["type"] == "InternalIP"]

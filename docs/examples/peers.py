@@ -3,12 +3,16 @@
 Apply peerslices.yaml too. The controller waits until that CRD is there.
 """
 
+from collections.abc import Iterator
+
 from slicekit.controller import (
     NODE,
     Controller,
     Item,
     Kind,
     Members,
+    Object,
+    Owner,
     Selector,
     Shape,
     custom_resource,
@@ -22,7 +26,7 @@ class Mesh:
     nodes: Selector
 
 
-def peers(mesh, node):
+def peers(mesh: Owner[Mesh], node: Object) -> Iterator[Item]:
     metadata = node["metadata"]
     zone = metadata.get("labels", {}).get("topology.kubernetes.io/zone", "unknown")
     for each in node.get("status", {}).get("addresses", ()):

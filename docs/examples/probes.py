@@ -1,5 +1,7 @@
 """The hosts of labelled Ingresses, as targets for Prometheus' file discovery."""
 
+from collections.abc import AsyncIterator
+
 import attrs
 
 import slicekit.controller as sk
@@ -27,7 +29,7 @@ class ProbeList:
     module: str
 
 
-async def targets(probes):
+async def targets(probes: sk.Owner[ProbeList]) -> AsyncIterator[sk.Item]:
     name = probes.spec.module
     module = probes.get(ProbeModule, name)
     probes.set_condition("ModuleFound", bool(module), "Found" if module else "NotFound", name)
