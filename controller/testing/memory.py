@@ -100,7 +100,7 @@ class MemoryCluster(Client):
         self._check_reachable()
         to, params = Address.of(path), params or {}
         if not to.plural:
-            return document(path, self._kinds)
+            return orjson.dumps(document(path, self._kinds))
         to = to._replace(plural=f"{to.root}/{to.plural}")
         if method == "GET" and not to.name:
             found = filter(matcher(to.namespace, params), self._store.objects[to.plural].values())

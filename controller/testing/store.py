@@ -176,10 +176,10 @@ class Store:
         return self.put(plural, obj)
 
 
-def document(path: str, kinds: list[Kind]) -> bytes:
+def document(path: str, kinds: list[Kind]) -> Object:
     """What a server of these kinds has at a path that names none of them. Raises ApiError."""
     if path == "/version":
-        return orjson.dumps({"gitVersion": "v1.34.0"})
+        return {"gitVersion": "v1.34.0"}
     if not Address.of(path).root:
         raise failure(404, "not found")
     resources = [
@@ -187,7 +187,7 @@ def document(path: str, kinds: list[Kind]) -> bytes:
         for each in kinds
         if each.root == path
     ]
-    return orjson.dumps({"resources": resources})
+    return {"resources": resources}
 
 
 def matcher(namespace: str, params: Mapping[str, str]) -> Matcher:

@@ -2,49 +2,23 @@
 
 import asyncio
 import math
-import re
 from bisect import bisect_right
 from collections import defaultdict
 from contextlib import asynccontextmanager
-from typing import NamedTuple
-from urllib.parse import unquote
 
 import attrs
 import orjson
 
-from simulation.store import at_version, failure, matcher
-from slicekit.controller.kinds import object_key
 from slicekit.controller.kube.client import Client
 from slicekit.controller.kube.credentials import NO_CREDENTIALS
 from slicekit.controller.kube.errors import ApiError
+from slicekit.controller.testing.store import Address, Request, document, failure, matcher
 
 LATENCY = 0.001
 """Seconds, each way."""
 HANG = "hang"
 
-_PATH = re.compile(
-    r"(/api/v1|/apis/[^/]+/[^/]+)(?:(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+)(/status)?)?)?"
-)
-_VERBS = {"POST": "create", "PUT": "update", "PATCH": "update", "DELETE": "delete", "GET": "get"}
 _EXPIRED = orjson.dumps({"type": "ERROR", "object": {"code": 410, "message": "too old"}})
-
-
-class Request(NamedTuple):
-    """For one object."""
-
-    method: str
-    plural: str
-    key: str
-    is_status: bool
-    params: dict
-    body: dict | None
-
-    @property
-    def verb(self):
-        """As for `Written`, or `get`, `trial` or `status`."""
-        if self.is_status:
-            return "status"
-        return "trial" if "dryRun" in self.params else _VERBS[self.method]
 
 
 @attrs.define(eq=False)
@@ -127,23 +101,18 @@ class SimulatedClient(Client):
 
     async def request(self, method, path, body=None, *, params=None, timeout=65, **_):
         params = dict(params or {})
-        if body is not None:
-            body = orjson.loads(body if isinstance(body, bytes) else orjson.dumps(body))
         self._check_connected()
-        found = _PATH.fullmatch(path)
-        root, namespace, plural, name, status = found.groups("") if found else [""] * 5
-        if name or method != "GET":
-            key = object_key(namespace, unquote(name) or body["metadata"]["name"])
-            request = Request(method, plural, key, bool(status), params, body)
-            return await self._send(request, timeout)
+        to = Address.of(path)
+        if to.name or method != "GET":
+            return await self._send(Request.of(method, to, params, body), timeout)
         await asyncio.sleep(LATENCY)
-        if plural:
-            async with _no_answer_after(timeout):
-                return await self._page(plural, namespace, params)
-        return orjson.dumps(self._discovery(root) if root else _other_document(path))
+        if not to.plural:
+            return orjson.dumps(self._discovery(path))
+        async with _no_answer_after(timeout):
+            return await self._page(to.plural, to.namespace, params)
 
     async def lines(self, path, params, **_):
-        _, namespace, plural, *_ = _PATH.fullmatch(path).groups("")
+        _, namespace, plural, *_ = Address.of(path)
         loop, link, log = asyncio.get_running_loop(), self.links[plural], self._store.logs[plural]
         matches, version = matcher(namespace, params), int(params["resourceVersion"])
         position, expiries = bisect_right(log, version, key=lambda c: c.version), link.expiries
@@ -168,14 +137,13 @@ class SimulatedClient(Client):
                 count = min(length - position, link.events)
                 changes, position = log[position : position + count], position + count
                 link.events -= count
-                if lines := [line for each in changes if (line := _line(each, matches))]:
+                if lines := [line for each in changes if (line := each.event(matches))]:
                     yield lines
                 if loop.time() >= end:
                     break
                 await wake.wait()
             if position == len(log) and link.events and self._store.version > version:
-                bookmark = {"metadata": {"resourceVersion": str(self._store.version)}}
-                yield [orjson.dumps({"type": "BOOKMARK", "object": bookmark})]
+                yield [self._store.bookmark()]
         finally:
             timer.cancel()
             del link.watches[wake]
@@ -211,34 +179,12 @@ class SimulatedClient(Client):
         await asyncio.sleep(LATENCY)
         return orjson.dumps({"metadata": metadata, "items": items[:size]})
 
-    def _discovery(self, root):
-        resources = [
-            {"kind": each.name, "name": each.plural, "namespaced": each.namespaced, "verbs": []}
-            for each in self._kinds
-            if each.root == root
-        ]
-        return {"resources": resources}
+    def _discovery(self, path):
+        return document(path, self._kinds)
 
     def _check_connected(self):
         if self.is_cut_off:
             raise failure(0, "no connection")
-
-
-def _other_document(path):
-    if path != "/version":
-        raise failure(404, "not found")
-    return {"gitVersion": "v1.34.0"}
-
-
-def _line(change, matches):
-    """The event that a watch sends for a change, if any."""
-    if matches(change.new):
-        event_type, obj = "MODIFIED" if matches(change.old) else "ADDED", change.new
-    elif matches(change.old):
-        event_type, obj = "DELETED", at_version(change.old, change.version)
-    else:
-        return None
-    return orjson.dumps({"type": event_type, "object": obj})
 
 
 @asynccontextmanager
