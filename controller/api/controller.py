@@ -6,6 +6,7 @@ from typing import Generic
 
 import attrs
 
+from slicekit.controller.api.functions import check_not_async, check_takes
 from slicekit.controller.api.owner import Owner, Spec, Template
 from slicekit.controller.api.sources import (
     Members,
@@ -13,7 +14,6 @@ from slicekit.controller.api.sources import (
     Source,
     Streamed,
     check_kind,
-    check_not_async,
 )
 from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.errors import SlicekitError
@@ -63,6 +63,8 @@ class Controller(Generic[Spec]):
             )
         if not isinstance(self.source, Members | Polled | Streamed):
             raise ValueError("source must be Members(...), Polled(...) or Streamed(...)")
+        for role in ("when", "template", "finalize"):
+            check_takes(getattr(self, role), role, "owner")
         check_not_async(self.when, self.template)
         check_kind(kind_of(self.owner), "owner")
         self._check_finalize()
@@ -80,9 +82,8 @@ class Controller(Generic[Spec]):
         finalize = self.finalize
         if finalize is None:
             return
-        is_generator = inspect.isgeneratorfunction(finalize) or inspect.isasyncgenfunction(finalize)
-        if is_generator or not callable(finalize):
-            raise ValueError("finalize takes a function of the owner, and one that does not yield")
+        if inspect.isgeneratorfunction(finalize) or inspect.isasyncgenfunction(finalize):
+            raise ValueError("finalize takes a function that does not yield")
         if kind_of(self.owner).selector:
             raise ValueError(
                 "an owner that stops `matching` would keep its finalizer for ever; "

@@ -8,6 +8,7 @@ import attrs
 from typing_extensions import TypeVar
 
 from slicekit.controller.crd.resources import kind_of
+from slicekit.controller.errors import Misuse
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.planning.items import Item
 from slicekit.labels import Selector
@@ -38,6 +39,13 @@ class NotReady(Exception):
         self.despite_pause = despite_pause
 
 
+_TEMPLATE_TYPES: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(("name", "namespace"), (str | None, "text")),
+    **dict.fromkeys(("labels", "annotations", "header"), (Mapping, "a dict")),
+    "placeholders": (Sequence | None, "a list of dicts"),
+}
+
+
 @attrs.frozen(kw_only=True)
 class Template:
     """What all the children of one owner have in common."""
@@ -54,6 +62,13 @@ class Template:
     """The groups of the empty slices to keep when there are no items."""
     urgent: bool = attrs.field(default=False, kw_only=True)
     """Whether every change is urgent, whatever the shape says."""
+
+    def __attrs_post_init__(self) -> None:
+        for field, expected in _TEMPLATE_TYPES.items():
+            if not isinstance(value := getattr(self, field), expected[0]):
+                raise Misuse(
+                    f"a Template's `{field}` takes {expected[1]}, not {type(value).__name__}"
+                )
 
 
 class OwnerEngine(Protocol):

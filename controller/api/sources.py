@@ -14,6 +14,7 @@ from typing import Any, Generic
 
 import attrs
 
+from slicekit.controller.api.functions import check_not_async, check_takes
 from slicekit.controller.api.owner import Owner, Spec
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.planning.items import Item
@@ -21,14 +22,6 @@ from slicekit.labels import Selector
 
 MAX_ITEMS = 1_000_000
 """The most items that one owner may have."""
-
-
-def check_not_async(*functions: Callable[..., object] | None) -> None:
-    """Nothing would await the result, and a coroutine would even pass for True."""
-    for function in filter(None, functions):
-        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-            name = getattr(function, "__name__", function)
-            raise ValueError(f"{name} must not be async; only `fetch`, `feed` and `trigger` are")
 
 
 def check_kind(kind: object, role: str, *, is_looked_up: bool = False) -> None:
@@ -136,6 +129,11 @@ class Members(_Guarded, Generic[Spec]):
 
     def __attrs_post_init__(self) -> None:
         check_kind(self.kind, "Members")
+        check_takes(self.select, "select", "owner")
+        check_takes(self.items, "items", "owner", "member")
+        check_takes(self.changed_at, "changed_at", "member")
+        check_takes(self.removed, "removed", "owner", "key")
+        check_takes(self.trigger, "trigger", "owner")
         check_not_async(self.select, self.items, self.changed_at, self.removed)
 
 
@@ -153,6 +151,8 @@ class Polled(_Guarded, Generic[Spec]):
     """An async generator that runs for each owner. Every yield causes a poll."""
 
     def __attrs_post_init__(self) -> None:
+        check_takes(self.fetch, "fetch", "owner")
+        check_takes(self.trigger, "trigger", "owner")
         if self.timeout <= 0 or (self.interval is not None and self.interval <= 0):
             raise ValueError("interval and timeout must be more than 0 seconds")
 
@@ -192,8 +192,7 @@ class Streamed(_Guarded, Generic[Spec]):
     """Seconds without a yield after which the feed is started again, as it may be dead."""
 
     def __attrs_post_init__(self) -> None:
-        if not callable(self.feed):
-            raise ValueError("Streamed takes the function itself, not the result of calling it")
+        check_takes(self.feed, "feed", "owner")
         if inspect.iscoroutinefunction(self.feed) or inspect.isgeneratorfunction(self.feed):
             raise ValueError("a feed must be an async generator: an `async def` that yields")
         if self.max_silence is not None and self.max_silence <= 0:

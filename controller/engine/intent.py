@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 from slicekit.controller.api.finalizers import finalizer_of, finalizers_on
+from slicekit.controller.api.functions import wrong_result
 from slicekit.controller.api.owner import NotReady, Owner, Template
 from slicekit.controller.api.sources import Members, Selection
 from slicekit.controller.cache.dependencies import Call, current_call
@@ -89,8 +90,7 @@ def read_intent(
         if not is_served:
             return Intent(Phase.NOT_SERVED, blueprints=deleting)
         phase_if_waiting = Phase.WAITING
-        template = controller.template(owner) if controller.template else Template()
-        blueprints = _blueprints(context, obj, template)
+        blueprints = _blueprints(context, obj, _template(context, owner))
         selection = _selection(context, owner)
         call.check_answered()
         return Intent(Phase.PUBLISHING, owner, tuple(blueprints), selection)
@@ -127,6 +127,14 @@ def _spec(context: Context, obj: Object) -> Any:
         return parse_spec(declared, obj)
     except ValueError as error:
         raise NotReady("InvalidSpec", str(error)) from error
+
+
+def _template(context: Context, owner: Owner[Any]) -> Template:
+    function = context.controller.template
+    template = function(owner) if function else Template()
+    if function and not isinstance(template, Template):
+        raise wrong_result(function, template, "return a Template")
+    return template
 
 
 def _blueprints(context: Context, obj: Object, template: Template) -> list[Blueprint]:
@@ -173,7 +181,7 @@ def _selection(context: Context, owner: Owner[Any]) -> Selection | None:
     if isinstance(selection, Selector):
         selection = Selection(selection)
     if not isinstance(selection, Selection):
-        raise TypeError("select must return a Selector or a Selection")
+        raise wrong_result(source.select, selection, "return a Selector or a Selection")
     namespace = owner.namespace if selection.namespace is None else selection.namespace
     context.caches.check_reach(source.kind, namespace, selection.cluster, owner.namespace)
     return attrs.evolve(selection, namespace=namespace if source.kind.namespaced else "")

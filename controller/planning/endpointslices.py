@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from types import EllipsisType
 from typing import Any
 
+from slicekit.controller.errors import Misuse
 from slicekit.controller.kinds import ENDPOINT_SLICE, SERVICE, Object
 from slicekit.controller.planning.addresses import address_problem, address_type, normal_address
 from slicekit.controller.planning.codec import Codec
@@ -105,7 +106,9 @@ def endpoint(
             value[name] = field
     if isinstance(ports, Mapping):
         ports = [{"name": name, "port": number} for name, number in ports.items()]
-    group = {"addressType": address_type(address), "ports": list(ports)}
+    else:
+        ports = _port_objects(ports)
+    group = {"addressType": address_type(address), "ports": ports}
     return Item(
         value,
         group=group,
@@ -114,6 +117,17 @@ def endpoint(
         cohort=cohort,
         shape=shape or ENDPOINT_SLICE,
     )
+
+
+def _port_objects(ports: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    listed = list(ports) if isinstance(ports, Iterable) else [ports]
+    for port in listed:
+        if type(port) is not dict and not isinstance(port, Mapping):
+            raise Misuse(
+                'an endpoint\'s `ports` takes numbers by name, as in {"http": 80}, '
+                f"or a list of EndpointPort objects, not {type(port).__name__}"
+            )
+    return listed
 
 
 class EndpointCodec(Codec):

@@ -9,7 +9,7 @@ from pathlib import Path
 import attrs
 
 from slicekit.controller.api.owner import NotReady
-from slicekit.controller.errors import first_leaf
+from slicekit.controller.errors import Misuse, first_leaf
 from slicekit.controller.planning.items import BadItem
 from slicekit.controller.problems import Problem
 
@@ -38,6 +38,8 @@ class Failures:
         # The `traceback` module copes with an exception whose own __str__ raises.
         words = str(traceback.TracebackException(type(error), error, None, compact=True))
         name, place = type(error).__name__, _place(error)
+        if isinstance(error, Misuse):
+            return Problem.of("SourceFailed", words + _place(error, with_function=True))
         if isinstance(error, NoAnswer):
             return Problem.of("SourceFailed", f"TimeoutError: {words}{place}")
         # Its words may hold a URL with a token, or anything else that the function had at hand.
@@ -48,7 +50,7 @@ class Failures:
         return Problem.of("ItemSkipped", error, error.detail)
 
 
-def _place(error: BaseException | None) -> str:
+def _place(error: BaseException | None, *, with_function: bool = False) -> str:
     """The last line of the controller's own code that the exception passed through.
 
     That code is whatever lies in the folder of the first function that slicekit called. For a
@@ -56,12 +58,13 @@ def _place(error: BaseException | None) -> str:
     """
     while error:
         lines = [
-            (Path(frame.f_code.co_filename), line)
+            (Path(frame.f_code.co_filename), line, frame.f_code.co_name)
             for frame, line in traceback.walk_tb(error.__traceback__)
             if not _is_ours(frame.f_globals.get("__name__", ""), frame.f_code.co_filename)
         ]
         if own := [each for each in lines if each[0].parent == lines[0][0].parent]:
-            return f" (at {own[-1][0].name}:{own[-1][1]})"
+            path, line, function = own[-1]
+            return f" ({f'in `{function}`, ' if with_function else ''}at {path.name}:{line})"
         error = error.__cause__
     return ""
 

@@ -7,12 +7,14 @@ reads no clock. Whatever has to be awaited, it hands to a Runner.
 import enum
 import math
 from collections.abc import AsyncIterable, Callable, Container, Hashable, Iterable, Iterator
+from itertools import islice
 from typing import Any, Protocol
 
 import attrs
 
+from slicekit.controller.api.functions import as_iterable, wrong_result
 from slicekit.controller.api.owner import Owner
-from slicekit.controller.api.sources import Polled, Source
+from slicekit.controller.api.sources import MAX_ITEMS, Polled, Source
 from slicekit.controller.cache.dependencies import Call, NotCached
 from slicekit.controller.cache.views import Lag
 from slicekit.controller.planning.items import BadItem, Item, Slot
@@ -110,6 +112,15 @@ class FeedContext:
             if best[0] == second[0]:
                 call.warn(conflict(slot))
         return encoded, flaws
+
+
+def items_of(function: Callable[..., object], result: object, call: Call) -> list[Item]:
+    """What a function has returned, cut off once it is too much. Raises Misuse."""
+    items = list(islice(as_iterable(function, result), MAX_ITEMS + 1))
+    if items and not isinstance(items[0], Item):  # They are skipped, like any bad item.
+        expected = "give Items, such as Item(...) or endpoint(...)"
+        call.warn(Problem.of("ItemSkipped", wrong_result(function, items[0], expected)))
+    return items
 
 
 def lookup_problem(error: BaseException | None) -> Problem:

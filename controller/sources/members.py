@@ -10,11 +10,11 @@ A member's change goes through this file from top to bottom:
 import enum
 import math
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, Protocol
 
 from slicekit.controller.api.owner import NotReady, Owner
-from slicekit.controller.api.sources import MAX_ITEMS, Members, Selection
+from slicekit.controller.api.sources import Members, Selection
 from slicekit.controller.cache.dependencies import Call, current_call
 from slicekit.controller.cache.matching import SelectorIndex
 from slicekit.controller.cache.views import Caches, Lag
@@ -29,6 +29,7 @@ from slicekit.controller.sources.feed import (
     Feed,
     FeedContext,
     Memo,
+    items_of,
     lookup_problem,
 )
 from slicekit.controller.sources.generators import Trigger
@@ -461,7 +462,7 @@ class MemberItems:
 
     def _map_member(self, key: str, call: Call, member: Object, before: Object | None) -> None:
         source = self._source
-        items = list(islice(source.items(self._owner, member), MAX_ITEMS + 1))
+        items = items_of(source.items, source.items(self._owner, member), call)
         call.check_answered()
         check_count(len(items))
         if source.changed_at and before is not None:
@@ -481,7 +482,7 @@ class MemberItems:
     def _combine_parts(self, key: str, call: Call, combine: Callable[..., Iterable[Item]]) -> None:
         parts = list(chain.from_iterable(self._parts[each] for each in sorted(self._parts)))
         # An item that is the same object as last time is not encoded again, unless it was bad.
-        combined = islice(combine(self._owner, parts), MAX_ITEMS + 1)
+        combined = items_of(combine, combine(self._owner, parts), call)
         known: Memo = {}
         items, flaws = self._context.encode(combined, call, self._encoded, known)
         call.check_answered()
@@ -493,12 +494,13 @@ class MemberItems:
         records, codec = self._records, self._context.desired.codec
         records.inherit()
         before = records.items()
-        if self._selection.when_unreadable:
-            rewritten = self._selection.when_unreadable(self._owner, failing_since)
+        if function := self._selection.when_unreadable:
+            rewritten = items_of(function, function(self._owner, failing_since), call)
         else:
-            assert self._selection.when_stale
+            when_stale = self._selection.when_stale
+            assert when_stale
             items = (codec(slot).item_at(slot, data) for slot, data in before.items())
-            rewritten = map(self._selection.when_stale, items)
+            rewritten = items_of(when_stale, map(when_stale, items), call)
         encoded, flaws = self._context.encode(rewritten, call)
         call.check_answered()
         malformed = set(flaws)

@@ -8,6 +8,7 @@ import math
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
+from slicekit.controller.api.functions import is_collection, wrong_result
 from slicekit.controller.api.owner import NotReady, Owner
 from slicekit.controller.api.sources import Put, Remove, Snapshot, Streamed
 from slicekit.controller.cache.dependencies import Call
@@ -38,6 +39,7 @@ class StreamFeed(Feed):
     def __init__(self, context: FeedContext, source: Streamed, owner: Owner[Any]) -> None:
         super().__init__(context, source)
         self._owner = owner
+        self._feed = source.feed
         self._supervisor = Supervisor(
             context, source.feed, self._apply, self._ended, max_silence=source.max_silence
         )
@@ -123,7 +125,7 @@ class StreamFeed(Feed):
             # A record that loses items before the snapshot says nothing about the stored ones.
             self._give(key, self._encode(key, change.items), is_inferred=not self._has_snapshot)
         elif not isinstance(change, Remove):
-            raise TypeError(f"a feed yields Snapshot, Put or Remove, not {type(change).__name__}")
+            raise wrong_result(self._feed, change, "yield a Snapshot, a Put or a Remove")
         elif self._has_snapshot:
             self._give(_text(change.key), _NO_RECORD, is_inferred=False)
         self._failure, self._has_yielded = None, True
@@ -161,8 +163,8 @@ class StreamFeed(Feed):
             self._skipped.pop(key, None)
 
     def _encode(self, key: Hashable, items: Iterable[Item]) -> _Record:
-        if isinstance(items, Item):
-            raise TypeError(f"the record {key} needs a list of items, even for one")
+        if not is_collection(items):
+            raise wrong_result(self._feed, items, "give each record a list of Items, even of one")
         call = Call()
         try:
             return *self._context.encode(items, call), call.warnings

@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 
 import attrs
 
+from slicekit.controller.api.functions import as_iterable, wrong_result
 from slicekit.controller.api.owner import Owner
 from slicekit.controller.api.sources import MAX_ITEMS, Polled
 from slicekit.controller.cache.dependencies import Call, current_call
@@ -20,7 +21,7 @@ from slicekit.controller.fairqueue import FairQueue
 from slicekit.controller.planning.items import Item
 from slicekit.controller.sources.desired import check_count
 from slicekit.controller.sources.failures import NoAnswer
-from slicekit.controller.sources.feed import Batches, Cancel
+from slicekit.controller.sources.feed import Batches, Cancel, items_of
 from slicekit.controller.sources.threads import OwnerThreads, current_owner
 
 # A `fetch` that hangs for ever keeps its thread. A second lets the owner recover all the same.
@@ -224,7 +225,7 @@ class TaskRunner:
         )
         try:
             async with asyncio.timeout(source.timeout) as limit:
-                items = await self._fetch(source, job)
+                items = items_of(source.fetch, await self._fetch(source, job), job.call)
         except TimeoutError as error:
             raise (NoAnswer(message) if limit.expired() else error) from error.__cause__
         finally:
@@ -238,7 +239,7 @@ class TaskRunner:
         if isinstance(answer, Awaitable):
             answer = await answer
         if isinstance(answer, list):
-            return answer.copy()
+            return answer
         items: list[Item] = []
         if isinstance(answer, AsyncIterable):
             async with _closing(answer):
@@ -248,7 +249,7 @@ class TaskRunner:
                         check_count(len(items))
                         await job.share_loop()
             return items
-        rest = iter(answer)
+        rest = iter(as_iterable(source.fetch, answer))
         while batch := list(islice(rest, _ITEMS_PER_BATCH)):
             items += batch
             check_count(len(items))
@@ -265,7 +266,8 @@ class TaskRunner:
             answer = fetch(job.owner)
             if isinstance(answer, Awaitable | AsyncIterable):
                 return answer
-            return list(takewhile(lambda _: job.work, islice(answer, MAX_ITEMS + 1)))
+            items = islice(as_iterable(fetch, answer), MAX_ITEMS + 1)
+            return list(takewhile(lambda _: job.work, items))
 
         in_context = partial(contextvars.copy_context().run, call)
         future = self._threads.submit_to((job.owner_id, id(source)), _THREADS_PER_FETCH, in_context)
@@ -286,6 +288,8 @@ async def _iterate(
     job: _Job,
 ) -> None:
     values = generator(job.owner)
+    if not isinstance(values, AsyncIterable):
+        raise wrong_result(generator, values, "be an `async def` that yields")
     async with _closing(values):
         async for value in values:
             await job.share_loop()
