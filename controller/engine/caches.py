@@ -22,6 +22,7 @@ from slicekit.controller.sources.members import Membership
 from slicekit.controller.writing.child_cache import ChildCache
 from slicekit.controller.writing.marks import Marks
 from slicekit.labels import Identity
+from slicekit.labels.syntax import dns_label_problem
 
 _LISTING = Lag("the children are being listed", is_usable=False)
 
@@ -115,6 +116,12 @@ class ControllerCaches:
     def check_reach(self, kind: Kind, namespace: str, cluster: str, owner_namespace: str) -> None:
         """Raises NotReady unless an owner may use the objects there, and they can be known."""
         watched = self._settings.namespaces
+        if kind.namespaced and namespace not in ("", owner_namespace):
+            problem = (
+                dns_label_problem(namespace) if isinstance(namespace, str) else "it is no text"
+            )
+            if problem:
+                raise NotReady("BadNamespace", f"{namespace!r} cannot be a namespace: {problem}")
         if cluster:
             users = self._settings.remotes.get(cluster)
             if users is None or (users and owner_namespace not in users):

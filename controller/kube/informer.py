@@ -172,6 +172,11 @@ class Informer:
                 if not isinstance(error, ApiError) and not self._is_remote:
                     raise
                 pause = self._failed(error)
+            except Exception as error:  # Perhaps over a name that one owner's function has given.
+                if not self.progress.failure:
+                    log.exception("cannot read %s", self.collection)
+                self.progress.list_again()
+                pause = self._failed(SlicekitError(f"reading it raised {error!r}"))
             self._receiver.progressed()
             await asyncio.sleep(pause)
 

@@ -309,3 +309,31 @@ def test_nothing_is_polled_or_sent_while_the_kind_of_the_owners_is_gone():
         assert (requests, len(polls), len(world.children())) == ([], before, 1)
     world.run(20)
     assert (world.reason(), int(world.files()["polls"]) > before) == ("Published", True)
+
+
+@pytest.mark.parametrize("namespace", [1, ["a"], "a/b", "\ud800"], ids=ascii)
+def test_a_selection_in_an_impossible_namespace_is_its_owners_problem_alone(namespace):
+    def select(shelf):
+        return Selection(Selector(), namespace=namespace if shelf.name == "odd" else None)
+
+    source = Members(BOOK, select=select, items=as_file)
+    controller = Controller(IDENTITY, owner=Shelf, children=ConfigMaps(), source=source)
+    world = world_with_shelves(controller, [NAMESPACE])
+    world.add_shelf("odd")
+    world.run()
+    assert (world.reason(), world.reason("odd")) == ("Published", "BadNamespace")
+    assert world.leader.manager.unready() == []
+
+
+def test_a_watch_that_raises_fails_only_the_owner_that_needs_it(caplog):
+    def template(shelf):
+        shelf.get(SECRET, 7 if shelf.name == "odd" else "token")
+        return Template()
+
+    controller = Books(a="1").controller(template=template, reads=[SECRET.by_name()])
+    world = world_with_shelves(controller, [NAMESPACE])
+    world.add_shelf("odd")
+    world.run(30)
+    assert (world.reason(), world.reason("odd")) == ("Published", "CacheBehind")
+    assert "secrets/7" in world.ready("odd")["message"]
+    assert caplog.text.count("Traceback") == 1
