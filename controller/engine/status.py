@@ -362,7 +362,9 @@ class _StatusWriter:
             return next((time for time in deadlines if time > now), math.inf)
         if now < self._not_before:
             return self._not_before
-        self._context.writing.outbox.submit(self, split_key(self._key)[0], Urgency.QUIET)
+        # In a line of its own, it does not wait for the very writes that it has to report on.
+        line = f"{split_key(self._key)[0]}/status"
+        self._context.writing.outbox.submit(self, line, Urgency.QUIET)
         return math.inf
 
     def close(self) -> None:

@@ -19,7 +19,7 @@ WRITE_TIMEOUT = 40
 # The 429 may be about one owner, whose own backoff honours Retry-After in full.
 _NAMESPACE_PAUSE = 1
 _RETRIES = "/retries"
-"""A namespace's retries have a line of their own, so that no status waits behind them."""
+"""A namespace's retries have a line of their own, so that no quiet change waits behind them."""
 
 
 async def send(client: Client, request: Request) -> bytes:

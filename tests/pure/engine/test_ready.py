@@ -135,3 +135,14 @@ def test_the_problem_of_an_identity_that_has_gone_does_not_last_for_ever():
     other.kill()
     assert world.reason() == "SourceFailed"
     world.run_until(lambda: world.reason() == "Published", 660, step=30)
+
+
+def test_writes_that_hang_keep_no_status_waiting():
+    books, names = Books(a="1"), [f"shelf-{number}" for number in range(50)]
+    world = World(books.controller(interval=3), qps=0)
+    for name in names:
+        world.add_shelf(name)
+    world.run(2)
+    world.intercept, books.files = for_children(HANG), {"a": "2"}
+    world.run(8)
+    assert {world.ready(name)["status"] for name in names} == {"False"}
