@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable
 
-from slicekit.controller.api.controller import Controller, watched_kinds
+from slicekit.controller.api.controller import Controller, owner_kind, watched_kinds
 from slicekit.controller.cache.views import Lag
 from slicekit.controller.engine import metrics
 from slicekit.controller.engine.engine import Engine
@@ -27,10 +27,10 @@ _LOOK_EVERY_AT_FIRST = 0.02
 
 
 class Lifecycle:
-    """It is *waiting* for kinds and has no engine, *starting* until its caches have been filled
-    or have failed, and then *running*.
+    """It is *waiting* for kinds, *starting* until its caches have been filled or have failed, and
+    then *running*. While it waits, it has an engine only if there are custom owners to tell.
 
-    A kind that goes away later stops nothing. Its cache is unusable, so the engine writes no child
+    The cache of a kind that is missing, now or later, is unusable. So the engine writes no child
     that depends on it, and can still tell the owners why.
     """
 
@@ -84,16 +84,28 @@ class Lifecycle:
 
     async def run(self) -> None:
         """Runs until cancelled. Raises SlicekitError for what waiting cannot mend."""
-        await wait_until_served(self._client, self._kinds, self._still_waiting)
-        self._set_awaited([], "")
-        self.engine = engine = self._new_engine(self.driver.wake)
+        has_status = isinstance(self.controller.owner, type) and not self._settings.is_planning
+
+        def on_waiting(kinds: list[Kind], failure: str) -> None:
+            self._still_waiting(kinds, failure)
+            if has_status and owner_kind(self.controller) not in kinds:
+                self._start_engine(tasks)  # The owners may be Ready from an earlier process.
+
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self.driver.run(engine))
-                await self._supervise(engine)
+                await wait_until_served(self._client, self._kinds, on_waiting)
+                self._set_awaited([], "")
+                await self._supervise(self._start_engine(tasks))
         finally:
-            self.engine, self.has_started = None, False
-            engine.close()
+            engine, self.engine, self.has_started = self.engine, None, False
+            if engine:
+                engine.close()
+
+    def _start_engine(self, tasks: asyncio.TaskGroup) -> Engine:
+        if not self.engine:
+            self.engine = self._new_engine(self.driver.wake)
+            tasks.create_task(self.driver.run(self.engine))
+        return self.engine
 
     async def _supervise(self, engine: Engine) -> None:
         caches = engine.context.caches

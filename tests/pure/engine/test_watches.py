@@ -337,3 +337,18 @@ def test_a_watch_that_raises_fails_only_the_owner_that_needs_it(caplog):
     assert (world.reason(), world.reason("odd")) == ("Published", "CacheBehind")
     assert "secrets/7" in world.ready("odd")["message"]
     assert caplog.text.count("Traceback") == 1
+
+
+def test_no_owner_stays_ready_when_a_process_starts_without_the_kind_of_the_children():
+    books = Books(a="1")
+    world = world_with_shelves(books.controller(), [NAMESPACE])
+    world.run()
+    world.restart()
+    books.files = {"a": "2"}
+    with without_crd(world, CONFIG_MAP):
+        world.run()
+        assert (world.reason(), world.files()) == ("CacheBehind", {"a": "1"})
+        assert "waiting for the CRD configmaps" in world.leader.manager.unready()[0]
+    world.run(5)
+    assert (world.reason(), world.files()) == ("Published", {"a": "2"})
+    assert world.leader.manager.unready() == []
