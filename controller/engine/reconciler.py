@@ -37,6 +37,7 @@ _NOT_LEADING = Hold("NotLeading", "this process does not hold the Lease")
 _UNREAD = Hold("CacheBehind", "the owner has not been read yet")
 _HANDING_OVER = Hold("Behind", "requests for the owner's earlier children are in flight")
 _FAILED = Hold("SourceFailed", "a function of the controller has failed")
+_DELETING = Problem("Deleting", "the owner is being deleted, so no child can be created")
 _CRASHED = "slicekit has a bug, whose traceback is in the log; it starts afresh"
 _RETRY_AFTER_CRASH = 10
 
@@ -80,6 +81,7 @@ class Reconciler:
         "_is_leading",
         "_is_responsible",
         "_namespace",
+        "_stalled_since",
         "_state",
         "_waiting_since",
         "api",
@@ -127,6 +129,7 @@ class Reconciler:
         self._crash: Hold | None = None
         self._complete_at = math.inf  # When the desired items were first complete after that.
         self._waiting_since = math.inf  # Since when a feed has owed an answer that has no timeout.
+        self._stalled_since = math.inf  # From the last children, for those that take their place.
         context.caches.owner_added(self._namespace)
 
     def close(self) -> None:
@@ -180,7 +183,8 @@ class Reconciler:
         if children := self.children:
             if not self._is_responsible and is_leading and not (feed_hold or self.is_paused):
                 self._is_responsible = True
-                children.restart_ages(now)
+                children.restart_ages(now, self._stalled_since)
+                self._stalled_since = math.inf
             if not self.hold or self.hold is _NOT_LEADING:
                 urgency, due_at = children.prepare(now, is_leading=not self.hold)
                 if self._allowance.is_open and self._end_waits(children, now):
@@ -194,7 +198,7 @@ class Reconciler:
 
     def _change_role(self, is_leading: bool) -> None:
         self._is_leading, self._is_responsible = is_leading, False
-        self._waiting_since = math.inf
+        self._waiting_since = self._stalled_since = math.inf
         self.expect_convergence()
         if self._needs_lead:
             # The other leader's work makes what the source remembers out of date.
@@ -244,7 +248,10 @@ class Reconciler:
         self._allowance.read(owner)
         self.expect_convergence()
         if not self.children or not intent.can_follow(earlier) or self._lacks_finalizer:
+            # A template that keeps changing must not keep all that is unstored young.
+            since = min(self._stalled_since, self.unstored_since)
             self._stop_publishing()
+            self._stalled_since = since if intent.place and not self.is_paused else math.inf
             return
         change = _change(before, owner)
         self.children.owner_changed(intent.blueprints, retry=change is Change.SPEC)
@@ -316,7 +323,8 @@ class Reconciler:
 
     def _stop_publishing(self) -> None:
         feed, children, self.feed, self.children = self.feed, self.children, None, None
-        self._is_responsible, self._feed_lag, self._waiting_since = False, None, math.inf
+        self._is_responsible, self._feed_lag = False, None
+        self._waiting_since = self._stalled_since = math.inf
         if children:
             self._earlier_children += (children,) if children.in_flight else ()
             children.close()
@@ -497,17 +505,20 @@ class Reconciler:
     def unstored_since(self) -> float:
         """Since when something that we should have stored has not been. Infinite if nothing is.
 
-        What a standby saw does not count, and neither does what a paused or deleted owner cannot
-        write.
+        What a standby saw does not count, and neither does what a paused owner cannot write.
         """
         if self.finalizer and not self.children:
             return self.finalizer.missing_since
         if not self.children or not self._is_leading or self.is_paused:
             return math.inf
-        if not self.owner or "deletionTimestamp" in self.owner["metadata"]:
+        if not self.owner:
             return math.inf
         since = self.children.unstored_since if self._is_responsible else math.inf
         return min(since, self._waiting_since)
+
+    @property
+    def is_being_deleted(self) -> bool:
+        return self.owner is not None and "deletionTimestamp" in self.owner["metadata"]
 
     def expect_convergence(self) -> None:
         """Keeps the owner from being Ready until all that it has to write now has been written."""
@@ -543,7 +554,9 @@ class Reconciler:
         if self.feed and self.feed.overdue_problem:
             return self.feed.overdue_problem
         hold = self.hold or (next(self.children.holds(), None) if self.children else None)
-        return hold.problem if hold else None
+        if hold:
+            return hold.problem
+        return _DELETING if self.is_being_deleted else None
 
     # The resync.
 

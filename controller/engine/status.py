@@ -63,7 +63,7 @@ class Report:
 
 def report_on(context: Context, reconciler: Reconciler, now: float) -> Report | None:
     """None while there is nothing to say about the owner as it is now."""
-    ready = _readiness(reconciler, now) if reconciler.intent.phase in _SERVED else None
+    ready = _readiness(reconciler, now) if _is_served(context, reconciler) else None
     if not ready or not reconciler.owner:
         return None
     if ready == PUBLISHED and _lacks_placeholder(context, reconciler):
@@ -81,6 +81,16 @@ def report_on(context: Context, reconciler: Reconciler, now: float) -> Report | 
     )
 
 
+def _is_served(context: Context, reconciler: Reconciler) -> bool:
+    """While `when` cannot answer, it is served if its children or status show that it was."""
+    if reconciler.intent.phase is not Phase.UNREAD or not reconciler.owner:
+        return reconciler.intent.phase in _SERVED
+    status = (context.caches.owners.get(reconciler.key) or {}).get("status") or {}
+    author = _conditions(status).get("Ready", {}).get(_AUTHOR) if context.has_status else None
+    has_children = any(cache.has_children(reconciler.key) for cache in context.caches.children)
+    return has_children or author == context.controller.identity
+
+
 def _readiness(reconciler: Reconciler, now: float) -> Condition | None:
     if reconciler.is_paused:
         return Condition("Ready", "Unknown", PAUSED.reason, PAUSED.message)
@@ -94,7 +104,7 @@ def _readiness(reconciler: Reconciler, now: float) -> Condition | None:
         # A backlog explains less than any problem does.
         cause = reconciler.cause_of_delay()
         return _not_ready([cause, *warnings] if cause else warnings or [BEHIND], waits)
-    if reconciler.api.is_pending:
+    if reconciler.api.is_pending and all(each.reason != "SourceFailed" for each in warnings):
         return None
     if warnings or waits:
         return None if reconciler.is_settling else _not_ready(warnings, waits)
@@ -234,7 +244,7 @@ class Reporter:
 
     @property
     def _is_served(self) -> bool:
-        return self.reconciler.intent.phase in _SERVED
+        return _is_served(self._context, self.reconciler)
 
     def _may_have_news(self) -> bool:
         reconciler, children = self.reconciler, self.reconciler.children
@@ -278,6 +288,8 @@ class Reporter:
         reconciler = self.reconciler
         if self._is_served:
             found = [*reconciler.faults(), *reconciler.warnings()]
+        elif reconciler.intent.phase is Phase.UNREAD and reconciler.owner:
+            found = reconciler.faults()  # Why `when` cannot answer.
         else:  # Its children go on serving if they cannot be deleted.
             holds = reconciler.children.holds() if reconciler.children else ()
             found = [hold.problem for hold in holds if hold.is_fault]

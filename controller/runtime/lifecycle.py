@@ -202,7 +202,7 @@ class Lifecycle:
 
 
 def _oldest_change(engine: Engine) -> float:
-    times = (owner.unstored_since for owner in engine.owners.values())
+    times = (each.unstored_since for each in engine.owners.values() if not each.is_being_deleted)
     return max(time.monotonic() - min(times, default=math.inf), 0)
 
 

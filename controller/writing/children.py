@@ -376,9 +376,12 @@ class Children:
             children.index.unstored.has_any_from(time) for children in self._unconverged()
         )
 
-    def restart_ages(self, now: float) -> None:
-        """Dates all that is not stored from now, since it was not ours to write until now."""
-        self._stalled_since = math.inf
+    def restart_ages(self, now: float, stalled_since: float) -> None:
+        """Dates all that is not stored from now, since it was not ours to write until now.
+
+        `stalled_since` is from the children that these replace, and stands until a write is stored.
+        """
+        self._stalled_since = stalled_since
         for children in self._unconverged():
             children.index.unstored.restart(now)
 

@@ -4,12 +4,21 @@ from unittest.mock import ANY
 
 import attrs
 import pytest
-from simulation.library import Books, for_children, many_books, only_red, published, refusing
+from simulation.library import (
+    BOOK,
+    Books,
+    for_children,
+    many_books,
+    only_red,
+    published,
+    put_book,
+    refusing,
+)
 from simulation.network import HANG
 from simulation.store import failure
 from simulation.world import IDENTITY, World
 
-from slicekit.controller import ConfigMaps, Controller, Polled, custom_resource
+from slicekit.controller import SECRET, ConfigMaps, Controller, Polled, Template, custom_resource
 
 
 @attrs.frozen
@@ -146,3 +155,58 @@ def test_writes_that_hang_keep_no_status_waiting():
     world.intercept, books.files = for_children(HANG), {"a": "2"}
     world.run(8)
     assert {world.ready(name)["status"] for name in names} == {"False"}
+
+
+@pytest.mark.parametrize("files", [{}, {"a": "1"}], ids=["no children", "children"])
+def test_an_owner_is_not_ready_while_when_cannot_look_up_what_it_needs(files):
+    options = {"when": lambda shelf: not shelf.get(SECRET, "off"), "reads": [SECRET.by_name()]}
+    world = published(Books(**files).controller(**options))
+    world.restart().link(SECRET).fail(403)
+    world.add_shelf("new")
+    world.run()
+    assert (world.reason(), world.status("new")) == ("CacheBehind", {})
+    assert world.events() == ["CacheBehind", "CacheBehind"]
+    world.leader.link(SECRET).restore()
+    world.run(10)
+    assert (world.reason(), world.reason("new")) == ("Published", "Published")
+
+
+def test_an_owner_that_is_being_deleted_is_not_ready_without_the_child_that_it_needs():
+    books = Books(a="1")
+    world = published(books.controller())
+    world.add_shelf(metadata={"finalizers": ["example.com/slow"]})
+    world.store.request_deletion("shelves", "shop/shelf")
+    world.run(10)
+    assert world.reason() == "Published"
+    books.files = {"a": "1", "b": "2", "c": "3"}
+    world.run(8)
+    assert (world.reason(), world.metric("oldest_change_seconds")) == ("Deleting", 0)
+
+
+def test_a_template_that_keeps_changing_does_not_hide_that_nothing_is_stored():
+    def template(shelf):
+        return Template(name=(shelf.get(BOOK, "name") or {"spec": {"text": "a"}})["spec"]["text"])
+
+    world = published(Books(a="1").controller(template=template, reads=[BOOK]))
+    world.intercept = for_children(failure(429))
+    for number in range(4):
+        put_book(world, "name", text=f"name-{number}")
+        world.run(3)
+    assert world.ready()["status"] == "False"
+    world.intercept = for_children(None)
+    world.run_until(lambda: world.reason() == "Published", 10)
+
+
+def test_a_source_that_fails_while_its_items_are_provisional_is_not_ready():
+    books = Books(a="1")
+
+    async def fetch(shelf):
+        shelf.set_pending(books.polls > 1)
+        return await books.fetch(shelf)
+
+    parts = {"children": ConfigMaps(), "source": Polled(fetch, interval=1)}
+    world = published(Controller(IDENTITY, owner=StockedShelf, **parts))
+    world.run()
+    books.files = OSError("down")
+    world.run()
+    assert world.reason() == "SourceFailed"
