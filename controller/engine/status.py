@@ -6,6 +6,7 @@ reconciler's state, and never from an earlier report.
 
 import heapq
 import math
+import re
 from collections.abc import Callable, Collection, Sequence
 
 import attrs
@@ -23,6 +24,7 @@ from slicekit.controller.kube.client import MERGE_PATCH
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.problems import Condition, Problem
 from slicekit.controller.writing.requests import Outcome, Request, Urgency
+from slicekit.controller.writing.retries import is_refusal
 
 READY_DELAY = 5
 """The seconds for which something may be unstored before its owner stops being Ready."""
@@ -42,6 +44,7 @@ _EVENTS_PER_OWNER = 5
 _FIRST_LOOK = 0.1
 _NEXT_LOOK = 0.5  # An owner may have very many problems, and each look goes through them all.
 _SPACING = 1
+_TOO_LARGE = re.compile("request is too large|message larger than max")
 _RESTORES_IN_A_ROW = 2
 _TRUCE_SECONDS = 600
 _CONFIRMATION_SECONDS = 10
@@ -59,6 +62,11 @@ class Report:
     generation: int | None
     fields: Object | None = None
     conditions: tuple[Condition, ...] = ()
+
+    @property
+    def has_own_parts(self) -> bool:
+        """Whether the controller's functions have added to it."""
+        return bool(self.fields or self.conditions)
 
 
 def report_on(context: Context, reconciler: Reconciler, now: float) -> Report | None:
@@ -353,6 +361,9 @@ class _StatusWriter:
         self._asked_at = -math.inf  # When another identity was asked to confirm its problem.
         self._served_generation: int | None = None  # The last one that we know to have served.
         self._has_cleared = False
+        self._refusal: Problem | None = None  # Of the controller's own fields or conditions.
+        self._refusal_backoff = Backoff(first=2 * _SPACING, longest=60)
+        self._refused_until = -math.inf
 
     def is_needed(self, now: float) -> bool:
         """Whether a write is under way or to come, other than one that keeps failing."""
@@ -371,7 +382,7 @@ class _StatusWriter:
             return math.inf
         if not self._patch(now)[0]:
             deadlines = (self._asked_at + _CONFIRMATION_SECONDS, self._asked_at + _TRUCE_SECONDS)
-            return next((time for time in deadlines if time > now), math.inf)
+            return min((t for t in (*deadlines, self._refused_until) if t > now), default=math.inf)
         if now < self._not_before:
             return self._not_before
         # In a line of its own, it does not wait for the very writes that it has to report on.
@@ -411,6 +422,11 @@ class _StatusWriter:
             if outcome.status not in (404, 409):
                 problem = Problem("StatusFailed", outcome.summary, str(outcome))
                 self._context.events.add(self._key, "Warning", problem)
+                # Storage says "too large" with status 500.
+                is_refused = is_refusal(outcome) or _TOO_LARGE.search(outcome.message)
+                if is_refused and self._sent and self._sent.has_own_parts:
+                    self._refusal = Problem("StatusFailed", outcome.message)
+                    self._refused_until = now + self._refusal_backoff.next()
             return
         owner = orjson.loads(outcome)
         metadata = {field: owner["metadata"][field] for field in ("uid", "resourceVersion")}
@@ -426,6 +442,9 @@ class _StatusWriter:
         else:
             self._restored_at = [*self._restored_at, now] if self._sent == self._written else []
             self._written = self._sent
+            if self._sent.has_own_parts:
+                self._refusal = None
+                self._refusal_backoff.reset()
 
     def record_crash(self, error: Exception) -> None:
         self._is_in_flight = False
@@ -467,7 +486,16 @@ class _StatusWriter:
             is_worse_news = report.ready != PUBLISHED and not is_troubled
             if "observedGeneration" in ready and not is_worse_news and author != _UNCONFIRMED:
                 return {}, None
-        return _patch_to_report(report, status, self._context.controller.identity), report
+        identity = self._context.controller.identity
+        patch = _patch_to_report(report, status, identity)
+        if self._refusal and report.has_own_parts:
+            # What the server refuses must not keep an old `Ready` standing, so that goes alone.
+            ready_alone = _not_ready([self._refusal]) if report.ready == PUBLISHED else report.ready
+            bare = attrs.evolve(report, ready=ready_alone, fields=None, conditions=())
+            bare_patch = _patch_to_report(bare, status, identity)
+            if patch and (bare_patch or now < self._refused_until):
+                return bare_patch, bare
+        return patch, report
 
     def _patch_to_clear(self, reporter: Reporter, status: Object) -> Object:
         """The merge patch that takes back what we wrote, and keeps other people's conditions."""

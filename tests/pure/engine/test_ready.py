@@ -210,3 +210,28 @@ def test_a_source_that_fails_while_its_items_are_provisional_is_not_ready():
     books.files = OSError("down")
     world.run()
     assert world.reason() == "SourceFailed"
+
+
+@pytest.mark.parametrize("error", [failure(422), failure(500, "etcdserver: request is too large")])
+def test_status_fields_that_are_refused_do_not_keep_ready_from_being_written(error):
+    books = Books(a="1")
+
+    async def fetch(shelf):
+        shelf.set_status(Stock(note=note))
+        return await books.fetch(shelf)
+
+    note, parts = "good", {"children": ConfigMaps(), "source": Polled(fetch, interval=1)}
+    world = published(Controller(IDENTITY, owner=StockedShelf, **parts))
+    world.intercept = lambda request: error if "'bad'" in str(request.body) else None
+    note = "bad"
+    world.run(5)
+    assert (world.reason(), world.status()["note"]) == ("StatusFailed", "good")
+    before = world.status_writes
+    world.run(120)
+    assert world.status_writes - before < 10
+    books.files = OSError("down")
+    world.run()
+    assert world.reason() == "SourceFailed"
+    note, books.files = "better", {"a": "1"}
+    world.run_until(lambda: world.reason() == "Published", 70, step=1)
+    assert world.status()["note"] == "better"
