@@ -1,6 +1,6 @@
 """The children of one owner, shape and published name: their next request, and its outcome.
 
-A set makes one request at a time. Only creates of full slices may overlap.
+A set makes one request at a time, except for writes that cannot depend on each other.
 """
 
 import enum
