@@ -68,4 +68,4 @@ class Hold:
 
     @property
     def problem(self) -> Problem:
-        return Problem(self.reason, self.message, self.detail)
+        return Problem.of(self.reason, self.message, self.detail)

@@ -352,3 +352,15 @@ def test_no_owner_stays_ready_when_a_process_starts_without_the_kind_of_the_chil
     world.run(5)
     assert (world.reason(), world.files()) == ("Published", {"a": "2"})
     assert world.leader.manager.unready() == []
+
+
+def test_a_failing_lookup_is_reported_although_its_name_has_stray_bytes():
+    def template(shelf):
+        shelf.get(SECRET, "\udcff")
+        return Template()
+
+    controller = Books(a="1").controller(template=template, reads=[SECRET.by_name()])
+    world = world_with_shelves(controller, [NAMESPACE])
+    world.leader.link(SECRET).fail(400)
+    world.run()
+    assert world.reason() == "CacheBehind"
