@@ -1,17 +1,22 @@
 """`finalize` and `owner.client()`, with the rights that `slicekit manifests` grants."""
 
 import json
+import math
 import subprocess
 import sys
 
 import pytest
+import yaml
 from installing import Shell, objects_in
+from kubernetes.aio.client import AuthenticationV1Api, CoreV1Api
 from running import running, slicekit
 from waiting import eventually, eventually_equal
 
 from slicekit.controller import SERVICE, ConfigMaps, Controller, Polled
-from slicekit.controller.testing import running as in_process
-from slicekit.controller.testing import service
+from slicekit.controller.engine.settings import Settings
+from slicekit.controller.kube.client import Target
+from slicekit.controller.testing import SlicekitError, service
+from slicekit.controller.testing.settling import in_background
 
 CONTROLLER = """
 import os
@@ -109,10 +114,15 @@ def test_an_owner_s_life_with_a_finalizer(cluster, namespace, tmp_path):
     assert accounts() == {"tenant-a"}
 
 
-def test_a_client_that_outlives_the_lead_reads_and_does_not_write(cluster, namespace):
-    from kubernetes.aio.client import CoreV1Api
-
-    clients = []
+def test_the_client_follows_the_credentials_and_writes_only_with_the_lead(
+    cluster, namespace, tmp_path
+):
+    clients, token, kubeconfig = [], tmp_path / "token", tmp_path / "kubeconfig"
+    config = yaml.safe_load(cluster.kubeconfig.read_text())
+    config["users"][0]["user"] = {"tokenFile": str(token)}
+    kubeconfig.write_text(json.dumps(config))
+    token.write_text(cluster.token)
+    cluster.api.create(service("web", namespace))
 
     async def fetch(owner):
         clients.append(await owner.client())
@@ -120,13 +130,22 @@ def test_a_client_that_outlives_the_lead_reads_and_does_not_write(cluster, names
 
     source = Polled(fetch)
     controller = Controller("a.example.com", owner=SERVICE, children=ConfigMaps(), source=source)
-    with in_process(cluster, controller, service("web", namespace), namespace=namespace) as process:
+    settings = Settings(namespaces=(namespace,))
+    with in_background(Target(str(kubeconfig)), [controller], settings) as process:
         process.settle()
         api = CoreV1Api(clients[0])
         process.call(process.manager.follow())
-        with pytest.raises(Exception, match="does not hold the Lease"):
+        with pytest.raises(SlicekitError, match="does not hold the Lease"):
             process.call(api.delete_namespaced_service("web", namespace))
         assert process.call(api.read_namespaced_service("web", namespace)).metadata.name == "web"
+
+        def user():
+            review = AuthenticationV1Api(clients[0]).create_self_subject_review({})
+            return process.call(review).status.user_info.username
+
+        process.manager.writer.allow(math.inf)
+        token.write_text(cluster.token_for("next", namespace))
+        eventually_equal(user, f"system:serviceaccount:{namespace}:next")
 
 
 def test_a_process_that_asks_for_no_client_does_not_load_the_package():
