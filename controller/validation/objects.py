@@ -76,12 +76,14 @@ def read(inputs: Inputs) -> Reading:
     templates: dict[str, None] = {}
     flux_fills_in_variables = False
     for source, overlays in inputs:
-        is_template = inputs.may_be_template(source)
+        is_template = inputs.may_be_template(source, is_yaml=True)
         for document in documents(source):
-            if is_template and isinstance(document, Unrendered):
+            if isinstance(document, Unrendered) and inputs.may_be_template(source, is_yaml=False):
                 templates[source.name] = None
                 continue
             errors = [document if isinstance(document, Unreadable) else lacks_header(document)]
+            if overlays[0].is_patch and isinstance(document, Node):
+                errors = []  # With a target, a patch needs no header.
             for manifest in manifests(document) if isinstance(document, Node) else ():
                 flux_fills_in_variables |= fills_in_variables(manifest)
                 may_be_excluded = source.origins and inputs.policy.exclude

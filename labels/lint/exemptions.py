@@ -11,9 +11,7 @@ from slicekit.labels.lint.spelling import nearest
 
 ANNOTATION = "slicekit.dev/lint-ignore"
 
-_COMMENT = re.compile(
-    r"#(?<!\S#)[ \t]*slicekit:[ \t]*ignore(?:[ \t]*\[([^\]\r\n]*)\]|(?=\s*$))", re.M
-)
+_COMMENT = re.compile(r"#(?<!\S#) *slicekit: *ignore(?: *\[([^\]\r\n]*)\]|(?! *\S))")
 # What these rules find depends on an option, or on which other files are read.
 _BY_OPTION = ("immutable-change", "release-collision", "orphan", "duplicate-address")
 _BY_INPUT = re.compile(r"all|(selects|generic|target|slice|backend)-.*|.*-(service|identity)")

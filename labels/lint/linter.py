@@ -111,7 +111,7 @@ class Linter:
         if version > NEWEST:
             known = f"so the rules of {NEWEST} were used, with the removals that are announced"
             self.notes.append(f"Kubernetes {version} is newer than this linter knows, {known}.")
-        self._clusters = clusters = Clusters(self._run)
+        self._clusters = clusters = Clusters(self.policy)
         services = Services(clusters)
         self._slices, self._backends = Slices(services, clusters), Backends(services)
         self._installs, self.matching = Installs(clusters), Matching(clusters)
@@ -150,7 +150,7 @@ class Linter:
         repairs = []
         for document in reading.documents(source):
             error = document if isinstance(document, Unreadable) else reading.lacks_header(document)
-            if error:
+            if error and (error is document or not overlays[0].is_patch):
                 is_template = isinstance(error, reading.Unrendered)
                 rule = Rule.UNRENDERED_TEMPLATE if is_template else Rule.UNREADABLE
                 mild, about = is_template or error is not document, FAILURE * bool(source.failure)
@@ -187,8 +187,9 @@ class Linter:
         check_settings(run, self._kinds, self._keys)
         is_whole = inputs.render or not (self._patched or self._partial or inputs.charts)
         sees_all = is_whole and (bool(inputs.folders) or not inputs.listed)
+        unread = {e.finding.file for e in run.records.values() if not e.finding.object}
         for place, rule, name, *words in run.exemptions.mistakes(sees_all=sees_all):
-            if not (run.is_live and rule is Rule.UNUSED_EXEMPTION):
+            if rule is Rule.UNKNOWN_RULE or not (run.is_live or place.source.name in unread):
                 Origin(run, place.source, place.at).report(ABSENT, rule, *words, about=name)
         records, templates = self._without_templates()
         records = [each for each in records if changed is None or each.causes & changed]
@@ -200,7 +201,8 @@ class Linter:
         return Report(
             findings=tuple(each.finished(self._fixable) for each in records),
             objects=self._kinds.total(),
-            unchecked=Counter(kind for kind, _ in inputs.unchecked),
+            unchecked=Counter(kind for kind, _ in inputs.unchecked)
+            + Counter(template=len(templates)),
             kubernetes_version=str(run.version),
             notes=(*self.notes, *self._notes_on(changed, templates)),
         )
@@ -216,7 +218,11 @@ class Linter:
                 earlier = templates.setdefault(each.finding.file, each)
                 if (earlier.finding.severity, each.finding.severity) == ("warning", "error"):
                     templates[each.finding.file] = each
-        expected = {k for k, e in templates.items() if self._inputs.may_be_template(e.place.source)}
+        expected = {
+            name
+            for name, each in templates.items()
+            if self._inputs.may_be_template(each.place.source, is_yaml=bool(each.finding.object))
+        }
         records += (each for name, each in templates.items() if name not in expected)
         for each in records:
             self._order.setdefault(each.written.source.identity, len(self._order))

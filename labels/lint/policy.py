@@ -19,7 +19,6 @@ from slicekit.labels import syntax
 from slicekit.labels.lint.findings import quoted
 from slicekit.labels.lint.reading.manifests import documents
 from slicekit.labels.lint.reading.nodes import ABSENT, List, Map, Node, Scalar, Unreadable
-from slicekit.labels.lint.reading.scalars import resolve
 from slicekit.labels.lint.reading.sources import Source, StrPath, is_file, real
 from slicekit.labels.lint.rules import BY_NAME, Rule
 from slicekit.labels.lint.spelling import nearest
@@ -50,15 +49,11 @@ def _kind_problem(text: str) -> str | None:
     return None if re.fullmatch(r"\*|[A-Z][A-Za-z0-9]*", text) else "is not as in a manifest"
 
 
-def _flag(text: str) -> bool:
-    if not isinstance(value := resolve(text), bool):
-        raise ValueError(f"{quoted(text)} is no boolean; write true or false")
-    return value
-
-
 rule_named = partial(_choice, BY_NAME, "rule")
 # Each of these types carries its parser. A tool that rewrites the file makes `false` of `off`.
-_LEVELS = {**{each: each for each in get_args(Level)}, "false": "off"}
+_LEVELS = {"error": "error", "warning": "warning", "off": "off", "false": "off"}
+_FLAGS = dict.fromkeys(["true", "yes", "on", "y"], True)
+_FLAGS |= dict.fromkeys(["false", "no", "off", "n"], False)
 _Levels = dict[Annotated[Rule, rule_named], Annotated[Level, partial(_choice, _LEVELS, "severity")]]
 _Kind = Annotated[str, partial(_checked, "kind", _kind_problem, 'Deployment, or "*" for all')]
 _Key = Annotated[str, partial(_checked, "label key", syntax.key_problem, "example.com/team")]
@@ -94,7 +89,7 @@ class Policy:
     rules: _Levels = attrs.Factory(dict)
     overrides: tuple[Override, ...] = ()
     exclude: GitIgnoreSpec = attrs.Factory(lambda: GitIgnoreSpec([]))
-    complete: Annotated[bool, _flag] = False
+    complete: Annotated[bool, partial(_choice, _FLAGS, "boolean")] = False
     clusters: dict[str, GitIgnoreSpec] = attrs.Factory(dict)
     helm_values: dict[Path, tuple[Rendering, ...]] = attrs.Factory(dict)
     _ignored: frozenset[Rule] = frozenset()

@@ -1,8 +1,6 @@
 """What one run has found, and how checks add to it."""
 
-import os
 from collections.abc import Callable
-from functools import cached_property
 from pathlib import Path
 
 import attrs
@@ -19,7 +17,8 @@ from slicekit.labels.lint.versions import Version
 
 Files = tuple[Path, ...]
 Move = Callable[[Path], Path]
-_ABOUT_TEXT = ("label-", "wrong-kind", "duplicate-key", "deprecated-", "reserved-", "misspelt-")
+_ABOUT_KEYS = ("duplicate-key", "deprecated-key", "reserved-prefix", "misspelt-prefix")
+_ABOUT_TEXT = (*_ABOUT_KEYS, "label-key", "label-value", "label-type", "wrong-kind")
 """The findings of these rules are the same in every Kustomize build."""
 
 
@@ -64,7 +63,7 @@ class Run:
     """The excluded files that rendered text with a finding was written in."""
 
 
-@attrs.define(eq=False, slots=False)
+@attrs.define(eq=False)
 class Origin:
     """What it takes to compare an object and to report on it after most of its tree is gone."""
 
@@ -86,10 +85,10 @@ class Origin:
     def build(self) -> Build:
         return self.overlay.build
 
-    @cached_property
+    @property
     def home(self) -> Unit:
         """Its build or, for a plain manifest, its folder."""
-        return self.build if self.build.folder else os.path.dirname(self.source.real_path or "")  # noqa: PTH120
+        return self.overlay.build if self.overlay.build.folder else self.source.folder
 
     def is_deployed_with(self, other: "Origin") -> bool:
         """Whether the two are in one build or, if they are plain manifests, in one source."""
@@ -130,12 +129,15 @@ class Origin:
         other = about if isinstance(about, Origin) else self
         detail = message if other is self else (other.describe().removeprefix(other.object), fix)
         key: object = (source.identity, written.at, rule, detail)
-        if rule is Rule.DUPLICATE_KEY and written is not place:
-            key = (place.source, message)  # A chart's helper repeats it in every template.
+        if str(rule) in _ABOUT_KEYS and not written.is_exact:
+            key = (place.source.name, message)  # A helper or transformer repeats it everywhere.
         record = run.records.get(key)
         if not record or (record.finding.severity, severity) == ("warning", "error"):
-            is_text = str(rule).startswith(_ABOUT_TEXT) and self.build.namespace is None
-            build = "" if is_text else self.build.name_beside(source)
+            build = (
+                ""
+                if str(rule) in _ABOUT_TEXT and written.is_exact
+                else self.build.name_beside(source)
+            )
             finding = Finding(
                 rule=str(rule), severity=severity, message=message, object=self.object, build=build
             )

@@ -22,14 +22,22 @@ class Spellings:
     """Finds the known words that a word may be a slip for."""
 
     def __init__(self, words: Iterable[str]) -> None:
-        self._by_marks: dict[tuple[str, ...], dict[str, str]] = {}
+        self._groups: dict[tuple[str, ...], dict[str, str]] = {}
         for word in words:
-            self._by_marks.setdefault(_marks(word), {})[word] = _plain(word)
+            for group in _groups(word):
+                self._groups.setdefault(group, {})[word] = _plain(word)
 
     def like(self, word: str) -> list[str]:
-        plain, known = _plain(word), self._by_marks.get(_marks(word), {})
-        close = process.extract(plain, known, scorer=Indel.distance, score_cutoff=2, limit=20)
-        return sorted(each for text, _, each in close if each != word and _is_slip(plain, text))
+        plain = _plain(word)
+        close = (
+            each
+            for known in filter(None, map(self._groups.get, _groups(word)))
+            for text, _, each in process.extract(
+                plain, known, scorer=Indel.distance, score_cutoff=2
+            )
+            if each != word and _is_slip(plain, text)
+        )
+        return sorted(set(close))
 
 
 def _is_slip(one: str, other: str) -> bool:
@@ -43,6 +51,8 @@ def _plain(word: str) -> str:
     return _SEPARATORS.sub("", word[:_LONGEST].lower())
 
 
-def _marks(word: str) -> tuple[str, ...]:
-    """The numbers and short suffixes that tell siblings apart, as in `web-1` or `db-ro`."""
-    return tuple(_MARKS.findall(word[:_LONGEST].lower()))
+def _groups(word: str) -> list[tuple[str, ...]]:
+    """A slip spares the start or the end, and what tells siblings like `db-1` or `db-ro` apart."""
+    marks, plain = _MARKS.findall(word[:_LONGEST].lower()), _plain(word)
+    ends = [f"{plain[:3]}^", f"${plain[-3:]}"] * (len(plain) > 6) + [""] * (len(plain) < 9)
+    return [(each, *marks) for each in ends]

@@ -30,19 +30,12 @@ class Version(NamedTuple):
 NEWEST = Version(1, 34)
 """The default, and the last release of which more is known than its removals."""
 
-
-class Removal(NamedTuple):
-    removed: Version
-    successor: str
-    """The apiVersion to use instead, if there is one."""
-
-
 _WORKLOADS = "Deployment DaemonSet ReplicaSet"
 _FLOW_CONTROL = "FlowSchema PriorityLevelConfiguration"
 _REVIEWS = "SubjectAccessReview LocalSubjectAccessReview SelfSubjectAccessReview"
 _WEBHOOKS = "MutatingWebhookConfiguration ValidatingWebhookConfiguration"
 REMOVED_APIS = {
-    (old, kind): Removal(Version(1, minor), new if "/" in new or not new else f"{group}/{new}")
+    (old, kind): (Version(1, minor), new if "/" in new or not new else f"{group}/{new}")
     for minor, old, new, kinds in (
         (16, "extensions/v1beta1", "apps/v1", _WORKLOADS),
         (16, "extensions/v1beta1", "networking.k8s.io/v1", "NetworkPolicy"),
@@ -86,4 +79,4 @@ REMOVED_APIS = {
     for group in [old.partition("/")[0]]
     for kind in kinds.split()
 }
-"""By apiVersion and kind."""
+"""By apiVersion and kind: the release that removed it, and the apiVersion to use, if any."""

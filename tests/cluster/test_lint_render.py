@@ -197,3 +197,18 @@ def test_flux_and_argo_releases_are_rendered_with_their_values(chart):
     said = {(each["build"], each["message"].split("'")[1]) for each in report["findings"]}
     assert said == {("HelmRelease a", "from flux"), ("Application b", "from,argo")}
     assert (report["unchecked"], len(linted()["unchecked"])) == ({}, 3)
+    spec["targetNamespace"] = "${FILLED_IN_BY_FLUX}"
+    save("flux.yaml", manifest("helm.toolkit.fluxcd.io/v2", "HelmRelease", "a", spec=spec), values)
+    assert linted("--render")["unchecked"] == {"HelmRelease": 1}
+
+
+def test_a_chart_of_applications_is_rendered_first_and_may_declare_itself(chart):
+    def application(name, **helm):
+        spec = {"source": {"path": name, "helm": helm}}
+        return manifest("argoproj.io/v1alpha1", "Application", name.strip("-"), spec=spec)
+
+    save("-web/templates/a.yaml", '{{ $_ := required "set a password" .Values.password }}')
+    save("root/Chart.yaml", {"apiVersion": "v2", "name": "root", "version": "1.0.0"})
+    save("root/templates/all.yaml", application("root"), application("-web", values="password: a"))
+    report = linted("--render", "--ignore=release-collision")
+    assert (report["findings"], report["unchecked"], report["objects"]) == ([], {}, 5)

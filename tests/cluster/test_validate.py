@@ -118,8 +118,8 @@ def test_crds_come_from_a_folder_and_templates_are_treated_as_by_lint(cluster, t
     save(tmp_path / "crds/deep/widgets.yaml", crd, upside_down)
     save(tmp_path / "app/widgets.yaml", fine)
     save(tmp_path / "app/a.tmpl.yaml", labelled("a: {{ b }}"), labelled("a: $B"))
-    save(tmp_path / "app/plain.yaml", labelled("a: {{ b }}"))
-    result = slicekit(cluster, "validate", f"--crds={tmp_path / 'crds'}", tmp_path / "app")
+    save(plain := tmp_path / "plain.yaml", labelled("a: {{ b }}"))
+    result = slicekit(cluster, "validate", f"--crds={tmp_path / 'crds'}", tmp_path / "app", plain)
     assert result.returncode == 0, result.stdout
     assert (result.stdout.count("warning:"), "in 1 template" in result.stdout) == (1, True)
     assert result.stdout.endswith("refused none of 1 object. Not checked: 1 object.\n")

@@ -25,7 +25,7 @@ from slicekit.labels.lint.reading.sources import STDIN, Source, StrPath, is_file
 
 _TEMPLATE = re.compile(r"[-_.](?:template|tmpl|tpl|j2)\.\w+$")
 _PATCH = re.compile(r"(?<![a-z])patch", re.IGNORECASE)
-_MAX_NESTING = 5
+_MAX_NESTING = 3
 """Of releases that declare releases, as a chart can declare itself."""
 
 
@@ -61,7 +61,7 @@ class Inputs:
         self._changed = changed
         self._kustomizations = Kustomizations()
         self._charts_above = cache(self._find_charts_above)
-        self._objects_in = cache(lambda source: list(objects_in(source)))
+        self._releases: set[Release] = set()
         self._inputs: dict[Build, list[Input]] = {}
         self._declarations: deque[tuple[Source, Overlay, Manifest]] = deque()
         named, real_folder = list(paths), cache(real)
@@ -74,6 +74,7 @@ class Inputs:
                 where = real(file) if is_link else real_folder(file.parent) / file.name
                 self.listed.setdefault(where, file)
         self._files = {k: file for k, file in self.listed.items() if not policy.excludes(file)}
+        self._tests = {each.parent for each in self.listed if each.name == "chainsaw-test.yaml"}
         self.charts = self._take_charts()
 
     @property
@@ -97,26 +98,28 @@ class Inputs:
 
     def __iter__(self) -> Iterator[Input]:
         yield from map(self._scanned, self._written())
-        declared: set[Path] = set()
-        yield from self._declared(declared)
-        for chart in self.charts:
+        yield from self._declared()
+        # A chart that declares the releases of others comes before them.
+        for chart in sorted(self.charts, key=lambda each: self.render and not _declares(each)):
             if description(chart)["type"].text == "library":
                 continue
             if not self.render:
                 self.unchecked.add(("Helm chart", shown(chart)))
                 continue
-            usual = [] if chart in declared else [Rendering()]
+            usual = [] if any(each.chart == chart for each in self._releases) else [Rendering()]
             for each in self.policy.renderings.get(chart, usual):
                 if self._changed is None or self._causes(chart, each) & self._changed:
                     homes = (*each.values, chart / CHART_FILE)
                     build = Build(_name(chart, each), chart, each.values, homes)
                     yield self._released(Release(chart, each), Overlay(build))
-        yield from self._declared(declared)
+            yield from self._declared()
 
-    def may_be_template(self, source: Source) -> bool:
-        """Whether its name says so, or it is in a chart, whose templates can render any file."""
-        path = source.real_path
-        return bool(path and (_TEMPLATE.search(path.name) or self._charts_above(path.parent)))
+    def may_be_template(self, source: Source, *, is_yaml: bool) -> bool:
+        """By its name, by being in a chart, or by being no YAML and found only in a folder."""
+        if not (path := source.real_path):
+            return False
+        is_found = not is_yaml and any(map(path.is_relative_to, self.folders))
+        return bool(_TEMPLATE.search(path.name) or self._charts_above(path.parent) or is_found)
 
     def _written(self) -> Iterator[Input]:
         """Plain files and Kustomize folders."""
@@ -176,7 +179,9 @@ class Inputs:
         return overlays
 
     def _unlisted(self, path: Path) -> Overlay:
-        """Scaffolds keep patches that are commented out until they are wanted."""
+        """Scaffolds keep patches that are commented out, and tests assert on parts of objects."""
+        if "assert" in path.name or (self._tests and path.parent in self._tests):
+            return attrs.evolve(PLAIN, is_patch=True)
         for folder in path.parents if _PATCH.search(str(path)) else ():
             if self._kustomizations.at(folder):
                 is_patch = _PATCH.search(str(path.relative_to(folder)))
@@ -192,20 +197,24 @@ class Inputs:
             self._declarations += ((source, overlay, overlay.apply(one)) for one in found)
         return each
 
-    def _declared(self, charts: set[Path]) -> Iterator[Input]:
-        """Renders the releases that were noted, and adds their charts to `charts`."""
+    def _declared(self) -> Iterator[Input]:
+        """Renders the releases that were noted. One that a chart declares again is left out."""
         while self._declarations:
             source, overlay, manifest = self._declarations.popleft()
             file, parent = source.real_path or real(source.name), overlay.build
             try:
                 found = releases(manifest, file, partial(self._find, source, parent, manifest))
-                if found and (not self.render or len(parent.within) > _MAX_NESTING):
+                if found and (
+                    not self.render
+                    or sum(isinstance(e, Build) for e in parent.within) > _MAX_NESTING
+                ):
                     raise Elsewhere
             except (Elsewhere, Unreadable):
                 self.unchecked.add((manifest.kind, str(manifest).partition(" ")[2]))
                 continue
+            found = [e for e in found if parent.namespace is None or e not in self._releases]
             for each in (e for e in found if not self.policy.excludes(e.chart / CHART_FILE)):
-                charts.add(each.chart)
+                self._releases.add(each)
                 homes, values = parent.defined_in or (file,), each.rendering.values
                 build = Build(str(manifest), each.chart, values, homes, parent.units(source))
                 yield self._released(each, Overlay(build, overlay.files | {file}))
@@ -214,7 +223,7 @@ class Inputs:
         """An object in the build and namespace of `user`. One in its own source comes first."""
         holders = (each for each in self._inputs[build] if name in each.source.text)
         for holder, overlays in sorted(holders, key=lambda each: each.source is not source):
-            for each in map(overlays[0].apply, self._objects_in(holder)):
+            for each in map(overlays[0].apply, objects_in(holder)):
                 if (each.kind, each.name, each.namespace) == (kind, name, user.namespace):
                     return each.root
         return ABSENT
@@ -242,6 +251,10 @@ class Inputs:
     def _causes(self, chart: Path, rendering: Rendering) -> frozenset[Path]:
         changed = (each for each in self._changed or () if each.is_relative_to(chart))
         return frozenset([*changed, *rendering.values])
+
+
+def _declares(chart: Path) -> bool:
+    return any(MAY_DECLARE.search(Source.read(e).text) for e in chart.glob("templates/**/*.y*ml"))
 
 
 def _name(chart: Path, rendering: Rendering) -> str:

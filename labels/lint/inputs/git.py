@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from slicekit.labels.lint.inputs.programs import run
 from slicekit.labels.lint.reading.nodes import Unreadable
 from slicekit.labels.lint.reading.sources import is_file, real
 
+_MANIFEST = re.compile(r"(?is:.*\.(ya?ml|json))|Kustomization")
 _FILE_MODES = (b"100644", b"100755")
 _IGNORED = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
 
@@ -27,9 +29,11 @@ def files_under(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder, onerror=refused.append):
         if ".git" in (*folders, *names) and parent != str(folder):  # As in a submodule.
             skipped.update(_ignored_in(Path(parent)))
+        if "go.mod" in names:
+            skipped.add(Path(parent, "vendor"))
         visible = (e for e in sorted(folders) if e[0] != "." and e != "node_modules")
         folders[:] = [each for each in visible if Path(parent, each) not in skipped]
-        for name in filter(_is_manifest_name, sorted(names)):
+        for name in filter(_MANIFEST.fullmatch, sorted(names)):
             if name[0] != "." and (path := Path(parent, name)) not in skipped and is_file(path):
                 yield path
     yield from (Path(error.filename) for error in refused)  # Reading them will say why.
@@ -40,10 +44,6 @@ def _ignored_in(folder: Path) -> list[Path]:
         names = run(["git", "-c", "core.fsmonitor=false", *_IGNORED], cwd=folder)
         return [folder / os.fsdecode(each) for each in names.split(b"\0")[:-1]]
     return []
-
-
-def _is_manifest_name(name: str) -> bool:
-    return name.lower().endswith((".yaml", ".yml", ".json")) or name == "Kustomization"
 
 
 class Checkout(NamedTuple):
@@ -80,7 +80,7 @@ def checked_out(ref: str, inside: Path, *, everything: bool) -> Iterator[Checkou
         header, _, name = entry.partition(b"\t")
         (mode, _, blob), path = header.split(), Path(os.fsdecode(name))
         is_inside = not path.is_absolute() and os.pardir not in path.parts
-        if mode in _FILE_MODES and is_inside and (everything or _is_manifest_name(path.name)):
+        if mode in _FILE_MODES and is_inside and (everything or _MANIFEST.fullmatch(path.name)):
             blobs[path] = blob
     wanted = b"".join(each + b"\n" for each in blobs.values())
     contents = io.BytesIO(run(["git", "cat-file", "--batch"], cwd=repository, stdin=wanted))

@@ -86,7 +86,7 @@ class Overlay:
     is_patch: bool = False
 
     def apply(self, manifest: Manifest) -> Manifest:
-        root, kind = manifest.root, "" if _is_custom(manifest) else manifest.kind
+        root, kind = manifest.root, "" if manifest.is_custom else manifest.kind
         for path, pairs in (
             ("metadata.labels", self.labels),
             (_TEMPLATES.get(kind), self.template_labels),
@@ -116,7 +116,7 @@ class Overlay:
         """Whether the build changes the object in a way that `apply` does not know."""
         if self.is_patch or not (self.patches or self.has_own_fields):
             return False
-        is_configured = self.has_own_fields and self.labels and _is_custom(manifest)
+        is_configured = self.has_own_fields and self.labels and manifest.is_custom
         if is_configured and any(manifest.root.select("spec.selector spec.template")):
             return True
         renames = self.prefix or self.suffix
@@ -129,10 +129,6 @@ class Overlay:
 
 PLAIN = Overlay(Build())
 """For a file that is deployed as it is written."""
-
-
-def _is_custom(manifest: Manifest) -> bool:
-    return "." in manifest.group and not manifest.group.endswith(".k8s.io")
 
 
 def _text(text: str, at: int = 0) -> Scalar:

@@ -28,6 +28,8 @@ def run(command: Sequence[str | Path], *, cwd: Path | None = None, stdin: bytes 
         done = subprocess.run(command, cwd=cwd, input=stdin, capture_output=True, timeout=TIMEOUT)
     except OSError as error:
         raise Unreadable(f"cannot run {name}: {error.strerror}", "install it on the PATH") from None
+    except ValueError as error:
+        raise Unreadable(f"cannot run {name}: {error}", "remove it from the input") from None
     except subprocess.TimeoutExpired:
         raise Unreadable(f"{name} did not end in {TIMEOUT} s", "run it by hand") from None
     if done.returncode:

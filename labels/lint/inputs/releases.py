@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from slicekit.labels.lint.policy import CHART_FILE, Rendering
 from slicekit.labels.lint.reading.manifests import Manifest
-from slicekit.labels.lint.reading.nodes import Node
+from slicekit.labels.lint.reading.nodes import ABSENT, Node
 from slicekit.labels.lint.reading.sources import is_file, real, repository_of
 
 MAY_DECLARE = re.compile(r"""kind["']?\s*:\s*["']?(?:HelmRelease|Application)""")
@@ -43,9 +43,7 @@ def releases(manifest: Manifest, file: Path, find: Callable[[str, str], Node]) -
     if manifest.kind == "HelmRelease":
         return [_of_flux(manifest, file, find)]
     sources = [*manifest.root["spec"].select("source sources.*")]
-    if not sources:
-        raise Elsewhere
-    deployed = (each for each in sources if each["path"] or not each["ref"])
+    deployed = (each for each in sources or [ABSENT] if each["path"] or not each["ref"])
     return [release for each in deployed for release in _of_argo(manifest, each, file)]
 
 
@@ -59,7 +57,10 @@ def _of_flux(manifest: Manifest, file: Path, find: Callable[[str, str], Node]) -
     inline = [_referenced(each, find) for each in spec["valuesFrom"].items]
     name = spec["releaseName"].string or "-".join(filter(None, [target, manifest.name]))
     namespace = target or manifest.namespace
-    rendering = Rendering(_present(named, template["ignoreMissingValuesFiles"]), name, namespace)
+    if "${" in name + namespace:
+        raise Elsewhere
+    files = _present(named, template["ignoreMissingValuesFiles"])
+    rendering = Rendering(files, name[:53].rstrip("-."), namespace)  # Flux shortens long names too.
     texts = (*inline, json.dumps(spec["values"].data()))
     return Release(chart, rendering, texts, is_patched=bool(spec["postRenderers"].items))
 

@@ -18,11 +18,8 @@ def quotable(source: Source, document: Node, unquoted: Counter[Scalar]) -> list[
     if not unquoted:
         return []
     uses = Counter(document.walk())
-    return [
-        value
-        for value, count in unquoted.items()
-        if count >= uses[value] and _is_bare(source, value) and not value_problem(value.text)
-    ]
+    whole = (value for value, count in unquoted.items() if count >= uses[value])
+    return [each for each in whole if _is_bare(source, each) and not value_problem(each.text)]
 
 
 def _is_bare(source: Source, value: Scalar) -> bool:

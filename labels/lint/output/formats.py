@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import tomllib
 import unicodedata
 from collections import Counter
@@ -115,11 +116,8 @@ def as_github(report: Report) -> str:
 def finding_as_command(finding: Finding) -> str:
     """A workflow command of GitHub Actions."""
 
-    def escaped(text: object, *reserved: str) -> str:
-        safe = printable(str(text)).replace("%", "%25")
-        for char in reserved:
-            safe = safe.replace(char, f"%{ord(char):02X}")
-        return safe
+    def escaped(text: object, reserved: str = "%") -> str:
+        return re.sub(f"[{reserved}]", lambda each: f"%{ord(each[0]):02X}", printable(str(text)))
 
     fields = {
         "file": finding.file and in_repository(finding.file),
@@ -127,7 +125,7 @@ def finding_as_command(finding: Finding) -> str:
         "col": finding.column,
         "title": finding.rule,
     }
-    properties = ",".join(f"{k}={escaped(v, ':', ',')}" for k, v in fields.items() if v)
+    properties = ",".join(f"{k}={escaped(v, '%:,')}" for k, v in fields.items() if v)
     about = f"{finding.object}: " if finding.object else ""
     return f"::{finding.severity} {properties}::{escaped(about + _message(finding))}"
 

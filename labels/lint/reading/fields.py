@@ -29,14 +29,13 @@ def field_at(place: Place) -> Field:
     root = node = documents[max(bisect.bisect(documents, at, key=_START) - 1, 0)]
     path: tuple[str | int, ...] = ()
     while node.at + place.is_container <= at and not isinstance(node, Scalar):
-        if number := bisect.bisect(node.items, at, key=_START):
-            node, path = node.items[number - 1], (*path, number - 1)
-        elif keys := [key for key, _ in node.pairs() if node.at <= key.at <= at]:
-            name = max(keys, key=_START).text
-            node, path = node[name], (*path, name)
-            if node.at < keys[-1].at:  # An alias.
-                break
-        else:
+        children = node.items or _keys(node)
+        if not (number := bisect.bisect(children, at, key=_START)):
+            break
+        child = children[number - 1]
+        path = (*path, number - 1 if node.items else child.text)
+        node = child if node.items else node[child.text]
+        if node.at < child.at:  # An alias.
             break
         if len(path) == 2 and path[0] == "items" and root["kind"].text.endswith("List"):
             root, path = node, ()
@@ -57,6 +56,12 @@ def follow(root: Node, path: tuple[str | int, ...]) -> list[tuple[Node, Node]]:
         else:
             break
     return steps
+
+
+@lru_cache(64)
+def _keys(node: Node) -> list[Scalar]:
+    """In the order of the text, without those that are merged in."""
+    return sorted((key for key, _ in node.pairs() if key.at >= node.at), key=_START)
 
 
 @lru_cache(16)

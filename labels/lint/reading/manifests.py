@@ -34,10 +34,8 @@ class Manifest:
         self.group = api_version.rpartition("/")[0]
         self.name = metadata["name"].string or metadata["generateName"].string
         self.namespace = metadata["namespace"].string
-
-    @property
-    def is_namespaced(self) -> bool:
-        return not _CLUSTER_WIDE.fullmatch(self.kind)
+        self.is_namespaced = not _CLUSTER_WIDE.fullmatch(kind)
+        self.is_custom = "." in self.group and not self.group.endswith(".k8s.io")
 
     @property
     def is_encrypted(self) -> bool:

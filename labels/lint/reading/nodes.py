@@ -40,6 +40,7 @@ def _plain_key(text: str) -> str:
 class Node:
     """By itself, a field that is absent."""
 
+    __slots__ = ()
     at = 0
     """The offset in the source's text."""
     text = ""
@@ -108,6 +109,8 @@ ABSENT = Node()
 
 
 class Scalar(Node):
+    __slots__ = ("at", "end", "is_string", "text")
+
     def __init__(self, text: str, is_string: bool, at: int, end: int) -> None:
         self.text = text
         self.is_string = is_string
@@ -164,10 +167,8 @@ class Map(Node):
         """`children` are keys and values in turn."""
         self.at = at
         self._keys: list[Scalar] = children[::2]
-        self._values: dict[str, Node] = {}
         pairs = iter(children)
-        for key in pairs:
-            self._values[key.text] = next(pairs)
+        self._values: dict[str, Node] = {key.text: next(pairs) for key in pairs}
         # A key that is no scalar has the empty text.
         if len(self._values) < len(self._keys) or "<<" in self._values or "" in self._values:
             self._settle(zip(self._keys, children[1::2], strict=True))

@@ -59,6 +59,10 @@ class Source:
         """The same for two readings of one file."""
         return self.real_path or self
 
+    @cached_property
+    def folder(self) -> str:
+        return os.path.dirname(self.real_path or "")  # noqa: PTH120 (text is faster to compare)
+
     def position(self, at: int) -> tuple[int, int]:
         """The line and column, from 1."""
         line = bisect.bisect_right(self._line_starts, at)

@@ -11,6 +11,7 @@ from slicekit.labels.lint.rules.expressions import Condition
 from slicekit.labels.lint.rules.registry import NAME_KEYS
 from slicekit.labels.lint.rules.selections import Selection, Use
 from slicekit.labels.lint.rules.targets import MAX_MATCHES, Index, Target
+from slicekit.labels.lint.run import Origin
 
 _INSTANCE_KEYS = ("app.kubernetes.io/instance", "release")
 _SCAFFOLD = "controller|manager|operator|webhook|server|service|metrics"
@@ -67,8 +68,8 @@ class Breadth:
                 return True
             if selection.scope is not None and other.namespace not in selection.scope:
                 return False
-            # Without namespaces, one application in two homes is two variants of it.
-            is_placed = other.namespace or other.home == origin.home
+            # Without namespaces, one application that is kept in two forms is two variants of it.
+            is_placed = other.namespace or _form(other) == _form(origin)
             return bool(is_placed or target.passing or _is_generic(selection.conditions))
 
         return [each for each in matches if not each.origin.is_patched and is_sure(each)]
@@ -99,7 +100,9 @@ class Breadth:
             # A Service or budget may be meant for a Job, but not for a hook.
             is_meant = each.passing == "Job" and not lasting
             is_harmless = use is Use.MONITOR and each.ports.isdisjoint(selection.ports)
-            if not (is_meant or is_harmless or (selection.own and each in self._reported)):
+            if each.passing == "test" and not _reaches_port(selection, each):
+                self._reported.add(each)
+            elif not (is_meant or is_harmless or (selection.own and each in self._reported)):
                 self._reported.update(passing)
                 what = "" if each.passing == "Job" else f"the {each.passing} "
                 what = f"{'' if each.kind == 'Pod' else 'the Pods of '}{what}{each.describe()}"
@@ -188,14 +191,22 @@ class Breadth:
         return is_match and not self._clusters.overlap(selection.origin.build, twin)
 
 
+def _form(origin: Origin) -> object:
+    """Equal for any two charts, any two Kustomize builds, and the plain files of one folder."""
+    return origin.build.namespace is None if origin.build.folder else origin.home
+
+
 def _is_generic(conditions: list[Condition]) -> bool:
-    labels = [f"{e.key}={value}" for e in conditions if e.operator == "In" for value in e.values]
-    return bool(labels) and all(map(_COMMON.fullmatch, labels))
+    labels = (f"{e.key}={value}" for e in conditions if e.operator == "In" for value in e.values)
+    return all(map(_COMMON.fullmatch, labels)) and any(e.operator == "In" for e in conditions)
+
+
+def _reaches_port(selection: Selection, pods: Target) -> bool:
+    """A Service's number leads to every Pod, but a name only to those with a port of that name."""
+    ports = selection.ports if selection.use in (Use.SERVICE, Use.BACKEND) else {}
+    return not ports or any(port[0].isdigit() or port in pods.ports for port in ports)
 
 
 def _harm(selection: Selection, pods: Target) -> str:
-    """A number leads to every Pod, but a name only to those that have a port of that name."""
-    is_reached = any(port[0].isdigit() or port in pods.ports for port in selection.ports)
-    if selection.use in (Use.SERVICE, Use.BACKEND) and selection.ports and not is_reached:
-        return "which lack its named ports and get no traffic, but which `kubectl logs` may pick"
-    return selection.use.if_passing
+    spared = "where no traffic goes for lack of its named ports, but `kubectl logs` may"
+    return selection.use.if_passing if _reaches_port(selection, pods) else spared

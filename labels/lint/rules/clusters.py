@@ -1,18 +1,19 @@
 """Where each object is defined, and so which objects go to one cluster."""
 
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 
 from slicekit.labels.lint.inputs.kustomize import file_in
 from slicekit.labels.lint.inputs.overlays import Build, Unit
+from slicekit.labels.lint.policy import Policy
 from slicekit.labels.lint.reading.fields import field_at
 from slicekit.labels.lint.reading.nodes import ABSENT, Node, Unreadable
 from slicekit.labels.lint.reading.sources import Source
 from slicekit.labels.lint.rules import Rule
 from slicekit.labels.lint.rules.catalog import hook_of
 from slicekit.labels.lint.rules.subject import Subject
-from slicekit.labels.lint.run import Origin, Run
+from slicekit.labels.lint.run import Origin
 
 _Identity = tuple[str, str, str, str]
 
@@ -20,12 +21,10 @@ _Identity = tuple[str, str, str, str]
 class Clusters:
     """Two builds, or two folders or files, share a cluster unless they define the same object."""
 
-    def __init__(self, run: Run) -> None:
-        self._policy = run.policy
+    def __init__(self, policy: Policy) -> None:
         self._definitions: dict[_Identity, list[tuple[Origin, Node]]] = {}
         self._units = cache(Build.units)
-        self._names = cache(self._find_names)
-        self.overlap = cache(self._overlap)
+        self._names = cache(partial(_named_clusters, policy))
         # A plain file beside a kustomization is one that Kustomize does not deploy.
         self._is_kustomized = cache(lambda home: isinstance(home, str) and file_in(Path(home)))
 
@@ -64,15 +63,7 @@ class Clusters:
                     fix = "rename or remove one, as only the last is kept"
                     second.report(name, Rule.DUPLICATE_OBJECT, problem, fix)
 
-    def _find_names(self, build: Build, source: Source) -> set[str]:
-        """The clusters that the settings put it in."""
-        for file in build.defined_in or [source.real_path]:
-            clusters = self._policy.clusters.items()
-            if names := {name for name, paths in clusters if self._policy.matches(paths, file)}:
-                return names
-        return set()
-
-    def _overlap(self, one: Unit, other: Unit) -> bool:
+    def overlap(self, one: Unit, other: Unit) -> bool:
         return not self._repeated.get(one, set()).isdisjoint(self._repeated.get(other, ()))
 
     @cached_property
@@ -86,6 +77,12 @@ class Clusters:
                     for unit in self._units(origin.build, origin.source):
                         found.setdefault(unit, set()).add(identity)
         return found
+
+
+def _named_clusters(policy: Policy, build: Build, source: Source) -> set[str]:
+    files, clusters = build.defined_in or [source.real_path], policy.clusters.items()
+    named = ({name for name, paths in clusters if policy.matches(paths, each)} for each in files)
+    return next(filter(None, named), set())
 
 
 def _data(origin: Origin) -> object:

@@ -28,11 +28,9 @@ def check_keys(subject: Subject) -> None:
             # Both keys side by side serve old and new clusters alike, and servers set both.
             # With nothing to replace it, a label does no harm on the object that has it.
             is_harmless = successor in subject.keys if successor else bool(own[key])
-            if subject.version >= since and not is_harmless:
-                problem = f"{key} is deprecated since {since}"
-                for node in nodes:
-                    fix = f"use {successor}" if successor else "remove it"
-                    subject.report(node, Rule.DEPRECATED_KEY, problem, fix)
+            fix = f"use {successor}" if successor else "remove it"
+            for node in nodes if subject.version >= since and not is_harmless else ():
+                subject.report(node, Rule.DEPRECATED_KEY, f"{key} is deprecated since {since}", fix)
         elif invented := _invention(key):
             for node in nodes:
                 subject.report(node, Rule.RESERVED_PREFIX, *invented)

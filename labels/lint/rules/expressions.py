@@ -27,11 +27,10 @@ class Condition(NamedTuple):
     values: frozenset[str]
 
     def holds(self, labels: dict[str, str]) -> bool:
-        match self.operator:
-            case "In" | "NotIn":
-                return (labels.get(self.key) in self.values) == (self.operator == "In")
-            case "Exists" | "DoesNotExist":
-                return (self.key in labels) == (self.operator == "Exists")
+        if self.operator in ("In", "NotIn"):
+            return (labels.get(self.key) in self.values) == (self.operator == "In")
+        if self.operator in ("Exists", "DoesNotExist"):
+            return (self.key in labels) == (self.operator == "Exists")
         return True  # An unknown operator has a finding of its own.
 
     def __str__(self) -> str:

@@ -64,23 +64,20 @@ def _is_made_anew(manifest: Manifest) -> bool:
 
 
 def check_release_labels(subject: Subject) -> None:
-    name = subject.manifest.name
+    name = _dashed(subject.manifest.name)
     if subject.manifest.kind == "Job" and re.search(r"-(?=[a-z]*[0-9])[a-z0-9]+$", name):
         return  # Its name ends in a revision or a hash.
     for field in _immutable_fields(subject.manifest):
         for each in field.conditions:
             for value in each.values if each.operator == "In" else ():
-                if _names_release(each.key, value) and _dashed(value) not in _dashed(name):
+                is_release = _RELEASE_WORD.search(each.key) and _RELEASE_VALUE.search(value)
+                if (is_release or each.key in _RELEASE_KEYS) and _dashed(value) not in name:
                     problem = (
                         f"{quoted(each.key)} changes with each release, but {field.title} of a "
                         f"{subject.manifest.kind} cannot, so the next upgrade will be refused"
                     )
                     fix = "remove the label from here, and recreate the object once"
                     subject.report(each.node, Rule.VERSION_IN_IMMUTABLE, problem, fix)
-
-
-def _names_release(key: str, value: str) -> bool:
-    return key in _RELEASE_KEYS or bool(_RELEASE_WORD.search(key) and _RELEASE_VALUE.search(value))
 
 
 def _dashed(text: str) -> str:

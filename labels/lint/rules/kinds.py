@@ -15,9 +15,9 @@ _BY_SPELLING["list"] = ("", "List")
 def check_kind(subject: Subject) -> None:
     manifest = subject.manifest
     if removal := REMOVED_APIS.get((manifest.api_version, manifest.kind)):
+        removed, successor = removal
         # A patch names the version of its target, which has the finding.
-        if subject.version >= removal.removed and not subject.origin.overlay.is_patch:
-            removed, successor = removal
+        if subject.version >= removed and not subject.origin.overlay.is_patch:
             problem = f"Kubernetes {removed} removed {manifest.kind} from {manifest.api_version}"
             fix = f"move to {successor}" if successor else "use Pod Security admission"
             subject.report(manifest.root["apiVersion"], Rule.WRONG_KIND, problem, fix)

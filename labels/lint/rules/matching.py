@@ -37,17 +37,17 @@ class Coverage(NamedTuple):
 class Matching:
     def __init__(self, clusters: Clusters) -> None:
         self._clusters = clusters
-        self._targets: dict[str, list[Target]] = defaultdict(list)
+        self._targets = targets = defaultdict[str, list[Target]](list)
         self._twins: list[Target] = []
         self._selections: list[Selection] = []
         self._namespaces: set[str] = set()
         # Kustomize reorders objects, which must not change the findings.
-        self._all = cache(lambda kind: sorted(self._targets[kind], key=lambda e: e.origin.name))
-        self._index = cache(lambda kind: Index((each, each.labels) for each in self._all(kind)))
-        self._uncertain = cache(lambda k: Index((e, {}) for e in self._all(k) if not e.is_certain))
-        self._near_misses = cache(lambda kind: NearMisses(self._all(kind), self._index(kind)))
+        self._all = every = cache(lambda kind: sorted(targets[kind], key=lambda e: e.origin.name))
+        self._index = index = cache(lambda kind: Index((each, each.labels) for each in every(kind)))
+        self._uncertain = cache(lambda k: Index((e, {}) for e in every(k) if not e.is_certain))
+        self._near_misses = cache(lambda kind: NearMisses(every(kind), index(kind)))
         self._earlier: dict[tuple[Files, str], list[Target]] = {}
-        """The Pods that each Service had at the base commit."""
+        """The Pods that each Service had at the base commit. One that has moved has no files."""
 
     def add(self, subject: Subject) -> None:
         manifest = subject.manifest
@@ -68,7 +68,8 @@ class Matching:
         """`now` maps the paths of `base`. Of a file that is not read, nothing is known today."""
         for selection in (each for each in base._selections if each.use is Use.SERVICE):
             known = [e for e in base._matches(selection)[1] if is_read(e.origin.files(now)[0])]
-            self._earlier[selection.origin.files(now), selection.origin.object] = known
+            files = selection.origin.files(now)
+            self._earlier[files if files[0].exists() else (), selection.origin.object] = known
 
     def finish(self, coverage: Coverage, more: Iterable[Selection]) -> None:
         matched: list[tuple[Selection, list[Target]]] = []
@@ -123,7 +124,8 @@ class Matching:
         use, origin, rule = selection.use, selection.origin, Rule.SELECTS_NOTHING
         problem = f"the selector matches no {selection.kind}, so {use.if_none}"
         variants = {each.origin.object for each in elsewhere}
-        earlier = self._earlier.get((origin.files(), origin.object), [])
+        moved = self._earlier.get(((), origin.object), [])
+        earlier = self._earlier.get((origin.files(), origin.object), moved)
         misses = self._near_misses(selection.kind).of(selection, served)
         for target, condition, difference, fix, is_sure in misses:
             other = target.origin
@@ -150,15 +152,13 @@ class Matching:
             origin.report(selection.node, rule, problem, fix, mild=mild)
 
     def _sees_all(self, selection: Selection, coverage: Coverage) -> bool:
-        is_live = selection.origin.run.is_live
+        is_live, scope = selection.origin.run.is_live, selection.scope
         if selection.kind not in coverage.kinds or not selection.origin.build.is_whole:
             return False
-        if is_live and coverage.namespaces is None:
-            return True
-        if selection.scope is None:
-            # Pods in any namespace are usually somebody else's, such as the cluster's DNS.
-            return not is_live and selection.use is Use.MONITOR
-        return (coverage.namespaces or self._namespaces).issuperset(selection.scope)
+        if is_live:
+            return not coverage.namespaces or bool(scope and coverage.namespaces.issuperset(scope))
+        # Pods in any namespace are usually somebody else's, such as the cluster's DNS.
+        return self._namespaces.issuperset(scope) if scope else selection.use is Use.MONITOR
 
 
 def _is_legal(selection: Selection) -> bool:

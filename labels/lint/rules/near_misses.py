@@ -58,8 +58,7 @@ class NearMisses:
 
         if own and (use is Use.SPREAD or (use is Use.ANTI_AFFINITY and _resembles(selection, own))):
             yield from differing([own])
-        for miss in differing(self._beside.matching(home, scope, conditions)):
-            yield _misplaced(selection, miss.target, miss.condition)
+        yield from map(_misplaced, differing(self._beside.matching(home, scope, conditions)))
         slips = [self._slips_of(each) for each in conditions if each.operator == "In"]
         others = [each for each in conditions if each.operator != "In"]
         yield from differing(self._index.matching(home, scope, others, *slips), True)
@@ -125,8 +124,9 @@ def _stays_so(miss: NearMiss) -> bool:
     return key in miss.target.labels or not any(map(_SET_AT_RUN_TIME.search, (key, *values)))
 
 
-def _misplaced(selection: Selection, target: Target, condition: Condition) -> NearMiss:
-    if selection.kind == "Service":
+def _misplaced(miss: NearMiss) -> NearMiss:
+    target, condition, *_ = miss
+    if target.kind == "Service":
         difference = f"has {condition} in its selector, not among its labels"
         return NearMiss(target, condition, difference, "add the label to the Service's metadata")
     difference = f"has {condition} on itself, not on its Pods"

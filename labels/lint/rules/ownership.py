@@ -50,14 +50,12 @@ def check_ownership(subject: Subject) -> None:
                 "which then seem to have two managers"
             )
             subject.report(key, Rule.OWNER_KEY_ON_SERVICE, problem, "keep it on the slices only")
-    elif not is_slice(manifest):
-        standard = _standard_label(labels, keys)
+    elif not (is_slice(manifest) and is_generated(manifest)):
+        standard = MANAGED_BY if is_slice(manifest) else _standard_label(labels, keys)
+        if is_slice(manifest):
+            _check_slice_labels(subject, labels)
         _check_identity(subject, labels[standard])
         _check_keys(subject, labels, keys, standard)
-    elif not is_generated(manifest):
-        _check_slice_labels(subject, labels)
-        _check_identity(subject, labels[MANAGED_BY])
-        _check_keys(subject, labels, keys, MANAGED_BY)
 
 
 def _is_mark(manifest: Manifest, key: str, value: Node) -> bool:

@@ -147,7 +147,9 @@ def check_places(subject: Subject) -> None:
             for node in manifest.root.select(paths):
                 _walk(subject, node, layout)
                 known.add(node)
-    _search(subject.guessing(), manifest.root["spec"], known)
+    subject.is_guess = True
+    _search(subject, manifest.root["spec"], known)
+    subject.is_guess = False
 
 
 def check_kustomization(subject: Subject) -> None:

@@ -1,8 +1,6 @@
 """An object under check."""
 
-import copy
 from collections import Counter
-from typing import Self
 
 from slicekit.labels.lint.inputs.overlays import Overlay
 from slicekit.labels.lint.reading.manifests import Manifest
@@ -18,8 +16,9 @@ class Subject:
         self.manifest = overlay.apply(written)
         self.policy, self.version = run.policy, run.version
         namespace, is_patched = self.manifest.namespace, overlay.hides(written)
-        # A chart that is given no namespace is rendered for `default`.
-        if has_placeholder(namespace) or (namespace, overlay.build.namespace) == ("default", ""):
+        # A chart that is given no namespace is rendered for `default`. Scaffolds write `system`.
+        stand_in = {"": "default", None: "system"}.get(overlay.build.namespace)
+        if has_placeholder(namespace) or (overlay.build.folder and namespace == stand_in):
             namespace = ""
         names = (str(written), overlay.name_of(self.manifest), namespace)
         self.origin = Origin(run, source, written.root.at, overlay, *names, is_patched)
@@ -36,8 +35,3 @@ class Subject:
         self, node: Node, rule: Rule, problem: str, fix: str, *, mild: bool = False, about: str = ""
     ) -> bool:
         return self.origin.report(node, rule, problem, fix, mild=mild or self.is_guess, about=about)
-
-    def guessing(self) -> Self:
-        guess = copy.copy(self)
-        guess.is_guess = True
-        return guess

@@ -1,14 +1,13 @@
 """What selectors select, and an index that finds it without looking at the rest."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
 import attrs
 
 from slicekit.labels.lint.inputs.overlays import Unit
-from slicekit.labels.lint.reading.nodes import ABSENT, Node
+from slicekit.labels.lint.reading.nodes import Node
 from slicekit.labels.lint.reading.templates import has_placeholder
 from slicekit.labels.lint.rules.catalog import PodTemplate, controller_of, hook_of
 from slicekit.labels.lint.rules.expressions import Condition
@@ -101,8 +100,8 @@ class Index:
         self._by_namespace: dict[str | None, list[Target]] = {None: list(self._labels)}
         for target in self._labels:
             self._by_namespace.setdefault(target.origin.namespace, []).append(target)
-        self._lists_in = cache(self._make_lists)
-        self._first = cache(lambda *question: list(islice(self._search(*question), MAX_MATCHES)))
+        self._lists: dict[str | None, dict[object, list[Target]]] = {}
+        self._answers: dict[object, list[Target]] = {}
 
     def matching(
         self, home: Unit, scope: Scope, conditions: Sequence[Condition], *clauses: Clause
@@ -110,33 +109,38 @@ class Index:
         """The first MAX_MATCHES targets that meet all, and as many of `home`, which come first."""
         if not self._labels:
             return []
-        question = (scope, tuple(Condition(ABSENT, *each[1:]) for each in conditions), clauses)
-        found = self._first(None, *question)
+        found = self._first(None, scope, conditions, clauses)
         if len(found) == MAX_MATCHES:
-            return list(dict.fromkeys([*self._first(home, *question), *found]))
+            return list(dict.fromkeys([*self._first(home, scope, conditions, clauses), *found]))
         return sorted(found, key=lambda each: each.origin.home != home) if found[1:] else found
 
-    def _make_lists(self, namespace: str | None) -> dict[object, list[Target]]:
+    def _lists_in(self, namespace: str | None) -> dict[object, list[Target]]:
         """The targets of a namespace, or of all: by label, by key, by home, and all under None."""
-        lists: dict[object, list[Target]] = defaultdict(list)
-        for target in self._by_namespace[namespace]:
-            labels = self._labels[target]
-            for entry in (*labels.items(), *labels, (target.origin.home,), (None,)):
-                lists[entry].append(target)
-        return lists
+        if namespace not in self._lists:
+            lists = self._lists[namespace] = defaultdict(list)
+            for target in self._by_namespace[namespace]:
+                labels = self._labels[target]
+                for entry in (*labels.items(), *labels, (target.origin.home,), (None,)):
+                    lists[entry].append(target)
+        return self._lists[namespace]
 
-    def _search(
+    def _first(
         self, home: Unit | None, scope: Scope, terms: Sequence[Condition], clauses: Sequence[Clause]
-    ) -> Iterator[Target]:
+    ) -> list[Target]:
         """Looks only at the targets that have the rarest of the labels that are asked for."""
+        if (question := (home, scope, *[each[1:] for each in terms], *clauses)) in self._answers:
+            return self._answers[question]
         namespaces = [None] if scope is None or "" in scope else [*dict.fromkeys(scope), ""]
         in_scope = [self._lists_in(each) for each in namespaces if each in self._by_namespace]
         needs: list[Sequence[object]] = [[(home,)], *map(sorted, clauses)]
         needs += ([(e.key, v) for v in sorted(e.values)] for e in terms if e.operator == "In")
         needs += ([each.key] for each in terms if each.operator == "Exists")
         choices = ([lists.get(entry, ()) for lists in in_scope for entry in need] for need in needs)
-        for target in chain(*min(choices, key=lambda lists: sum(map(len, lists)))):
-            labels = self._labels[target]
-            meets = home in (None, target.origin.home) and all(e.holds(labels) for e in terms)
-            if meets and not any(map(labels.items().isdisjoint, clauses)):
-                yield target
+        found = (
+            target
+            for target in chain(*min(choices, key=lambda lists: sum(map(len, lists))))
+            if all(each.holds(self._labels[target]) for each in terms)
+            if not any(map(self._labels[target].items().isdisjoint, clauses))
+            if home is None or home == target.origin.home
+        )
+        return self._answers.setdefault(question, list(islice(found, MAX_MATCHES)))

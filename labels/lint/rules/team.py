@@ -43,7 +43,8 @@ def check_own_labels(subject: Subject, labels: Node) -> None:
         return
     for key, value in labels.pairs():
         prefix = key.text.rpartition("/")[0]
-        if prefixes is not None and prefix and not _is_allowed(prefix, prefixes):
+        is_allowed = is_reserved(prefix) or is_under(prefix, (DEFAULT_PREFIX, *(prefixes or ())))
+        if prefixes is not None and prefix and not is_allowed:
             problem = f"the policy does not allow the prefix {quoted(prefix)}"
             fix = f"use {listed(prefixes) or 'no prefix'}, or add it to allowed-prefixes"
             subject.report(key, Rule.ALLOWED_PREFIX, problem, fix)
@@ -61,7 +62,3 @@ def check_known_identity(subject: Subject, node: Node, identity: str) -> None:
         fix = f"{f'write {close}' if close else 'correct it'}, or add it to known-identities"
         problem = f"the policy does not know the identity {quoted(identity)}"
         subject.report(node, Rule.UNKNOWN_IDENTITY, problem, fix)
-
-
-def _is_allowed(prefix: str, allowed: tuple[str, ...]) -> bool:
-    return is_reserved(prefix) or is_under(prefix, (DEFAULT_PREFIX, *allowed))

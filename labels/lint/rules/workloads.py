@@ -95,8 +95,10 @@ def check_spread_constraint(subject: Subject, constraint: Node) -> None:
     if not is_map(subject, constraint):
         return
     # Before 1.27, the server did not look into this selector.
-    judged = subject.guessing() if expressions.tolerated_before(subject, 27) else subject
-    check_selector(judged, constraint["labelSelector"], values_since=27)
+    was_guess = subject.is_guess
+    subject.is_guess |= bool(expressions.tolerated_before(subject, 27))
+    check_selector(subject, constraint["labelSelector"], values_since=27)
+    subject.is_guess = was_guess
     _check_topology(subject, constraint, ", so no node can have it")
 
 
@@ -129,7 +131,9 @@ def _is_empty(selector: Node) -> bool:
 
 
 def _missing(subject: Subject, spec: Node) -> None:
-    if not subject.is_fragment:
+    # Only a patch has a container without an image.
+    is_whole = all(each["image"] for each in spec.select("template.spec.containers.*"))
+    if is_whole and not subject.is_fragment:
         problem = f"a {subject.manifest.kind} needs a selector that is not empty"
         fix = "add one with the labels of the template"
         subject.report(spec.key("selector"), Rule.SELECTOR_SHAPE, problem, fix)

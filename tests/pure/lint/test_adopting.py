@@ -154,6 +154,8 @@ UNUSED = "unused-exemption"
         (labelled("a: b c", "d: e f").replace("labels:", f"labels: {IGNORE}"), []),
         (labelled("a: b c # Old. # slicekit: ignore").replace("\n", "\r\n"), []),
         (labelled("a: 1+1 # slicekit: ignore[label-value, label-key]"), [(UNUSED, 6)]),
+        (labelled("# slicekit: ignore", "a: b c").replace("\n", "\r"), []),
+        (labelled(f"a: b {IGNORE}") + "\tbroken", [("unreadable", 7)]),
         (labelled(f"a: b {IGNORE}"), [(UNUSED, 6)]),
         (labelled("a: b # slicekit: ignore[lable-value]"), [("unknown-rule", 6)]),
         (labelled("a: b") + f"data:\n  page: |\n    text {IGNORE}\n", []),

@@ -103,7 +103,7 @@ def test_overlays_of_one_base_collide_if_they_deploy_it_under_two_names(field, e
     kustomize("base", install("edge"))
     for name in "ab":
         save(f"{name}/kustomization.yaml", {"resources": ["../base"], field: name})
-    assert brief_of() == expected
+    assert brief_of("--select=duplicate-identity") == expected
 
 
 @pytest.mark.parametrize(
@@ -121,10 +121,13 @@ def test_every_comparison_spans_builds(other, expected):
     assert brief_of() == expected
 
 
-def test_one_application_in_two_homes_without_a_namespace_is_two_variants():
-    for name in "ab":
-        kustomize(name, workload(name=name))
+def test_without_a_namespace_builds_collide_but_two_forms_of_one_application_do_not():
+    kustomize("a", workload(name="a"))
+    for name in "bc":
+        save(f"{name}/all.yaml", workload(name=name))
     assert brief_of() == []
+    kustomize("b", workload(name="b"))
+    assert brief_of() == TOO_MUCH
 
 
 def test_many_overlays_hide_no_mistake_in_the_last(monkeypatch):

@@ -107,6 +107,8 @@ def test_a_service_whose_workload_has_gone_is_an_error():
     assert brief_of("--base=HEAD") == brief_of("--base=HEAD", "services") == []
     Path("apps/moved.yaml").unlink()
     assert (brief_of(), brief_of("--base=HEAD")) == ([], ["selects-nothing"])
+    Path("services/all.yaml").rename("services/moved.yaml")
+    assert brief_of("--base=HEAD") == ["selects-nothing"]
     save("apps/release.yaml", manifest("helm.toolkit.fluxcd.io/v2", "HelmRelease", spec={}))
     assert brief_of("--base=HEAD") == ["selects-nothing?"]
 

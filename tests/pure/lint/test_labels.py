@@ -246,6 +246,6 @@ def test_no_field_of_the_wrong_type_raises():
         for holder, key in list(containers_in(obj)):
             right = holder[key]
             for holder[key] in (None, 1, [None], {"": {}}):
-                rules.update(found(obj, service_with()))
+                rules.update(found(obj, *[service_with()] * (obj["kind"] == "EndpointSlice")))
             holder[key] = right
     assert {"label-type", "selector-shape", "slice-port"} <= rules

@@ -212,6 +212,8 @@ def test_a_pod_that_lacks_the_named_port_is_not_said_to_get_traffic(port, gets_t
     service = service_with(selector=CART, ports=[{"port": 80, "targetPort": port}])
     (finding,) = lint_objects([cart(), job_with(CART), service]).findings
     assert ("can then get traffic" in finding.message) == gets_traffic
+    check = manifest("v1", "Pod", "check", CART, {"annotations": {"helm.sh/hook": "test"}})
+    assert found(cart(), check, service) == TOO_MUCH * gets_traffic
 
 
 @pytest.mark.parametrize(("labels", "expected"), [(CART, []), ({"app": "other"}, NOTHING)])
@@ -380,11 +382,12 @@ def test_no_field_of_the_wrong_type_raises():
         backend("ExternalBackend", ports=ports),
     ]
     objects, rules = copy.deepcopy(objects), set()
-    for holder, key in list(containers_in(objects)):
-        right = holder[key]
-        for holder[key] in (None, "x", {"": {}}):
-            rules.update(found(*objects, policy=COMPLETE))
-        holder[key] = right
+    for obj in objects:
+        for holder, key in list(containers_in(obj)):
+            right = holder[key]
+            for holder[key] in (None, "x", [None], {"": {}}):
+                rules.update(found(obj, objects[0], objects[2], policy=COMPLETE))
+            holder[key] = right
     assert {*NOTHING, *TOO_MUCH, *PORT, "backend-port?"} <= rules
 
 

@@ -133,7 +133,7 @@ def test_an_annotation_exempts_one_object(names, expected):
         ("required-labels: {deployment: [a]}", "such as Deployment"),
         ("required-labels:\n  Pod: a, b", "holds ','"),
         ("kubernetes-version: latest", "not a Kubernetes version"),
-        ("complete: maybe", "write true or false"),
+        ("complete: maybe", "is no boolean"),
         ("overrides: [{rules: {label-key: off}}]", "has no paths"),
         ("overrides: [{path: a}]", "write paths"),
         ("helm-values: {a: [{release: A b}]}", "such as shop"),

@@ -209,7 +209,15 @@ def test_a_file_past_the_size_limit_is_refused(tmp_path, monkeypatch):
 
 
 def test_a_folder_gives_each_manifest_file_once(tmp_path):
-    for name in ("b.yml", "a/deep.YAML", "a/notes.txt", ".git/x.yaml", "node_modules/x.yaml"):
+    for name in (
+        "b.yml",
+        "a/deep.YAML",
+        "a/notes.txt",
+        ".git/x.yaml",
+        "node_modules/x.yaml",
+        "go.mod",
+        "vendor/x.yaml",
+    ):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(BAD)
     (tmp_path / "tsconfig.json").write_text('// settings\n{"a": 1,}')

@@ -99,6 +99,7 @@ def job(**spec):
     ("obj", "expected"),
     [
         (workload(selector={}), ["selector-shape"]),
+        (workload(selector={}, container={"image": None}), []),
         (workload(selector={"matchLabels": {}}), ["selector-shape"]),
         (workload(selector={"app": "web"}), ["selector-shape"]),
         (service_with(selector={"matchLabels": {"app": "web"}}), ["selector-shape"]),

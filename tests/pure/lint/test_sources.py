@@ -7,6 +7,7 @@ from linting import (
     endpoint_slice,
     found_by,
     in_empty_repository,  # noqa: F401
+    in_namespace,
     kustomize,
     labelled,
     lint,
@@ -83,6 +84,12 @@ def test_a_patch_skips_checks_only_if_it_touches_labels_and_then_says_so(base):
     assert ["Deployment demo" in each and "--render" in each for each in report["notes"]] == [True]
 
 
+def test_a_patch_with_a_target_needs_no_api_version():
+    save("change.yaml", {"kind": "Deployment", "metadata": {"name": "any"}})
+    kustomize(".", workload(), patches=[{"path": "change.yaml", "target": {"kind": "Deployment"}}])
+    assert brief_of() == []
+
+
 def test_a_patch_that_is_not_listed_yet_is_no_whole_object(base):
     overlay("prod", **TEAM)
     save("prod/webhook_patch.yaml", BARE)
@@ -95,6 +102,41 @@ def test_a_slice_that_names_a_service_by_its_old_name_is_an_error(fields):
     assert brief_of() == ["missing-service"]
     kustomize(".", service_with(), endpoint_slice(), configurations=["names.yaml"], **fields)
     assert brief_of() == []
+
+
+@pytest.mark.parametrize("names", [["01-assert.yaml"], ["ready.yaml", "chainsaw-test.yaml"]])
+def test_what_a_test_asserts_is_no_whole_object(names):
+    for name in names:
+        save(f"e2e/{name}", BARE)
+    assert brief_of() == []
+
+
+def test_a_scaffolds_namespace_is_left_open():
+    monitor = manifest(
+        "monitoring.coreos.com/v1",
+        "ServiceMonitor",
+        spec={"selector": {"matchLabels": {"app": "web"}}},
+    )
+    kustomize("default", service_with(labels={"app": "web"}), namespace="shop")
+    kustomize("prometheus", in_namespace("system", monitor))
+    assert brief_of() == []
+    kustomize("prometheus", in_namespace("monitoring", monitor))
+    assert brief_of() == ["selects-nothing?"]
+
+
+def test_a_template_that_a_folder_holds_is_counted_as_unchecked():
+    save("a.yaml", labelled("a: b"))
+    save("b.yaml", labelled("a: {{ b }}"))
+    assert (brief_of(), linted()["unchecked"]) == ([], {"template": 1})
+    assert brief_of("a.yaml", "b.yaml") == ["unrendered-template?"]
+
+
+def test_a_key_that_a_helper_repeats_is_one_finding(chart):
+    save("web/templates/b.yaml", labelled("{{ include 'labels' . }}"))
+    text = "".join(
+        f"---\n# Source: shop/templates/{e}.yaml\n{labelled('k8s.io/a: b')}" for e in "ab"
+    )
+    assert found_by("-", input=text) == [("web/templates/a.yaml", "reserved-prefix")]
 
 
 def test_a_common_label_replaces_that_of_a_policy_too():
@@ -207,3 +249,5 @@ def test_a_program_that_is_missing_or_hangs_is_named(chart, monkeypatch):
     monkeypatch.setattr(programs, "TIMEOUT", 0.01)
     with pytest.raises(programs.Unreadable, match="did not end"):
         programs.run(["sleep", "5"])
+    with pytest.raises(programs.Unreadable, match="null byte"):
+        programs.run(["sleep", "\0"])
