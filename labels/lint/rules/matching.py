@@ -17,7 +17,7 @@ from slicekit.labels.lint.rules.registry import INJECTED_PORTS, NAMESPACE_NAME, 
 from slicekit.labels.lint.rules.selections import Selection, Use, selections, selections_of_pods
 from slicekit.labels.lint.rules.subject import Subject
 from slicekit.labels.lint.rules.targets import MAX_MATCHES, Index, Target, pods_of, target_of
-from slicekit.labels.lint.run import Files, Move
+from slicekit.labels.lint.run import Files, Move, Origin
 from slicekit.labels.syntax import key_problem, value_problem
 
 _SYSTEM_NAMESPACES = frozenset(["default", "kube-system", "kube-public", "kube-node-lease"])
@@ -86,7 +86,7 @@ class Matching:
                 continue
             if not matches:
                 unmatched.append((selection, anywhere))
-            elif selection.ports:
+            elif selection.ports and not all(_is_far(selection.origin, e.origin) for e in matches):
                 _check_ports(selection, matches)
             if matches and len(written) == len(selection.conditions):
                 matched.append((selection, matches))
@@ -130,8 +130,7 @@ class Matching:
         for target, condition, difference, fix, is_sure in misses:
             other = target.origin
             is_excused = variants and other.object not in variants and other.home != origin.home
-            is_far = other.build is not origin.build and "" in (other.namespace, origin.namespace)
-            if is_excused or is_far or not self._clusters.share(origin, other):
+            if is_excused or _is_far(origin, other) or not self._clusters.share(origin, other):
                 continue
             if target.is_certain:
                 is_sure = target.origin.object in (e.origin.object for e in earlier) or is_sure
@@ -159,6 +158,11 @@ class Matching:
             return not coverage.namespaces or bool(scope and coverage.namespaces.issuperset(scope))
         # Pods in any namespace are usually somebody else's, such as the cluster's DNS.
         return self._namespaces.issuperset(scope) if scope else selection.use is Use.MONITOR
+
+
+def _is_far(one: Origin, other: Origin) -> bool:
+    """Whether nothing says that two builds meet, so that one is no evidence against the other."""
+    return one.build is not other.build and "" in (one.namespace, other.namespace)
 
 
 def _is_legal(selection: Selection) -> bool:

@@ -18,7 +18,7 @@ class Subject:
         namespace, is_patched = self.manifest.namespace, overlay.hides(written)
         # A chart that is given no namespace is rendered for `default`. Scaffolds write `system`.
         stand_in = {"": "default", None: "system"}.get(overlay.build.namespace)
-        if has_placeholder(namespace) or (overlay.build.folder and namespace == stand_in):
+        if has_placeholder(namespace) or namespace == stand_in:
             namespace = ""
         names = (str(written), overlay.name_of(self.manifest), namespace)
         self.origin = Origin(run, source, written.root.at, overlay, *names, is_patched)

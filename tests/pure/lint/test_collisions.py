@@ -130,6 +130,15 @@ def test_without_a_namespace_builds_collide_but_two_forms_of_one_application_do_
     assert brief_of() == TOO_MUCH
 
 
+def test_a_port_is_missed_in_another_build_only_if_both_name_their_namespace():
+    service = service_with(selector={"app": "web"}, ports=[{"port": 80, "targetPort": "http"}])
+    kustomize("a", service, namespace="shop")
+    kustomize("b", workload())
+    assert brief_of() == []
+    kustomize("b", workload(), namespace="shop")
+    assert brief_of() == ["target-port?"]
+
+
 def test_many_overlays_hide_no_mistake_in_the_last(monkeypatch):
     monkeypatch.setattr(targets, "MAX_MATCHES", 2)
     for name, app in zip("abcd", ["web", "web", "web", "wbe"], strict=True):
