@@ -43,12 +43,13 @@ class Installation:
         self._variables, self._arguments = variables, arguments
         cluster.api.create(scene.manifest("v1", "Namespace", home, None))
 
-    def apply(self, version):
+    def apply(self, version, *, but=None):
         options = f"--install-namespace={self._home}", "--policies"
         printed = slicekit(self._cluster, "manifests", *self._arguments, *options, env=version)
         assert printed.returncode == 0, printed.stderr
         for each in objects_in(printed.stdout):
-            self._cluster.api.apply(each)
+            if each["kind"] != but:
+                self._cluster.api.apply(each)
 
     def replica(self, version):
         (account,) = self._cluster.api.list("ServiceAccount", self._home)
@@ -157,7 +158,7 @@ def test_the_release_is_what_runs_first():
 
 
 @pytest.mark.timeout(900)
-def test_an_upgrade_writes_only_what_the_manual_names(cluster, installations):
+def test_an_upgrade_writes_only_what_the_manual_names_and_can_be_undone(cluster, installations):
     api = cluster.api
     for each in installations:
         each.apply(THE_RELEASE)
@@ -210,6 +211,40 @@ def test_an_upgrade_writes_only_what_the_manual_names(cluster, installations):
 
         api.create(scene.web_pod(121))
         eventually(lambda: "10.244.0.121" in addresses_in(slices_of(cluster, SHOP, "web")))
+
+        if RELEASED.name.endswith(os.environ["LAST_RELEASE"]):
+            go_back(cluster, installations, new, stack)
+
+
+def go_back(cluster, installations, replicas, stack):
+    """As the manual says: the release's own manifests, but for the CRDs."""
+    eventually(lambda: installations[0].has_nothing_to_write(TODAY))
+    before, conditions = traffic(cluster), reasons(cluster)
+    for each in installations:
+        each.apply(THE_RELEASE, but="CustomResourceDefinition")
+    older = [stack.enter_context(each.replica(THE_RELEASE)) for each in installations]
+    for newer, replica in zip(replicas, older, strict=True):
+        replica.wait_until_ready()
+        assert newer.stop() == 0
+        leader_of(replica)
+    for each in installations:
+        eventually(lambda each=each: each.has_nothing_to_write(THE_RELEASE))
+    assert traffic(cluster) == before
+    eventually_equal(lambda: reasons(cluster), conditions)
+    for replica in older:
+        assert metric(replica, "slicekit_errors_total") == 0
+    cluster.api.create(scene.web_pod(122))
+    eventually(lambda: "10.244.0.122" in addresses_in(slices_of(cluster, SHOP, "web")))
+
+
+def traffic(cluster):
+    """Each ready address, with the very slice that lists it."""
+    return {
+        (each["metadata"]["uid"], *endpoint["addresses"])
+        for each in cluster.api.list("EndpointSlice")
+        for endpoint in endpoints_in([each])
+        if endpoint["conditions"]["ready"]
+    }
 
 
 def uids(objects):

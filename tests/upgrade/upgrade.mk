@@ -17,5 +17,6 @@ test-upgrade: $(UPGRADES)
 # Backends are probed, so the test gets a network of its own, from which nothing can be fetched.
 $(UPGRADES): test-upgrade-%: $(INSTALLED) .venv/released-%/site
 	$(BIN)/python -c 'from slicekit.controller.localcluster import programs; programs.server_folder()'
-	RELEASED=$(abspath .venv/released-$*) unshare --map-root-user --net --pid --fork --kill-child \
-		--mount-proc $(BIN)/pytest tests/upgrade/takeover.py
+	RELEASED=$(abspath .venv/released-$*) LAST_RELEASE=$(lastword $(RELEASES)) \
+		unshare --map-root-user --net --pid --fork --kill-child --mount-proc \
+		$(BIN)/pytest tests/upgrade/takeover.py
