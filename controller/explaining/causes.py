@@ -57,8 +57,14 @@ _REASONS: dict[str, tuple[str, str | None]] = {
         "set the policy to Cluster, or give the address a nodeName",
     ),
     "WriteFailed": ("", "have the server, or its admission policy, accept the write"),
+    "ItemSkipped": ("", "mend the item, or the admission policy that refuses it"),
+    "ProbeNotAllowed": ("", "drop spec.probe, or select other Pods"),
+    "LeftoverEndpoints": ("", "delete them, or make the backends agree with them"),
+    "AllProbesFailing": ("", "mend the servers, or spec.probe"),
+    "SourceFailed": ("", _LOGS),
     "DNSFailed": ("", "mend the name, or the controller's --nameserver"),
     "NoLeader": ("", "start the controller; until then, what it has published stays as it is"),
+    "NoLease": ("", "check that it is installed; with --no-leader-elect, this is normal"),
     "NoController": ("", "install the controller, or mend spec.controllerName"),
     "Waiting": ("", _LOGS),
     "Outdated": ("", f"wait, or {_LOGS}"),
@@ -83,5 +89,5 @@ _REASONS: dict[str, tuple[str, str | None]] = {
 
 def cause(reason: str, detail: str | None = None, since: str | None = None) -> Cause:
     """`detail` is what a status, a Pod or an Event has said."""
-    meaning, advice = _REASONS.get(reason, ("", "look the reason up in docs/operating.md#reasons"))
+    meaning, advice = _REASONS.get(reason, ("", "look the reason up in the manual"))
     return Cause(reason, ": ".join(filter(None, [meaning, detail])), since, advice)

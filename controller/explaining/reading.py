@@ -85,7 +85,9 @@ class Reader:
             state = manager.readiness(holding)
             # An owner without a status cannot show that a controller has answered it.
             if not state or state.status == "True" or (manager.is_absent and not holding.ready):
-                causes.append(None)
+                is_gone = manager.leases == [] and bool(manager.name)
+                words = f"nothing shows that {manager.name} runs"
+                causes.append(cause("NoLease", words) if is_gone else None)
                 continue
             since = (holding.ready or {}).get("lastTransitionTime")
             message = state.message

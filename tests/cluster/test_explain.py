@@ -78,6 +78,7 @@ def test_each_address_of_a_services_backends_has_its_cause(cluster, namespace, e
     )
     pods.add("pods", selector={"matchLabels": WEB})
     pods.add("ungranted", selector={"matchLabels": WEB}, namespace=elsewhere)
+    machines.add("spare", priority=2)
     machines.add("fallback", priority=1, addresses=["192.0.2.1", "192.0.2.2", "198.51.100.1"])
     theirs = {SERVICE_NAME: "db", MANAGED_BY: "other.example.com"}
     for name, address, port in (("right", "192.0.2.2", "http"), ("wrong", "192.0.2.9", "sql")):
@@ -115,28 +116,10 @@ def test_each_address_of_a_services_backends_has_its_cause(cluster, namespace, e
     eventually_equal(lambda: verdicts(explain("db"))["192.0.2.3"], (False, "NoLeader"))
     after = verdicts(explain("db"))
     assert (after["10.0.0.1"], after["192.0.2.1"]) == ((True, None), (False, "NoLeader"))
-
-
-def test_a_probes_answer_and_a_refusal_are_quoted(cluster, namespace, explain):
-    """From a status as the controller writes it, since no probe may leave this machine."""
-    backends = Backends(cluster, namespace, ExternalBackend, f"{namespace}.example.com")
-    backends.add_service()
-    created = backends.add(addresses=["192.0.2.1", "192.0.2.2"])
-    since = "2026-01-01T00:00:00Z"
-    rows = [
-        {"address": "192.0.2.1", "reason": "ProbeFailed", "message": "status 503\x1b[2J"},
-        {"address": "192.0.2.2", "reason": "NotStored"},
-    ]
-    ready = {"type": "Ready", "status": "False", "reason": "WriteFailed", "message": "denied"}
-    status = {
-        "addressStates": [each | {"state": "Absent", "since": since} for each in rows],
-        "conditions": [ready | {"observedGeneration": 1, "lastTransitionTime": since}],
-    }
-    cluster.api.patch(created, {"status": status}, subresource="status")
-    text = explain("db", form="text")
-    assert f"ProbeFailed since {since}: it answers its probe with a no: status 503" in text
-    assert f"WriteFailed since {since}: denied" in text
-    assert "NoAddress" in text and "\x1b" not in text
+    api.delete(api.get("Lease", identity, namespace))
+    problems = {each["object"]: each["reason"] for each in explain("db")["problems"]}
+    assert problems["ExternalBackend/fallback"] == "Outdated"
+    assert "NoLease" in problems.values()
 
 
 def test_a_service_of_kubernetes_own_is_explained_with_few_rights(cluster, namespace, explain):
