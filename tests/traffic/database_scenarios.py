@@ -20,7 +20,7 @@ from operating import grant
 from slices import SERVICE_NAME, recording, slices_of
 from waiting import eventually, eventually_equal
 
-from slicekit.controller.localcluster.processes import Nursery
+from slicekit.controller.localcluster.processes import Nursery, kill
 from slicekit.controller.localcluster.programs import server_folder
 from slicekit.controller.testing import service
 from tests.traffic.programs import program
@@ -97,7 +97,11 @@ class Patroni:
                 "data_dir": str(folder / address),
                 "pgpass": str(folder / f"{address}.pgpass"),
                 "pg_hba": ["host all all all trust", "host replication all all trust"],
-                "parameters": {"fsync": "off", "unix_socket_directories": ""},
+                "parameters": {
+                    "fsync": "off",
+                    "unix_socket_directories": "",
+                    "dynamic_shared_memory_type": "mmap",
+                },
                 "basebackup": {"checkpoint": "fast"},
                 "authentication": {
                     "superuser": {"username": "postgres"},
@@ -108,7 +112,9 @@ class Patroni:
         (file := folder / f"{address}.yaml").write_text(yaml.safe_dump(settings))
         # PostgreSQL refuses to run as root, which is who we are in this user namespace.
         as_nobody = "unshare", "--map-user=65534", "--map-group=65534"
-        command = [*as_nobody, Path(sys.executable).with_name("patroni"), file]
+        # As process 1, Patroni reaps its servers, and they end with it.
+        as_first = "--ipc", "--pid", "--fork", "--kill-child", "--mount-proc"
+        command = [*as_nobody, *as_first, Path(sys.executable).with_name("patroni"), file]
         self._processes[address] = self._nursery.spawn(address, command, {"PATH": os.defpath})
 
     def switch_over(self, old, new):
@@ -117,9 +123,7 @@ class Patroni:
 
     def stop(self, *machines):
         for each in machines:
-            self._processes[each].terminate()
-        for each in machines:
-            self._processes[each].wait(60)
+            kill(self._processes[each])
 
 
 def server_behind(cluster_ip):
@@ -165,7 +169,6 @@ def test_postgres_has_one_writer_and_its_readers_fall_back_on_it(here, consumers
         eventually_equal(lambda: ready(here, "readers"), {new})
         eventually_equal(lambda: reached(readers), {(new, True)})
         assert history_of("writer", writes) == [{old}, set(), {new}]
-    patroni.stop(new)
 
 
 def redis(address, *commands):
