@@ -536,6 +536,8 @@ class MemberItems:
 
     def _record_failure(self, key: str, call: Call, error: BaseException) -> None:
         if isinstance(error, NotReady) and error.withdraw:
+            if key == _WHOLE_OWNER:
+                self._records.withdraw_all()
             self._records.withdraw(key)
             self._parts.pop(key, None)
         problem = self._context.failures.of(error)

@@ -25,6 +25,7 @@ from slicekit.controller.builtin.backends.external_targets import Drains, Inheri
 from slicekit.controller.builtin.backends.member import Member, member_of
 from slicekit.controller.builtin.backends.probes.secrets import SECRETS
 from slicekit.controller.builtin.backends.reporting import Outlook
+from slicekit.controller.builtin.backends.routing import Offer
 from slicekit.controller.builtin.backends.spec import CONTROLLER_NAMES, EXTERNAL_BACKEND
 from slicekit.controller.builtin.backends.table import Tables
 from slicekit.controller.builtin.backends.target_service import service_of, template
@@ -79,7 +80,7 @@ class _Machines(Member):
             backend.warn(*warning)
         return template(backend, self.service)
 
-    def decided(self, outlook: Outlook, *, has_new_warnings: bool) -> None:
+    def decided(self, offer: Offer, outlook: Outlook, *, has_new_warnings: bool) -> None:
         if has_new_warnings:  # A feed cannot take a warning back, but `template` can.
             self.backend.refresh()
 

@@ -109,7 +109,7 @@ class Member:
         """Whether an endpoint that was published earlier could still be."""
         raise NotImplementedError
 
-    def decided(self, outlook: Outlook, *, has_new_warnings: bool) -> None:
+    def decided(self, offer: Offer, outlook: Outlook, *, has_new_warnings: bool) -> None:
         raise NotImplementedError
 
     @property
@@ -237,7 +237,7 @@ class Member:
             self._unsettled.update(dict.fromkeys(_differing(given, self.given), self._made))
             self.given, self.warnings = given, warnings
         self._route, self._basis, self._chosen = route, basis, route.chosen
-        self.decided(outlook, has_new_warnings=has_new_warnings)
+        self.decided(offer, outlook, has_new_warnings=has_new_warnings)
         self._is_new &= offer.is_starting
 
         is_settled = self.is_paused or not now < self._busy_since + STORE_SECONDS < math.inf

@@ -93,8 +93,9 @@ class _Pods(Member):
         self._pods: dict[str, tuple[tuple[Key, Candidate], ...]] = {}
         self._direct: dict[Key, Candidate] = {}
         self._is_changed = True  # Since the table was told.
+        self._was_unread = False  # Whether its remote has had no Pod since it was unreadable.
         self._is_following = False  # Whether a direct backend has mapped all its Pods.
-        self._is_direct = self._has_shared_address = False
+        self._is_direct = self._has_shared_address = self._is_outlived = False
         # Until the table says, go by the status. A wrong guess harms no backend of priority 0.
         self._is_alone = backend.status.get("serviceBackends") == 1 and not backend.spec.priority
         self._awaiting_since: float | None = None  # While the remote's Nodes or grants are unknown.
@@ -177,7 +178,14 @@ class _Pods(Member):
             self._tell(dict(self._direct))
         return super().offer(now)
 
-    def decided(self, outlook: Outlook, *, has_new_warnings: bool) -> None:
+    def decided(self, offer: Offer, outlook: Outlook, *, has_new_warnings: bool) -> None:
+        # If a new list of a remote is empty, the engine keeps the endpoints for some minutes. They
+        # are not probed, so they must yield to addresses that are known to be healthy.
+        is_kept = not (offer.candidates or self.given or offer.unsettled) and bool(offer.stored)
+        is_outlived = is_kept and bool(outlook.active) and bool(self.backend.spec.cluster)
+        if is_outlived != self._is_outlived:
+            self._is_outlived = is_outlived
+            self.backend.refresh()
         self._is_alone = outlook.backends == 1 and not outlook.has_leftovers
         if self._is_direct != self._may_be_direct:
             self.backend.refresh()
@@ -236,7 +244,13 @@ class _Pods(Member):
             for key, each in (pair for pairs in self._pods.values() for pair in pairs):
                 best[key] = min(each, best[key], key=_rank) if key in best else each
             self._tell(best)
-        return self._decision(backend)
+        if self._is_outlived and not self._pods:
+            cause = f"cluster {backend.spec.cluster} has no Pod for it, and other backends serve"
+            raise NotReady("WaitingToRemove", f"{cause}, so the wait is ended", withdraw=True)
+        items = self._decision(backend)
+        # Only the engine can tell an empty list from deletions, and only if it hears so at once.
+        self._was_unread &= not self._pods
+        return [] if self._was_unread or (self._is_alone and not self._pods) else items
 
     def _tell(self, candidates: dict[Key, Candidate]) -> None:
         self._is_changed, self._expires_at = False, math.inf
@@ -251,7 +265,7 @@ class _Pods(Member):
             spec.stale_after_seconds or (math.inf if spec.probe else DOUBT_SECONDS)
         )
         self.begin()
-        self._is_changed = True
+        self._is_changed = self._was_unread = True
         is_other_place = self.granted_by not in (None, _granting_place(backend))
         last = {k: each for k, each in self.candidates.items() if self._reach.has_pod(each.pod)}
         if now >= expires_at or (now >= since and is_other_place):

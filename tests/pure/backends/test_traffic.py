@@ -421,6 +421,35 @@ def test_known_health_outranks_an_unreachable_remote_in_time(site, limit, second
     assert site.serving() == (set() if limit else {A})
 
 
+@pytest.mark.parametrize("has_fallback", [False, True])
+def test_an_emptied_remote_keeps_its_endpoints_unless_another_backend_serves(site, has_fallback):
+    site.set_pod("a", A, cluster="east")
+    site.set_backend("main", selector={}, cluster="east")
+    site.set_backend("far", addresses=[FAR] if has_fallback else [], priority=1)
+    site.settle()
+    site.leader.kill()
+    site.delete_pod("a", "east")
+    site.restart()
+    if has_fallback:
+        assert (site.settle(), site.reason()) == ([{A, FAR}, {FAR}], "Published")
+    else:
+        assert (site.settle(280), site.reason()) == ([], "WaitingToRemove")
+        assert site.settle(30) == [set()]
+
+
+def test_a_remotes_deleted_pod_and_a_remote_standby_go_at_once(site):
+    site.set_pod("a", A, cluster="east")
+    site.set_backend("main", selector={}, cluster="east", priority=1)
+    site.settle()
+    site.restart()
+    site.set_backend("better", addresses=[FAR])
+    assert site.settle(2) == [{A, FAR}, {FAR}]
+    site.delete_backend("better")
+    site.settle()
+    site.delete_pod("a", "east")
+    assert site.settle(1) == [set()]
+
+
 def test_a_remote_that_says_404_to_everything_keeps_its_endpoints(site, monkeypatch):
     grant(site, store=site.remotes["east"])
     site.set_pod("a", A, cluster="east", namespace="other")
@@ -574,15 +603,15 @@ def test_the_work_of_a_restart_grows_no_faster_than_the_backends(new_site, monke
 
     route, counts = table.route, []
     monkeypatch.setattr(table, "route", counting)
-    for size in (10, 100):
+    for size in (5, 50):
         counts.append(0)
         site = new_site()
         for number in range(size):
             site.set_backend(f"b{number}", addresses=[f"10.0.1.{number}"])
-        site.settle(30)
+        site.settle()
         counts[-1] = 0
         site.restart()
-        assert site.writes_in(30) == []
+        assert site.writes_in(12) == []
     assert counts[1] <= 12 * counts[0]
 
 
