@@ -428,6 +428,9 @@ class Children:
             self._next = None
         if not self._next:
             return None, wake_at
+        # In the writer's line of retries, it takes no connection from its healthy neighbours.
+        if self._next[0].may_hang and len(self._queued) == 1:
+            return Urgency.RETRY, wake_at
         # An owner has one place in the writer's queue, and an urgent change may be next but one.
         is_ahead = self._queued[self._next[0]] is not Urgency.URGENT
         has_urgent = is_ahead and Urgency.URGENT in self._lines

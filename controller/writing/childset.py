@@ -203,6 +203,11 @@ class ChildSet:
         return self._failures > 0
 
     @property
+    def may_hang(self) -> bool:
+        """Whether its next request is likely to get no answer, even if it has new items."""
+        return self._obstacles is not None and self._obstacles.is_failing
+
+    @property
     def has_room_for_create(self) -> bool:
         """Whether one more create may start beside those in flight.
 

@@ -115,6 +115,11 @@ class Obstacles:
     def holds(self) -> Iterator[Hold]:
         yield from filter(None, (self._pause, self._contest, *self._blocks.values()))
 
+    @property
+    def is_failing(self) -> bool:
+        """Whether the last request failed otherwise than by a refusal, a race or a 429."""
+        return self._pause is not None and self._pause.is_fault
+
     def is_paused(self, now: float) -> bool:
         return self._pause is not None and now < self._pause.until
 

@@ -11,6 +11,7 @@ from simulation.library import (
     published,
     put_book,
 )
+from simulation.network import HANG
 from simulation.store import failure
 from simulation.world import NAMESPACE, World
 
@@ -143,3 +144,20 @@ def test_a_change_in_a_caches_lag_reconciles_only_the_owners_that_need_it(monkey
     world.leader.link(SECRET).restore()
     world.run_until(lambda: world.reason("reader") == "Published", 60, step=1)
     assert reconciled == {f"{NAMESPACE}/reader"}
+
+
+def test_changing_owners_whose_writes_are_known_to_hang_delay_no_neighbour():
+    def intercept(request):
+        is_odd = request.plural == "configmaps" and "/odd" in request.key
+        return HANG if is_odd and request.method != "GET" else None
+
+    books = Books(a="1")
+    world = published(books.controller(interval=10), qps=0)
+    world.intercept = intercept
+    for number in range(40):
+        world.add_shelf(f"odd-{number}")
+    world.run(85)
+    for text in "23456789":
+        books.files = {"a": text}
+        world.run(11)
+        assert world.files() == {"a": text}
