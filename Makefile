@@ -43,7 +43,7 @@ test-floors: $(INSTALLED)
 	$(PYTHON) -m venv --clear .venv/floors
 	sed -n '/^install_requires/,/^$$/s/^ *\([A-Za-z-]*\)>=\([0-9.]*\).*/\1==\2/p' setup.cfg \
 		> .venv/floors/constraints.txt
-	.venv/floors/bin/pip install --constraint .venv/floors/constraints.txt '.[local]' \
+	.venv/floors/bin/pip install --quiet --constraint .venv/floors/constraints.txt '.[local]' \
 		lupa psutil pytest pytest-asyncio pytest-timeout
 	.venv/floors/bin/pytest --quiet $(FLOOR_TESTS)
 

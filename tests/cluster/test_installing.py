@@ -43,7 +43,7 @@ controller = Controller(
     "inventory.example.com",
     owner=Inventory,
     children=ConfigMaps(),
-    source=Polled(hosts),
+    source=Polled(hosts, empty_wait=0),
     reads=[CREDENTIALS, GATEWAYS],
     template=lambda inventory: Template(namespace="shop"),
 )
