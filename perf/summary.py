@@ -71,6 +71,12 @@ GROWTH_RATIOS = (
         "2",
     ),
     (
+        "One change beside a second source of 100,000 / alone",
+        "sources.beside",
+        "sources.alone",
+        "1.5",
+    ),
+    (
         "One instance of a catalog, in a service of 5,000 / of 50",
         "catalog.large",
         "catalog.small",

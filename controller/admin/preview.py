@@ -140,8 +140,9 @@ def _draft(context: Context, reconciler: Reconciler) -> tuple[OwnerPlan, list[Ch
         problems.append(FINALIZING)
     if reconciler.is_paused and children:
         problems.append(PAUSED.problem)
-    elif children and has_answer and all(lag.is_usable for lag in reconciler.lags):
+    elif children and has_answer and all(lag.is_usable for lag in reconciler.holding_lags):
         sets = [each.copy() for each in children.sets()]
+    has_answer &= not any(part.problem for part in reconciler.intent.parts)
     is_known = has_answer and not faults and all(p.reason not in _MISTAKES for p in problems)
     kind = context.caches.owner_kind.name
     return OwnerPlan(context.controller.name, kind, reconciler.key, [], problems, is_known), sets

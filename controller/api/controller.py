@@ -36,7 +36,7 @@ class Controller(Generic[Spec]):
     """A name under your domain, such as `edge.example.com`. It marks the children as yours."""
     owner: Kind | type[Spec] = attrs.field(kw_only=True)
     children: Shape | Sequence[Shape] = attrs.field(kw_only=True)
-    source: Source[Spec] = attrs.field(kw_only=True)
+    source: Source[Spec] | Sequence[Source[Spec]] = attrs.field(kw_only=True)
     reads: tuple[Kind, ...] = attrs.field(default=(), converter=_kinds, kw_only=True)
     """The kinds that the controller's functions look up with `Owner.get` and `Owner.list`."""
     when: Callable[[Owner[Spec]], bool] | None = attrs.field(default=None, kw_only=True)
@@ -55,16 +55,25 @@ class Controller(Generic[Spec]):
     def shapes(self) -> tuple[Shape, ...]:
         return tuple(self.children) if isinstance(self.children, Sequence) else (self.children,)
 
+    @property
+    def sources(self) -> tuple[Source[Spec], ...]:
+        return tuple(self.source) if isinstance(self.source, Sequence) else (self.source,)
+
+    @property
+    def member_kinds(self) -> list[Kind]:
+        return [source.kind for source in self.sources if isinstance(source, Members)]
+
     def __attrs_post_init__(self) -> None:
         Identity(self.identity)
         if not self.shapes or not all(isinstance(shape, Shape) for shape in self.shapes):
             raise ValueError(
                 "children must be a shape, such as EndpointSlices() or ConfigMaps(), or a list"
             )
-        if not isinstance(self.source, Members | Polled | Streamed):
-            raise ValueError("source must be Members(...), Polled(...) or Streamed(...)")
         for role in ("when", "template", "finalize"):
             check_takes(getattr(self, role), role, "owner")
+        kinds = Members, Polled, Streamed
+        if not self.sources or not all(isinstance(source, kinds) for source in self.sources):
+            raise ValueError("source must be Members(...), Polled(...) or Streamed(...), or a list")
         check_not_async(self.when, self.template)
         check_kind(kind_of(self.owner), "owner")
         self._check_finalize()
@@ -108,9 +117,8 @@ def owner_kind(controller: Controller) -> Kind:
 
 def watched_kinds(controller: Controller) -> list[Kind]:
     """The owner's kind, the children's, the members' if any, and those that it reads."""
-    members = [controller.source.kind] if isinstance(controller.source, Members) else []
     children = [shape.kind for shape in controller.shapes]
-    return [owner_kind(controller), *children, *members, *controller.reads]
+    return [owner_kind(controller), *children, *controller.member_kinds, *controller.reads]
 
 
 def check_per_node(controllers: Iterable[Controller]) -> None:

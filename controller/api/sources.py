@@ -40,6 +40,10 @@ class Selection:
     selector: Selector
     namespace: str | None = attrs.field(default=None, kw_only=True)
     """Default: the owner's, or all of them for a cluster-scoped owner."""
+    items: Callable[[Owner[Any], Object], Iterable[Item]] | None = attrs.field(
+        default=None, kw_only=True
+    )
+    """In place of the source's `items`, for these members."""
     combine: Callable[[Owner[Any], Sequence[Item]], Iterable[Item]] | None = attrs.field(
         default=None, kw_only=True
     )
@@ -65,7 +69,8 @@ class Selection:
             raise ValueError("stale_after is a number of seconds, from 0 up")
         if self.when_stale and self.when_unreadable:
             raise ValueError("give when_stale or when_unreadable, not both")
-        check_not_async(self.combine, self.when_stale, self.when_unreadable)
+        check_takes(self.items, "items", "owner", "member")
+        check_not_async(self.items, self.combine, self.when_stale, self.when_unreadable)
 
 
 @attrs.frozen
@@ -115,8 +120,13 @@ class Members(_Guarded, Generic[Spec]):
     """Items come from watched objects, one object at a time. Its functions must not block."""
 
     kind: Kind
-    select: Callable[[Owner[Spec]], Selector | Selection] = attrs.field(kw_only=True)
-    items: Callable[[Owner[Spec], Object], Iterable[Item]] = attrs.field(kw_only=True)
+    select: Callable[[Owner[Spec]], Selector | Selection | Sequence[Selector | Selection]] = (
+        attrs.field(kw_only=True)
+    )
+    items: Callable[[Owner[Spec], Object], Iterable[Item]] | None = attrs.field(
+        default=None, kw_only=True
+    )
+    """Needed unless every Selection has its own."""
     changed_at: Callable[[Object], str | None] | None = attrs.field(default=None, kw_only=True)
     """When a member last changed, in RFC 3339, for an EndpointSlice's trigger-time annotation."""
     removed: Callable[[Owner[Spec], str], None] | None = attrs.field(default=None, kw_only=True)
@@ -157,11 +167,15 @@ class Polled(_Guarded, Generic[Spec]):
             raise ValueError("interval and timeout must be more than 0 seconds")
 
 
+Watch = Callable[[], AsyncIterable[Iterable[Item]]]
+"""In place of a record's items: an async generator that yields them whenever they change."""
+
+
 @attrs.frozen
 class Snapshot:
     """All of an owner's records: the items of each, by the source's own key."""
 
-    records: Mapping[Any, Iterable[Item]]
+    records: Mapping[Any, Iterable[Item] | Watch]
 
     def __attrs_post_init__(self) -> None:
         if not isinstance(self.records, Mapping):
@@ -173,7 +187,7 @@ class Put:
     """The items that one record has now."""
 
     key: Hashable
-    items: Iterable[Item]
+    items: Iterable[Item] | Watch
 
 
 @attrs.frozen

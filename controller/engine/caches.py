@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import attrs
 
@@ -72,7 +73,7 @@ class ControllerCaches:
             self._child_watches.append(
                 caches.watch_children(cache.kind, marks.selector, cache, self._lag_changed)
             )
-        self._memberships: dict[str, Membership] = {}
+        self._memberships: dict[tuple[int, str], Membership] = {}
         self._lookups: dict[tuple[Kind, str], Lookups] = {}
         self._nearby = [self.lookups(kind, "") for kind in controller.reads if kind.names is None]
         self._owners_in: Counter[str] = Counter()
@@ -94,14 +95,12 @@ class ControllerCaches:
             for view in self._views_in(namespace):
                 view.release(namespace)
 
-    def membership(self, cluster: str) -> Membership:
-        if cluster not in self._memberships:
-            source = self._controller.source
-            assert isinstance(source, Members)
-            self._memberships[cluster] = Membership(
+    def membership(self, source: Members[Any], cluster: str) -> Membership:
+        if (key := (id(source), cluster)) not in self._memberships:
+            self._memberships[key] = Membership(
                 source, self._caches, cluster, self._lag_changed, partial(self._is_lagging, cluster)
             )
-        return self._memberships[cluster]
+        return self._memberships[key]
 
     def lookups(self, kind: Kind, cluster: str) -> Lookups:
         if found := self._lookups.get((kind, cluster)):
@@ -177,7 +176,7 @@ class ControllerCaches:
         return [
             (self.owner_kind, self.owners, False),
             *((cache.kind, watch, False) for cache, watch in children),
-            *((m.source.kind, m.view, bool(cluster)) for cluster, m in self._memberships.items()),
+            *((m.source.kind, m.view, bool(key[1])) for key, m in self._memberships.items()),
             *(
                 (each.kind, each.view, not each.is_watched_in_advance)
                 for each in self._lookups.values()
@@ -211,8 +210,7 @@ class ControllerCaches:
 
 def viewed_kinds(controller: Controller, settings: Settings) -> list[Kind]:
     """The kinds that its caches take views of, each with its fields."""
-    members = [controller.source.kind] if isinstance(controller.source, Members) else []
-    return [_owner_kind(controller, settings), *members, *controller.reads]
+    return [_owner_kind(controller, settings), *controller.member_kinds, *controller.reads]
 
 
 def _other_shapes(

@@ -8,17 +8,17 @@ import attrs
 from slicekit.controller.api.finalizers import finalizer_of, finalizers_on
 from slicekit.controller.api.functions import wrong_result
 from slicekit.controller.api.owner import NotReady, Owner, Template
-from slicekit.controller.api.sources import Members, Selection
 from slicekit.controller.cache.dependencies import Call, current_call
 from slicekit.controller.crd.resources import parse_spec
 from slicekit.controller.encoding import canonical
 from slicekit.controller.engine.context import Context
 from slicekit.controller.engine.owner_api import OwnerApi
+from slicekit.controller.engine.parts import read_parts
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.planning.items import NO_HEADER, Defaults
+from slicekit.controller.sources.feed import Part
 from slicekit.controller.writing.childset import Blueprint
 from slicekit.controller.writing.marks import Marks
-from slicekit.labels import Selector
 
 
 class Phase(enum.Enum):
@@ -45,10 +45,9 @@ class Intent:
     owner: Owner[Any] | None = attrs.field(default=None, eq=False)
     blueprints: tuple[Blueprint, ...] = ()
     """One for each shape, if children are to be written or deleted."""
-    selection: Selection | None = attrs.field(
-        default=None, eq=lambda each: each and (each.selector, each.namespace, each.cluster)
-    )
-
+    parts: tuple[Part, ...] = ()
+    is_several: bool = False
+    """Whether the parts are told apart: there are several sources, or `select` has given a list."""
     despite_pause: bool = False
 
     place: tuple[str, str] | None = attrs.field(init=False)
@@ -61,11 +60,15 @@ class Intent:
 
     def can_follow(self, earlier: "Intent") -> bool:
         """Whether the children and the feed of an earlier intent can go on under this one."""
-        clusters = {each.selection and each.selection.cluster for each in (self, earlier)}
+        layouts = {each._layout for each in (self, earlier)}
         defaults = {
             tuple(each.defaults for each in intent.blueprints) for intent in (self, earlier)
         }
-        return bool(self.blueprints) and len(defaults) == len(clusters) == 1
+        return bool(self.blueprints) and len(defaults) == len(layouts) == 1
+
+    @property
+    def _layout(self) -> object:
+        return self.is_several or tuple(p.selection and p.selection.cluster for p in self.parts)
 
 
 def read_intent(
@@ -91,9 +94,10 @@ def read_intent(
             return Intent(Phase.NOT_SERVED, blueprints=deleting)
         phase_if_waiting = Phase.WAITING
         blueprints = _blueprints(context, obj, _template(context, owner))
-        selection = _selection(context, owner)
         call.check_answered()
-        return Intent(Phase.PUBLISHING, owner, tuple(blueprints), selection)
+        parts, is_several = read_parts(context, owner, call)
+        despite_pause = any(part.despite_pause for part in parts)
+        return Intent(Phase.PUBLISHING, owner, tuple(blueprints), parts, is_several, despite_pause)
     except BaseException as error:
         if call.is_waiting:
             return Intent(phase_if_waiting)
@@ -171,17 +175,3 @@ def _blueprint(context: Context, marks: Marks, obj: Object, template: Template) 
             return attrs.evolve(blueprint, keeps_last=True)
     placeholders = tuple(codec.group(group, defaults.header) for group in groups or ())
     return attrs.evolve(blueprint, placeholders=placeholders)
-
-
-def _selection(context: Context, owner: Owner[Any]) -> Selection | None:
-    source = context.controller.source
-    if not isinstance(source, Members):
-        return None
-    selection = source.select(owner)
-    if isinstance(selection, Selector):
-        selection = Selection(selection)
-    if not isinstance(selection, Selection):
-        raise wrong_result(source.select, selection, "return a Selector or a Selection")
-    namespace = owner.namespace if selection.namespace is None else selection.namespace
-    context.caches.check_reach(source.kind, namespace, selection.cluster, owner.namespace)
-    return attrs.evolve(selection, namespace=namespace if source.kind.namespaced else "")

@@ -86,10 +86,10 @@ class OwnerApi:
         "_lookups",
         "_namespace",
         "_observations",
-        "_poll_delay",
         "conditions",
         "is_pending",
         "is_refresh_due",
+        "poll_delay",
         "status_fields",
         "waiters",
     )
@@ -104,7 +104,7 @@ class OwnerApi:
         self._key = key
         self._namespace = split_key(key)[0]
         self._lookups: OwnerLookups | None = None
-        self._poll_delay: float | None = None
+        self.poll_delay: float | None = None
         self._has_set_status = False
         self.waiters: tuple[_Waiter, ...] = ()
 
@@ -137,10 +137,6 @@ class OwnerApi:
         """Status fields describe items, so they go with those, unless they have just been set."""
         if not self._has_set_status:
             self.status_fields = unset_status(self._context.controller.owner)
-
-    def take_poll_request(self) -> float | None:
-        delay, self._poll_delay = self._poll_delay, None
-        return delay
 
     def release_waiters(
         self, now: float, in_flight: Collection[object], is_published: Callable[[float], bool]
@@ -256,10 +252,13 @@ class OwnerApi:
 
     @on_event_loop
     def poll_in(self, seconds: float) -> None:
-        if not isinstance(self._context.controller.source, Polled):
+        if not any(isinstance(each, Polled) for each in self._context.controller.sources):
             raise TypeError("poll_in is for the functions of a Polled source")
-        seconds = float(seconds)
-        self._poll_delay = seconds if self._poll_delay is None else min(self._poll_delay, seconds)
+        seconds, call = float(seconds), current_call.get()
+        if isinstance(call, TaskCall) and call.poll_in:
+            call.poll_in(seconds)
+            return
+        self.poll_delay = seconds if self.poll_delay is None else min(self.poll_delay, seconds)
         self._context.enqueue(self._key)
 
     @on_event_loop

@@ -2,13 +2,14 @@
 
 import logging
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import orjson
 
+from slicekit.controller.api.owner import Owner
 from slicekit.controller.api.sources import Members, Polled
 from slicekit.controller.cache.dependencies import Call
 from slicekit.controller.cache.views import Lag
@@ -20,11 +21,12 @@ from slicekit.controller.engine.intent import Intent, Phase, absent_intent, read
 from slicekit.controller.engine.owner_api import OwnerApi
 from slicekit.controller.kinds import Object, split_key
 from slicekit.controller.problems import Hold, Problem, Wait
-from slicekit.controller.sources.feed import APPLYING, Change, Feed, FeedContext
+from slicekit.controller.sources.feed import APPLYING, Change, Feed, FeedContext, Part, SourceFeed
 from slicekit.controller.sources.members import MemberFeed
 from slicekit.controller.sources.polling import PollFeed
+from slicekit.controller.sources.several import SeveralFeeds
 from slicekit.controller.sources.streaming import StreamFeed
-from slicekit.controller.writing.children import Children
+from slicekit.controller.writing.children import ORIGINS_ANNOTATION, Children
 from slicekit.controller.writing.marks import controller_reference
 from slicekit.controller.writing.requests import Outcome, Request, Urgency
 from slicekit.controller.writing.retries import Retries
@@ -77,7 +79,7 @@ class Reconciler:
         "_crash",
         "_earlier_children",
         "_earlier_members",
-        "_feed_lag",
+        "_feed_lags",
         "_is_leading",
         "_is_responsible",
         "_namespace",
@@ -121,9 +123,9 @@ class Reconciler:
         self._allowance = Allowance()
         self._state: dict[str, Any] = {}
         # `state` outlives a feed, so the next one calls `removed` for what went meanwhile.
-        self._earlier_members: Collection[str] = ()
+        self._earlier_members: dict[str, set[str]] | None = None
         self._earlier_children: tuple[Children, ...] = ()  # Closed, with requests in flight.
-        self._feed_lag: Lag | None = None
+        self._feed_lags: tuple[Lag, ...] = ()
         self._is_leading = False
         self._is_responsible = False  # Whether we lead, and know what to write, and may write it.
         self._crash: Hold | None = None
@@ -151,8 +153,8 @@ class Reconciler:
         """Whether a cache that this owner needs is in another state than at its last reconcile."""
         if not self._call.is_valid or self.api.has_waiting_calls:
             return True
-        feed_lag = self.feed.lag if self.feed else None
-        return feed_lag != self._feed_lag or self._shared_lags() + self.api.lags() != self.lags
+        feed_lags = self.feed.lags if self.feed else ()
+        return feed_lags != self._feed_lags or self._shared_lags() + self.api.lags() != self.lags
 
     # One turn in the work queue.
 
@@ -205,7 +207,7 @@ class Reconciler:
             self._stop_publishing()
             self._forget_functions_state()
             self.invalidate()
-        elif self.feed and self.feed.records.removals.is_in_doubt:
+        elif self.feed and self.feed.is_in_doubt:
             self._stop_publishing()
         elif self.children:
             self.children.wake_all()
@@ -213,13 +215,14 @@ class Reconciler:
     @property
     def _needs_lead(self) -> bool:
         """Whether the source runs only on the leader. A standby keeps any other warm."""
-        source = self._context.controller.source
-        return not isinstance(source, Members) or source.trigger is not None
+        source, *others = self._context.controller.sources
+        is_several = bool(others) or self.intent.is_several
+        return is_several or not isinstance(source, Members) or source.trigger is not None
 
     def _forget_functions_state(self) -> None:
         self._call.reset()
         self._state, self.api = {}, OwnerApi(self._context, self.key)
-        self._earlier_members = ()
+        self._earlier_members = None
 
     def _read_owner(self) -> None:
         caches, before = self._context.caches, self.owner
@@ -255,10 +258,8 @@ class Reconciler:
             return
         change = _change(before, owner)
         self.children.owner_changed(intent.blueprints, retry=change is Change.SPEC)
-        if isinstance(self.feed, MemberFeed) and intent.owner and intent.selection:
-            self.feed.update(intent.owner, intent.selection, change)
-        elif isinstance(self.feed, PollFeed | StreamFeed) and intent.owner:
-            self.feed.update(intent.owner, change)
+        if self.feed and intent.owner:
+            self.feed.update(intent.owner, intent.parts, change)
 
     @property
     def _lacks_finalizer(self) -> bool:
@@ -277,9 +278,10 @@ class Reconciler:
         if not intent.blueprints or not self._call.is_valid or self._lacks_finalizer:
             return
         if self._needs_lead and not self._is_leading:
-            if selection := intent.selection:
-                view = caches.membership(selection.cluster).view
-                self.api.keep_watched(view, selection.namespace or "", self._call)
+            for part in intent.parts:
+                if (selection := part.selection) and isinstance(part.source, Members):
+                    view = caches.membership(part.source, selection.cluster).view
+                    self.api.keep_watched(view, selection.namespace or "", self._call)
         elif intent.owner or any(cache.has_children(self.key) for cache in caches.children):
             path = caches.owner_kind.path(*split_key(self.key))
             retries = Retries(path, self._is_current)
@@ -303,34 +305,36 @@ class Reconciler:
         return not (selector.matches(owner["metadata"].get("labels") or {}) or _is_paused(owner))
 
     def _new_feed(self, children: Children) -> Feed | None:
-        context, owner, selection = self._context, self.intent.owner, self.intent.selection
-        if not owner:
+        context, intent = self._context, self.intent
+        if not intent.owner:
             return None
-        source, wake = context.controller.source, partial(context.enqueue, self.key)
-        parts = FeedContext(
-            children, context.runner, context.failures, wake, context.settings.removal_waits
-        )
+        wake, may_wait = partial(context.enqueue, self.key), context.settings.removal_waits
+        lent = FeedContext(children, context.runner, context.failures, wake, may_wait)
+        if intent.is_several:
+            return SeveralFeeds(lent, children, self._source_feed, intent.owner, intent.parts)
+        return self._source_feed(lent, intent.owner, intent.parts[0])
+
+    def _source_feed(self, lent: FeedContext, owner: Owner[Any], part: Part) -> SourceFeed:
+        source, selection = part.source, part.selection
         if isinstance(source, Polled):
-            return PollFeed(parts, source, owner)
+            return PollFeed(lent, source, owner)
         if not isinstance(source, Members):
-            return StreamFeed(parts, source, owner)
+            return StreamFeed(lent, source, owner)
         assert selection
-        membership = context.caches.membership(selection.cluster)
-        feed = MemberFeed(parts, membership, owner, selection, self._call.invalidate)
-        feed.inherit(self._earlier_members)
-        self._earlier_members = ()
+        membership = self._context.caches.membership(source, selection.cluster)
+        feed = MemberFeed(lent, membership, owner, selection, self._call.invalidate)
+        feed.inherit((self._earlier_members or {}).pop(part.name, ()))
         return feed
 
     def _stop_publishing(self) -> None:
         feed, children, self.feed, self.children = self.feed, self.children, None, None
-        self._is_responsible, self._feed_lag = False, None
+        self._is_responsible, self._feed_lags = False, ()
         self._waiting_since = self._stalled_since = math.inf
         if children:
             self._earlier_children += (children,) if children.in_flight else ()
             children.close()
-        if isinstance(feed, MemberFeed):
-            self._earlier_members = feed.members()
         if feed:
+            self._earlier_members = feed.members()
             feed.close()
             self.api.is_pending = False
 
@@ -342,22 +346,28 @@ class Reconciler:
         # The functions must run beside a failed cache that only some calls claim, because a claim
         # ends only when its call is repeated or dropped.
         may_call = not self.lags or all(
-            lag.is_usable or (lag.hold.is_fault and lag not in shared) for lag in self.lags
+            lag.is_usable or (lag.hold.is_fault and lag not in shared) for lag in self.holding_lags
         )
         if may_call and self._call.is_valid:
-            if isinstance(feed, PollFeed) and (delay := self.api.take_poll_request()) is not None:
-                feed.poll_in(delay)
+            if self.api.poll_delay is not None:
+                feed.poll_in(self.api.poll_delay)
+                self.api.poll_delay = None
             wake_at = feed.advance(now)
             self.lags = shared + self.api.lags()
-        self._feed_lag = feed.lag
+        self._feed_lags = feed.lags
         self._waiting_since = min(self._waiting_since, now) if feed.overdue_problem else math.inf
         return wake_at
 
     def _shared_lags(self) -> tuple[Lag, ...]:
         return self._context.caches.lags_for(self._namespace)
 
+    @property
+    def holding_lags(self) -> tuple[Lag, ...]:
+        """Those that can stop the whole owner. One source's lookup must not hold back another."""
+        return self._shared_lags() if self.intent.is_several else self.lags
+
     def _find_hold(self, feed_hold: Hold | None) -> Hold | None:
-        for lag in self.lags:
+        for lag in self.holding_lags if self.lags else ():
             if not lag.is_usable:
                 return lag.hold
         if not self._call.is_valid:
@@ -378,12 +388,9 @@ class Reconciler:
         stored = (child.metadata for cache in caches for child in cache.of_owner(self.key).values())
         if not self._allowance.check_unused(stored):
             return False
-        if feed and (feed.is_pending or feed.overdue_problem):
+        has_ended = feed is not None and feed.end_waits()
+        if not has_ended and not any(wait.is_endable for wait in children.waits()):
             return False
-        if not any(wait.is_endable for wait in self.waits()):
-            return False
-        if feed:
-            feed.records.removals.end_waits()
         children.end_waits(now)
         self._allowance.is_open = False
         return True
@@ -403,8 +410,7 @@ class Reconciler:
         if is_complete and not self.api.is_pending:
             self._complete_at = min(self._complete_at, now)
             self.has_converged = self.has_converged or is_published(self._complete_at)
-        # A stream that waits for its own changes cannot give its snapshot meanwhile.
-        if is_complete or isinstance(feed, StreamFeed):
+        if not feed or feed.may_release_waiters:
             self.api.release_waiters(now, children.in_flight, is_published)
 
     def _offer(self, urgency: Urgency | None) -> None:
@@ -434,7 +440,7 @@ class Reconciler:
         self._context.writing.outbox.withdraw(self)
         children, request = self.children, None
         if children and not self.hold:
-            notes = {USED_ANNOTATION: self._allowance.used_value}
+            notes = {USED_ANNOTATION: self._allowance.used_value, ORIGINS_ANNOTATION: None}
             request = children.start(now, self.feed.trigger_time if self.feed else None, notes)
         # The request may have turned into a wait, or there may be another to make meanwhile.
         if not request or (children and children.may_start_another):
@@ -483,7 +489,7 @@ class Reconciler:
             return True
         if self.finalizer and self.finalizer.is_working:
             return True
-        if not children or any(not lag.is_usable for lag in self.lags):
+        if not children or any(not lag.is_usable for lag in self.holding_lags):
             return False
         if self.api.is_pending:
             return True
@@ -526,7 +532,7 @@ class Reconciler:
 
     def faults(self) -> list[Problem]:
         """The problems that stop writes, or make the caches unreliable."""
-        holds = [lag.hold for lag in (*self.lags, self._feed_lag) if lag]
+        holds = [lag.hold for lag in (*self.lags, *self._feed_lags)]
         holds += [self._crash] if self._crash else ()
         holds += self.children.holds() if self.children else ()
         return list(dict.fromkeys(hold.problem for hold in holds if hold.is_fault)) if holds else []
@@ -537,7 +543,6 @@ class Reconciler:
             *(self._call.warnings or ()),
             *(self.finalizer.problems() if self.finalizer else ()),
             *(self.feed.problems() if self.feed else ()),
-            *(self.feed.records.problems() if self.feed else ()),
             *(self.children.problems() if self.children else ()),
         ]
 
@@ -545,7 +550,7 @@ class Reconciler:
         """What is kept although it is no longer given."""
         feed, children = self.feed, self.children
         return [
-            *(feed.records.removals.waits() if feed else ()),
+            *(feed.waits() if feed else ()),
             *(children.waits() if children else ()),
         ]
 
@@ -565,7 +570,11 @@ class Reconciler:
 
         A step yields what was wrong, if anything.
         """
-        if self._crash or not self._call.is_valid or any(not lag.is_usable for lag in self.lags):
+        if (
+            self._crash
+            or not self._call.is_valid
+            or any(not lag.is_usable for lag in self.holding_lags)
+        ):
             return
         if mistake := self._check_intent():
             self.invalidate()

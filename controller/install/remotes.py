@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from slicekit.controller.api.controller import Controller
-from slicekit.controller.api.sources import Members
 from slicekit.controller.builtin.backends.grants import GRANTS
 from slicekit.controller.builtin.backends.pod_spec import PodBackend
 from slicekit.controller.install.extras import SecretMount
@@ -46,5 +45,4 @@ def _remote_kinds(controller: Controller) -> list[Kind]:
     """A declaration does not say in which cluster it reads, but Secrets are never assumed."""
     if controller.owner is PodBackend:
         return [POD, NODE, *GRANTS]
-    members = [controller.source.kind] if isinstance(controller.source, Members) else []
-    return [*members, *(kind for kind in controller.reads if kind != SECRET)]
+    return [*controller.member_kinds, *(kind for kind in controller.reads if kind != SECRET)]

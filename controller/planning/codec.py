@@ -1,5 +1,6 @@
 """Translating between a shape's children and the planner's entries."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, ClassVar
@@ -26,6 +27,8 @@ from slicekit.controller.planning.limits import Limits, weight
 from slicekit.controller.planning.shapes import Shape
 from slicekit.labels.identity import DEFAULT_PREFIX
 from slicekit.labels.syntax import MAX_NAME, dns_label_problem, subdomain_problem
+
+log = logging.getLogger("slicekit")
 
 _BAD_VALUE = (ValueError, TypeError, LookupError, AttributeError)
 
@@ -174,6 +177,21 @@ class Codec:
             namespace=namespace,
             shape=self.shape,
         )
+
+    def merged(self, key: str, entries: list[bytes]) -> bytes | None:
+        """What the shape's `merge` makes of several values. None if it fails."""
+        assert self.shape.merge
+        if len(entries) == 1:
+            return entries[0]
+        try:
+            value = self.shape.merge([self._given(data) for data in entries])
+            data = self._entry(key, self.stored_form(value))
+        except Exception:
+            log.warning(
+                "the `merge` of %s has failed for %r", self.shape.kind.plural, key, exc_info=True
+            )
+            return None
+        return data if weight(data) <= self.limits.bytes else None
 
     def item_at(self, slot: Slot, data: bytes) -> Item:
         (_, place, group), key = slot

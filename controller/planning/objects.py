@@ -1,7 +1,7 @@
 """Whole objects as children: each item is one object, with exactly the name that it is given."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import attrs
@@ -54,6 +54,7 @@ class Objects(Shape):
         name: str = "objects",
         recreate: bool = False,
         delete_after: float | None = None,
+        merge: Callable[[list[Object]], Object] | None = None,
     ) -> None:
         if delete_after is None:
             delete_after = _KEPT_SECONDS.get(kind.resource, 0) if isinstance(kind, Kind) else 0
@@ -69,6 +70,7 @@ class Objects(Shape):
             recreate=recreate,
             wait_when_empty=delete_after > 0,
             delete_after=delete_after,
+            merge=merge,
         )
 
     def item(self, name: str, manifest: Mapping[str, Any], *, namespace: str | None = None) -> Item:

@@ -48,6 +48,8 @@ class Shape:
     """Tells its children from those of the controller's other shapes of the same kind."""
     urgent: Callable[[Any, Any], bool] | None = attrs.field(default=None, kw_only=True)
     """Whether a change from one value to another must not wait. None stands for an absent item."""
+    merge: Callable[[list[Any]], Any] | None = attrs.field(default=None, kw_only=True)
+    """Makes one value of the different ones that are given for an item."""
     wait_when_empty: bool = attrs.field(default=False, kw_only=True)
     """Whether items outlast an answer that has none. Not for items that grant something."""
     delete_after: float = attrs.field(default=0, init=False)

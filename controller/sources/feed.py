@@ -6,25 +6,33 @@ reads no clock. Whatever has to be awaited, it hands to a Runner.
 
 import enum
 import math
-from collections.abc import AsyncIterable, Callable, Container, Hashable, Iterable, Iterator
-from itertools import islice
+from collections.abc import (
+    AsyncIterable,
+    Callable,
+    Container,
+    Hashable,
+    Iterable,
+    Iterator,
+    Sequence,
+)
+from itertools import chain, islice
 from typing import Any, Protocol
 
 import attrs
 
 from slicekit.controller.api.functions import as_iterable, wrong_result
 from slicekit.controller.api.owner import Owner
-from slicekit.controller.api.sources import MAX_ITEMS, Polled, Source
+from slicekit.controller.api.sources import MAX_ITEMS, Polled, Selection, Source
 from slicekit.controller.cache.dependencies import Call, NotCached
 from slicekit.controller.cache.views import Lag
 from slicekit.controller.planning.items import BadItem, Item, Slot
-from slicekit.controller.problems import Hold, Problem
+from slicekit.controller.problems import Hold, Problem, Wait
 from slicekit.controller.sources.desired import Desired, Encoded, Flaws, check_count
 from slicekit.controller.sources.failures import Failures
-from slicekit.controller.sources.merge import conflict
+from slicekit.controller.sources.merge import conflict, resolve
 from slicekit.controller.sources.records import Records
 
-APPLYING = Hold("Mapping", "the source's answer is being turned into items")
+APPLYING = Hold("Mapping", "what has changed is being turned into items")
 REPEAT_SECONDS = 60
 """How long a call waits for a lookup before it is repeated, as it may no longer need that one."""
 
@@ -106,10 +114,10 @@ class FeedContext:
                 twins.setdefault(slot, {encoded[slot][0]}).add(data)
             encoded[slot] = data, item.cohort or ""
         for slot, values in twins.items():
-            rank = self.desired.codec(slot).rank
-            best, second, *_ = sorted((rank(data), data) for data in values)
-            encoded[slot] = best[1], encoded[slot][1]
-            if best[0] == second[0]:
+            codec = self.desired.codec(slot)
+            data, is_conflict = resolve(codec, slot, sorted((codec.rank(v), v) for v in values))
+            encoded[slot] = data, encoded[slot][1]
+            if is_conflict:
                 call.warn(conflict(slot))
         return encoded, flaws
 
@@ -129,12 +137,28 @@ def lookup_problem(error: BaseException | None) -> Problem:
     return Problem("CacheBehind", cause or "a lookup waits for a cache that is not complete")
 
 
-class Feed:
-    """One owner's running source."""
+@attrs.frozen
+class Part:
+    """One of an owner's sources, or one selection of it."""
 
-    def __init__(self, context: FeedContext, source: Source) -> None:
-        self.records = Records(context.desired, source, may_wait=context.may_wait)
-        self._context = context
+    source: Source[Any] = attrs.field(eq=id)
+    selection: Selection | None = attrs.field(
+        default=None, eq=lambda each: each and (each.selector, each.namespace, each.cluster)
+    )
+    name: str = ""
+    """Tells it from the owner's others, across restarts. Empty if there are no others."""
+    title: str = ""
+    """For people."""
+    problem: Problem | None = attrs.field(default=None, eq=False)
+    """Why it cannot run."""
+    is_waiting: bool = False
+    """Whether that is only a lookup of `select`."""
+    is_withdrawn: bool = False
+    despite_pause: bool = False
+
+
+class Feed:
+    """What runs an owner's sources."""
 
     @property
     def hold(self) -> Hold | None:
@@ -152,9 +176,19 @@ class Feed:
         return False
 
     @property
-    def lag(self) -> Lag | None:
-        """How the cache that its items come from may differ from the server."""
-        return None
+    def may_release_waiters(self) -> bool:
+        """Whether `until_published` may return, once what has been given is stored."""
+        return not self.is_pending
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether what is desired depends on what was stored, and not on the sources alone."""
+        return True
+
+    @property
+    def lags(self) -> tuple[Lag, ...]:
+        """How the caches that its members come from may differ from the server."""
+        return ()
 
     @property
     def overdue_problem(self) -> Problem | None:
@@ -168,6 +202,24 @@ class Feed:
 
     def problems(self) -> Iterable[Problem]:
         """What has gone wrong in the controller's functions, or with single items."""
+        raise NotImplementedError
+
+    def waits(self) -> Iterable[Wait]:
+        raise NotImplementedError
+
+    def end_waits(self) -> bool:
+        """Lets go what `waits` tells of, once the source has had its say. True if anything goes."""
+        raise NotImplementedError
+
+    def members(self) -> dict[str, set[str]]:
+        """By the name of a part: the keys that `items` was called for, and `removed` was not."""
+        return {}
+
+    def poll_in(self, seconds: float) -> None:
+        """Brings its polls forward."""
+
+    def update(self, owner: Owner[Any], parts: Sequence[Part], change: Change) -> None:
+        """Takes the owner as it has been read again."""
         raise NotImplementedError
 
     def advance(self, now: float) -> float:
@@ -187,6 +239,39 @@ class Feed:
     def close(self) -> None:
         """Stops the controller's functions, and gives up what they have read."""
         raise NotImplementedError
+
+
+class SourceFeed(Feed):
+    """Runs one part."""
+
+    def __init__(self, context: FeedContext, source: Source[Any]) -> None:
+        self.records = Records(context.desired, source, may_wait=context.may_wait)
+        self._context = context
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self.records.removals.is_in_doubt
+
+    def problems(self) -> Iterable[Problem]:
+        return chain(self.own_problems(), map(conflict, self.records.conflicts))
+
+    def own_problems(self) -> Iterable[Problem]:
+        """All but those of items that disagree."""
+        raise NotImplementedError
+
+    def waits(self) -> Iterable[Wait]:
+        removals = self.records.removals
+        return () if removals.is_idle else removals.waits(is_answering=bool(self.overdue_problem))
+
+    def end_waits(self) -> bool:
+        if self.is_pending or self.overdue_problem or not any(self.waits()):
+            return False
+        self.records.removals.end_waits()
+        return True
+
+    def retire(self) -> None:
+        """Closes it, since the owner no longer has this part."""
+        self.close()
 
     def _judge(
         self, now: float, as_of: float | None, is_complete: bool, failing: Container[Hashable] = ()

@@ -33,6 +33,8 @@ class TaskCall(Call):
         self._on_invalidate = on_invalidate
         self._on_warning = on_warning
         self._is_closed = False
+        self.poll_in: Callable[[float], None] | None = None
+        """Brings forward the poll that this is a call of."""
 
     def invalidate(self) -> None:
         self._on_invalidate()
@@ -63,6 +65,7 @@ class TaskCall(Call):
         self.reset()
         self._is_closed = True
         self._on_invalidate = self._on_warning = _nothing
+        self.poll_in = None
 
 
 def _nothing() -> None:
@@ -107,7 +110,11 @@ class Supervisor:
     def owner_changed(self, change: Change) -> None:
         if change is Change.SPEC:
             self.stop()
-        elif change is Change.METADATA and self._call:
+        elif change is Change.METADATA:
+            self.record_metadata_change()
+
+    def record_metadata_change(self) -> None:
+        if self._call:
             self._call.record_metadata_change()
 
     def advance(self, owner: Owner[Any], now: float) -> tuple[bool, float]:
@@ -135,6 +142,10 @@ class Supervisor:
             self._generator, owner, self._call, self._yielded, self._ended
         )
         return True, math.inf
+
+    def record_finished(self) -> None:
+        """Call it from `on_end`, to leave the generator be until something that it read changes."""
+        self._cancel, self._is_heard, self._silent_at = _nothing, False, math.inf
 
     def record_answer(self) -> None:
         self._is_heard = True

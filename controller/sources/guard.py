@@ -31,6 +31,11 @@ class DropGuard:
         self.count = count
         return self.peak - count > max(self.limit.floor, math.floor(self.peak * self.limit.share))
 
+    def discount(self, items: int) -> None:
+        """Takes items away that are no loss."""
+        self.count = max(self.count - items, 0)
+        self._peaks = deque((peak - items, time) for peak, time in self._peaks)
+
     def reset(self) -> None:
         """Forgets the loss so far."""
         self._peaks.clear()

@@ -9,7 +9,7 @@ A member's change goes through this file from top to bottom:
 
 import enum
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, Protocol
 
@@ -26,9 +26,10 @@ from slicekit.controller.sources.feed import (
     APPLYING,
     REPEAT_SECONDS,
     Change,
-    Feed,
     FeedContext,
     Memo,
+    Part,
+    SourceFeed,
     items_of,
     lookup_problem,
 )
@@ -40,7 +41,6 @@ _WHOLE_OWNER = ""
 """Stands for the call that gives all of an owner's items, where a member's key is expected."""
 
 _MEMBERS_PER_BATCH = 100
-_MAPPING = Hold("Mapping", "changed members are being turned into items")
 _NOT_REWRITTEN = Hold("SourceFailed", "`when_stale` or `when_unreadable` has failed")
 
 
@@ -134,7 +134,7 @@ class _State(enum.Enum):
 _STALE = (_State.STALE, _State.STALE_AND_FAILED)
 
 
-class MemberFeed(Feed):
+class MemberFeed(SourceFeed):
     """Decides which of one owner's members to map, and when."""
 
     def __init__(
@@ -168,10 +168,10 @@ class MemberFeed(Feed):
             return APPLYING
         if self._state in _STALE:
             return None if self._items.is_rewritten else _NOT_REWRITTEN
-        lag = self.lag
+        lag = self._membership.lag(self._selection)
         if lag and not lag.is_usable:
             return lag.hold
-        return _MAPPING if self.is_pending else None
+        return APPLYING if self._changed or self._state is not _State.FOLLOWING else None
 
     @property
     def is_pending(self) -> bool:
@@ -187,31 +187,37 @@ class MemberFeed(Feed):
         return self._membership.lag(self._selection)
 
     @property
+    def lags(self) -> tuple[Lag, ...]:
+        lag = self._membership.lag(self._selection)
+        return (lag,) if lag else ()
+
+    @property
     def overdue_problem(self) -> Problem | None:
         if self._items.waiting:
             return next(iter(self._items.waiting.values()))
         if self.records.is_known and self.is_pending:
-            return _MAPPING.problem
+            return APPLYING.problem
         return self._trigger.lookup_problem if self._trigger else None
 
     @property
     def trigger_time(self) -> str | None:
         return self._items.trigger_time
 
-    def problems(self) -> Iterable[Problem]:
+    def own_problems(self) -> Iterable[Problem]:
         problems = self._items.problems()
         return chain(problems, self._trigger.problems()) if self._trigger else problems
 
-    def members(self) -> set[str]:
-        """The keys of those that `items` has been called for, and `removed` has not."""
-        return self._items.members()
+    def members(self) -> dict[str, set[str]]:
+        return {"": self._items.members()}
 
     def inherit(self, members: Iterable[str]) -> None:
         """Takes the `members` of the owner's earlier feed. Call it before `advance`."""
         self._items.inherit(members)
 
-    def update(self, owner: Owner[Any], selection: Selection, change: Change) -> None:
+    def update(self, owner: Owner[Any], parts: Sequence[Part], change: Change) -> None:
         """Has every member mapped again, since `items` may use anything that `select` left it."""
+        selection = parts[0].selection
+        assert selection
         self._membership.unsubscribe(self, self._selection)
         self._membership.subscribe(self, selection)
         self._owner, self._selection, self._state = owner, selection, _State.UNLISTED
@@ -244,7 +250,7 @@ class MemberFeed(Feed):
             self._repeat_at = math.inf
             if self._state is _State.FOLLOWING:
                 self._changed = dict.fromkeys(self._items.waiting) | self._changed
-        lag, stale_at = self.lag, math.inf
+        lag, stale_at = self._membership.lag(self._selection), math.inf
         failing_since = lag.failing_since if lag else None
         if failing_since is not None and self._selection.stale_after is not None:
             stale_at = failing_since + self._selection.stale_after
@@ -307,6 +313,11 @@ class MemberFeed(Feed):
             self._trigger = None
         self._membership.unsubscribe(self, self._selection)
         self._items.close()
+
+    def retire(self) -> None:
+        for key in self._items.members() if self._membership.source.removed else ():
+            self._items.map(key, None)
+        self.close()
 
     def _all_keys(self) -> set[str]:
         return self._items.members().union(self._membership.candidates(self._selection))
@@ -462,7 +473,9 @@ class MemberItems:
 
     def _map_member(self, key: str, call: Call, member: Object, before: Object | None) -> None:
         source = self._source
-        items = items_of(source.items, source.items(self._owner, member), call)
+        function = self._selection.items or source.items
+        assert function
+        items = items_of(function, function(self._owner, member), call)
         call.check_answered()
         check_count(len(items))
         if source.changed_at and before is not None:

@@ -2,27 +2,34 @@
 
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Hashable, Iterator
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
+from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.items import Slot
 from slicekit.controller.problems import Problem
+from slicekit.controller.sources.desired import Desired
 
 Giver = TypeVar("Giver", bound=Hashable)
 Candidate = tuple[int, bytes]
 """A value with its rank. The least is published."""
-
-
-class ItemTable(Protocol):
-    """Where the items go."""
-
-    def get(self, slot: Slot) -> bytes | None: ...
-    def put(self, slot: Slot, data: bytes, cohort: str = "") -> None: ...
-    def remove(self, slot: Slot) -> None: ...
+_KEPT_RANK = 100
 
 
 def conflict(slot: Slot) -> Problem:
     words = "is given with different values; the one that sorts first is published"
     return Problem.of("ItemConflict", f"item {slot[1][:120]!r} {words}")
+
+
+def resolve(codec: Codec, slot: Slot, order: list[Candidate]) -> tuple[bytes, bool]:
+    """The value to publish, of these sorted ones, and whether it was an arbitrary choice."""
+    best = order[0]
+    following = bisect_right(order, best)
+    if following == len(order):
+        return best[1], False
+    if codec.shape.merge:
+        merged = codec.merged(slot[1], list(dict.fromkeys(data for _, data in order)))
+        return merged or best[1], merged is None
+    return best[1], order[following][0] == best[0]
 
 
 class _Candidates(Generic[Giver]):
@@ -43,24 +50,23 @@ class _Candidates(Generic[Giver]):
         if candidate := self.by_giver.pop(giver, None):
             del self.order[bisect_left(self.order, candidate)]
 
-    @property
-    def is_conflict(self) -> bool:
-        """Whether the rank leaves more than one value."""
-        best = self.order[0]
-        position = bisect_right(self.order, best)
-        return position < len(self.order) and self.order[position][0] == best[0]
-
 
 class Merge(Generic[Giver]):
-    """Puts each item into a table, with the value of the lowest rank, and of those the least."""
+    """Desires each item with the value of the lowest rank, and of those the least.
 
-    __slots__ = ("_conflicts", "_givers", "_rank", "_table")
+    A shape with a `merge` function makes one value of them all instead.
+    """
 
-    def __init__(self, table: ItemTable, rank: Callable[[Giver, Slot, bytes], int]) -> None:
+    __slots__ = ("_givers", "_is_kept", "_table", "conflicts")
+
+    def __init__(
+        self, table: Desired, is_kept: Callable[[Giver, Slot], bool] | None = None
+    ) -> None:
+        """A value that `is_kept`, and no longer given, yields to any that is given."""
         self._table = table
-        self._rank = rank
+        self._is_kept = is_kept
         self._givers: dict[Slot, Giver | _Candidates[Giver]] = {}
-        self._conflicts: dict[Slot, None] = {}
+        self.conflicts: dict[Slot, None] = {}
 
     def __len__(self) -> int:
         return len(self._givers)
@@ -71,11 +77,11 @@ class Merge(Generic[Giver]):
     def __iter__(self) -> Iterator[Slot]:
         return iter(self._givers)
 
-    def problems(self) -> Iterator[Problem]:
-        return map(conflict, self._conflicts)
+    def is_shared(self, slot: Slot) -> bool:
+        return isinstance(self._givers.get(slot), _Candidates)
 
-    def add(self, giver: Giver, slot: Slot, data: bytes, cohort: str) -> bool:
-        """Sets one giver's value. Returns whether the item had no giver."""
+    def add(self, giver: Giver, slot: Slot, data: bytes, cohort: str) -> None:
+        """Sets one giver's value."""
         found = self._givers.get(slot)
         if found is None:
             self._givers[slot] = giver
@@ -87,7 +93,6 @@ class Merge(Generic[Giver]):
             found.add(giver, (self._rank(giver, slot, data), data))
             data = self._decide(slot, found)
         self._table.put(slot, data, cohort)
-        return found is None
 
     def take(self, giver: Giver, slot: Slot) -> bool:
         """Takes one giver's value back. True if it was the last: the table then still has it."""
@@ -101,9 +106,14 @@ class Merge(Generic[Giver]):
             (self._givers[slot],) = found.by_giver
         return False
 
+    def _rank(self, giver: Giver, slot: Slot, data: bytes) -> int:
+        is_kept = self._is_kept and self._is_kept(giver, slot)
+        return self._table.codec(slot).rank(data) + (_KEPT_RANK if is_kept else 0)
+
     def _decide(self, slot: Slot, candidates: _Candidates[Giver]) -> bytes:
-        if candidates.is_conflict:
-            self._conflicts[slot] = None
+        data, is_conflict = resolve(self._table.codec(slot), slot, candidates.order)
+        if is_conflict:
+            self.conflicts[slot] = None
         else:
-            self._conflicts.pop(slot, None)
-        return candidates.order[0][1]
+            self.conflicts.pop(slot, None)
+        return data

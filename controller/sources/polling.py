@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -19,8 +19,9 @@ from slicekit.controller.sources.feed import (
     Batches,
     Cancel,
     Change,
-    Feed,
     FeedContext,
+    Part,
+    SourceFeed,
     lookup_problem,
 )
 from slicekit.controller.sources.generators import TaskCall, Trigger
@@ -37,7 +38,7 @@ _LATE = Problem(
 )
 
 
-class PollFeed(Feed):
+class PollFeed(SourceFeed):
     """Polls for one owner, and applies what differs from the last answer."""
 
     def __init__(self, context: FeedContext, source: Polled, owner: Owner[Any]) -> None:
@@ -81,11 +82,11 @@ class PollFeed(Feed):
             return _LATE
         return self._lookup_problem or (self._trigger.lookup_problem if self._trigger else None)
 
-    def problems(self) -> Iterable[Problem]:
+    def own_problems(self) -> Iterable[Problem]:
         triggers = self._trigger.problems() if self._trigger else ()
         return chain(self._problems, self._answer.problems(), triggers)
 
-    def update(self, owner: Owner[Any], change: Change) -> None:
+    def update(self, owner: Owner[Any], parts: Sequence[Part], change: Change) -> None:
         """Polls again. Only a new spec cancels a poll, or frequent changes would let none end."""
         self._owner = owner
         if change is Change.SPEC:
@@ -143,7 +144,7 @@ class PollFeed(Feed):
         if self._call:
             self._call.close()
         self._call = TaskCall(lambda: self.poll_in(0), lambda: None)
-        self._started_at = now
+        self._call.poll_in, self._started_at = self.poll_in, now
         self._poll_at, self._late_at = math.inf, now + self._source.timeout + _LATE_SECONDS
         self._cancel = self._context.runner.poll(
             self._source,

@@ -5,7 +5,6 @@ from itertools import chain
 
 from slicekit.controller.api.sources import Source
 from slicekit.controller.planning.items import Slot, item_id
-from slicekit.controller.problems import Problem
 from slicekit.controller.sources.desired import Desired, Encoded, Flaws, check_count
 from slicekit.controller.sources.merge import Merge
 from slicekit.controller.sources.removals import WHOLE_ANSWER, Removals
@@ -22,11 +21,10 @@ class Records:
         """Whether the source has given one whole answer."""
         self.has_inherited = False
         """Whether the stored items are accounted for, so that the desired ones may be written."""
-        self.removals = Removals(desired, desired, source, may_wait=may_wait)
+        self.removals = Removals(desired, source, may_wait=may_wait)
         self._desired = desired
-        self._merge: Merge[Hashable] = Merge(
-            desired, lambda _, slot, data: desired.codec(slot).rank(data)
-        )
+        self._merge: Merge[Hashable] = Merge(desired)
+        self.conflicts = self._merge.conflicts
         # Most records give one item, and a list for each would take 10 MB in a large cluster.
         self._slots: dict[Hashable, Slot | list[Slot]] = {}
 
@@ -42,9 +40,6 @@ class Records:
     def slots(self) -> Iterator[Slot]:
         """Those that are given or kept."""
         return chain(self._merge, self.removals)
-
-    def problems(self) -> Iterator[Problem]:
-        return self._merge.problems()
 
     def give(
         self, key: Hashable, items: Encoded, flaws: Flaws = (), *, is_inferred: bool = False
@@ -62,13 +57,15 @@ class Records:
                 if slot not in items and self._merge.take(key, slot):
                     self.removals.record_lost(slot, left_out_by)
                     lost.append(slot)
+            for slot in slots:
+                if slot not in self._merge:
+                    self.removals.record_given(slot)
             if slots:
                 self._slots[key] = slots if len(slots) > 1 else slots[0]
             else:
                 del self._slots[key]
         for slot, (data, cohort) in items.items():
-            if self._merge.add(key, slot, data, cohort):
-                self.removals.record_given(slot)
+            self._merge.add(key, slot, data, cohort)
         if flaws or key in self.removals.flaws:
             self.removals.record_flaws(key, flaws, lost, left_out_by)
         self.removals.unknown.discard(key)
@@ -95,6 +92,10 @@ class Records:
         kept = ((slot, data) for slot, data in others.items() if item_id(slot) not in moved)
         self.removals.inherit(kept, count)
 
+    def adopt(self, items: dict[Slot, bytes]) -> None:
+        """Keeps items that may be this source's, until its first answer."""
+        self.removals.inherit(items.items())
+
     def record_whole_answer(self, *, is_inferred: bool) -> None:
         """Notes that every record has been given, or found unreadable."""
         if not self.is_known:
@@ -109,7 +110,7 @@ class Records:
     def start_over(self, items: dict[Slot, bytes]) -> None:
         """Forgets every record, as a restart would, and keeps these items and no others."""
         self.withdraw_all()
-        self.removals.inherit(items.items(), len(items))
+        self.removals.inherit(items.items())
         self.is_known = False
 
     def withdraw(self, key: Hashable) -> None:

@@ -26,7 +26,6 @@ from slicekit.controller.planning.items import ItemId, Slot, item_id
 from slicekit.controller.problems import ALLOW_DROP_ADVICE, Problem, Wait
 from slicekit.controller.sources.desired import BATCH, Desired, Flaws
 from slicekit.controller.sources.guard import DropGuard
-from slicekit.controller.sources.merge import ItemTable
 
 WHOLE_ANSWER = ""
 """Stands for all records together, where the key of one is expected."""
@@ -44,14 +43,11 @@ def _name_of(slot: Slot) -> _Name:
 class Removals:
     """The kept items of one source. It is told of each item that comes or loses its last record."""
 
-    def __init__(
-        self, table: ItemTable, desired: Desired, source: Source, *, may_wait: bool
-    ) -> None:
+    def __init__(self, desired: Desired, source: Source, *, may_wait: bool) -> None:
         self.unknown: set[Hashable] = set()
         """The records that have never been readable. Any stored item may be theirs."""
         self.flaws: dict[Hashable, Flaws] = {}
         """Of the records that have malformed items."""
-        self._table = table
         self._desired = desired
         self._empty_wait = source.empty_wait if may_wait else 0
         self._unexplained_wait = source.unexplained_wait if may_wait else 0
@@ -71,6 +67,7 @@ class Removals:
         self._newcomers: dict[Slot, None] = {}  # Those that have come since the guard tripped.
         self._emptied: dict[_Name, tuple[float, _State]] = {}  # With since when, in that order.
         self._going: _State = {}
+        self._passing = self._inherited, self._gone, self._absent, self._going
 
     def __contains__(self, slot: Slot) -> bool:
         return slot in self._kept.get(item_id(slot), ())
@@ -141,13 +138,13 @@ class Removals:
         elif garbled:
             self._garbled[key] = garbled
 
-    def inherit(self, items: Iterable[tuple[Slot, bytes]], count: int) -> None:
-        """Keeps stored items that no record gives. Any loss is measured from `count` items."""
+    def inherit(self, items: Iterable[tuple[Slot, bytes]], count: int = 0) -> None:
+        """Keeps stored items that no record gives. A loss counts from them, or from `count`."""
         for slot, data in items:
             self._keep(slot, self._inherited, None)
-            self._table.put(slot, data)
+            self._desired.put(slot, data)
         if self._guard:
-            self._guard.count = max(self._guard.count, count)
+            self._guard.count = max(self._guard.count, count, len(self._inherited))
 
     def record_first_answer(self, left_out_by: Hashable) -> None:
         missing = self._gone if left_out_by is None else self._absent
@@ -160,9 +157,17 @@ class Removals:
 
     def withdraw(self, slots: Iterable[Slot]) -> None:
         """Removes kept items, whatever they wait for."""
-        self._keep_all(dict.fromkeys(slots), self._going)
-        if self._guard and not self._given:
-            self._guard.reset()
+        withdrawn = dict.fromkeys(slots)
+        self._keep_all(withdrawn, self._going)
+        if self._guard:
+            self._guard.discount(len(withdrawn))
+
+    def disown(self, slot: Slot) -> None:
+        """Takes an inherited item that has turned out to be another source's, and so is no loss."""
+        if slot in self:
+            self._keep(slot, self._going, None)
+        if self._guard:
+            self._guard.discount(1)
 
     # Decisions.
 
@@ -232,7 +237,8 @@ class Removals:
         if self._guard:
             self._guard.reset()
 
-    def waits(self) -> Iterator[Wait]:
+    def waits(self, *, is_answering: bool) -> Iterator[Wait]:
+        """While some record `is_answering`, nothing counts as unexplained yet."""
         if self._guard and self._dropped:
             limit, peak = self._guard.limit, self._guard.peak
             yield _wait(
@@ -247,7 +253,7 @@ class Removals:
             which += f" and {len(names) - 1} more names" if names[1:] else ""
             words = f"the source gives nothing{which}, so {_kept(emptied, self._empty_wait)}"
             yield _wait("WaitingToRemove", emptied, words)
-        if self._unexplained:
+        if self._unexplained and not is_answering:
             seconds = math.inf if self._is_mostly_unreadable else self._unexplained_wait
             words = f"{_kept(self._unexplained, seconds)}, as what is unreadable may own some"
             yield _wait("WaitingToRemove", self._unexplained, words)
@@ -287,6 +293,9 @@ class Removals:
         if slot in states:
             del states[slot][slot]
         states[slot], state[slot] = state, left_out_by
+        is_lasting = not any(state is each for each in self._passing)
+        if is_lasting and (data := self._desired.get(slot)):
+            self._desired.put(slot, data)  # Another source's value may now come before this one.
 
     def _keep_all(self, items: _State, state: _State) -> None:
         for slot, left_out_by in list(items.items()):
@@ -307,7 +316,7 @@ class Removals:
     def _remove(self, slot: Slot) -> None:
         self._release(slot)
         self._newcomers.pop(slot, None)
-        self._table.remove(slot)
+        self._desired.remove(slot)
 
 
 def _kept(items: Sized, seconds: float) -> str:

@@ -5,19 +5,27 @@ and a source that outruns the writes takes only the memory of its latest state.
 """
 
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import AsyncIterable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from slicekit.controller.api.functions import is_collection, wrong_result
 from slicekit.controller.api.owner import NotReady, Owner
-from slicekit.controller.api.sources import Put, Remove, Snapshot, Streamed
+from slicekit.controller.api.sources import Put, Remove, Snapshot, Streamed, Watch
 from slicekit.controller.cache.dependencies import Call
-from slicekit.controller.errors import first_leaf
+from slicekit.controller.errors import Misuse, first_leaf
 from slicekit.controller.planning.items import Item
 from slicekit.controller.problems import Hold, Problem
 from slicekit.controller.sources.desired import BATCH, Encoded, Flaws, check_count
-from slicekit.controller.sources.feed import APPLYING, Batches, Change, Feed, FeedContext
+from slicekit.controller.sources.feed import (
+    APPLYING,
+    Batches,
+    Change,
+    FeedContext,
+    Part,
+    SourceFeed,
+)
 from slicekit.controller.sources.generators import Supervisor
+from slicekit.controller.sources.watches import Watches
 
 # A feed that gives no snapshot for this long is started again. It then gets twice as long, so that
 # one which is only slow comes through in the end.
@@ -26,6 +34,7 @@ _SNAPSHOT_SECONDS = 300
 _NO_SNAPSHOT = Hold(
     "WaitingForSnapshot", "the feed has given no snapshot yet, so nothing is removed"
 )
+_NO_ANSWER = Problem("WaitingForSnapshot", "its watch has not answered yet")
 _ENDED = Problem("SourceFailed", "the feed has ended; it is started again, and nothing is removed")
 
 _Record = tuple[Encoded | None, Flaws, list[Problem] | None]
@@ -33,7 +42,7 @@ _Record = tuple[Encoded | None, Flaws, list[Problem] | None]
 _NO_RECORD: _Record = {}, (), None
 
 
-class StreamFeed(Feed):
+class StreamFeed(SourceFeed):
     """Applies one owner's snapshots and changes. Until there is a snapshot, nothing is removed."""
 
     def __init__(self, context: FeedContext, source: Streamed, owner: Owner[Any]) -> None:
@@ -43,6 +52,7 @@ class StreamFeed(Feed):
         self._supervisor = Supervisor(
             context, source.feed, self._apply, self._ended, max_silence=source.max_silence
         )
+        self._watches = Watches(context, source.max_silence, self._watched, self.records.withdraw)
         self._skipped: dict[Hashable, list[Problem]] = {}
         self._failure: Problem | None = None
         self._has_snapshot = False  # Since the owner's spec last changed.
@@ -60,7 +70,12 @@ class StreamFeed(Feed):
 
     @property
     def is_pending(self) -> bool:
-        return not self._has_caught_up and self._failure is None
+        return (not self._has_caught_up and self._failure is None) or bool(self._watches.pending)
+
+    @property
+    def may_release_waiters(self) -> bool:
+        """A feed that waits for its own changes cannot give its snapshot meanwhile."""
+        return True
 
     @property
     def is_running(self) -> bool:
@@ -68,21 +83,27 @@ class StreamFeed(Feed):
 
     @property
     def overdue_problem(self) -> Problem | None:
-        return self._supervisor.lookup_problem or (
-            _NO_SNAPSHOT.problem if self.is_pending else None
-        )
+        if self._supervisor.lookup_problem or not self.is_pending:
+            return self._supervisor.lookup_problem
+        if not self._has_caught_up:
+            return _NO_SNAPSHOT.problem
+        return _NO_ANSWER.about(f"record {next(iter(self._watches.pending))}")
 
-    def problems(self) -> Iterable[Problem]:
+    def own_problems(self) -> Iterable[Problem]:
         yield from filter(None, [self._failure])
         yield from self._supervisor.warnings
+        yield from self._watches.problems()
         for problems in self._skipped.values():
             yield from problems
 
-    def update(self, owner: Owner[Any], change: Change) -> None:
+    def update(self, owner: Owner[Any], parts: Sequence[Part], change: Change) -> None:
         self._owner = owner
         self._supervisor.owner_changed(change)
         if change is Change.SPEC:
             self._has_snapshot, self._failure = False, None
+            self._watches.clear()
+        elif change is Change.METADATA:
+            self._watches.record_metadata_change()
 
     def advance(self, now: float) -> float:
         if self._has_caught_up:
@@ -94,11 +115,15 @@ class StreamFeed(Feed):
         if has_started:
             self._has_ended = self._has_yielded = self._is_applying = False
             self._restart_at = now + self._patience
+            if self._watches:  # They may use what the last run has opened.
+                self._watches.clear()
+                self._has_snapshot = False
+        if self._watches:
+            wake_at = min(wake_at, self._watches.advance(self._owner, now))
         if not self._is_applying:
             is_current = self._has_caught_up and not self._has_ended
-            wake_at = min(
-                wake_at, self._judge(now, now if is_current else None, self._has_snapshot)
-            )
+            as_of, failing = now if is_current else None, self._watches.unanswered
+            wake_at = min(wake_at, self._judge(now, as_of, self._has_snapshot, failing))
         return min(wake_at, self._restart_at)
 
     def resync(self) -> Iterator[str | None]:
@@ -109,7 +134,8 @@ class StreamFeed(Feed):
 
     def close(self) -> None:
         self._supervisor.stop()
-        del self._supervisor  # It refers back to this object.
+        self._watches.clear()
+        del self._supervisor, self._watches  # They refer back to this object.
 
     @property
     def _has_caught_up(self) -> bool:
@@ -123,7 +149,7 @@ class StreamFeed(Feed):
             self.records.inherit()
             key = _text(change.key)
             # A record that loses items before the snapshot says nothing about the stored ones.
-            self._give(key, self._encode(key, change.items), is_inferred=not self._has_snapshot)
+            self._give(key, self._read(key, change.items), is_inferred=not self._has_snapshot)
         elif not isinstance(change, Remove):
             raise wrong_result(self._feed, change, "yield a Snapshot, a Put or a Remove")
         elif self._has_snapshot:
@@ -137,13 +163,14 @@ class StreamFeed(Feed):
         # Everything is encoded first, so that a snapshot which raises halfway changes nothing.
         encoded = {}
         for count, (key, items) in enumerate(list(snapshot.records.items()), 1):
-            encoded[_text(key)] = self._encode(_text(key), items)
+            encoded[_text(key)] = self._read(_text(key), items)
             if count % BATCH == 0:
                 yield
-        check_count(len(set().union(*(items or () for items, _, _ in encoded.values()))))
+        given = (record[0] or () for record in encoded.values() if not callable(record))
+        check_count(len(set().union(*given)))
         self._has_snapshot, self._is_applying = False, True
         # Those that are gone come first, or the owner could have too many items meanwhile.
-        gone = (self.records.keys() | self._skipped.keys()) - encoded.keys()
+        gone = self.records.keys().union(self._skipped, self._watches) - encoded.keys()
         for count, each in enumerate([*gone, *encoded], 1):
             self._give(each, encoded.pop(each, _NO_RECORD), is_inferred=True)
             if count % BATCH == 0:
@@ -151,7 +178,20 @@ class StreamFeed(Feed):
         self.records.record_whole_answer(is_inferred=True)
         self._has_snapshot, self._is_applying = True, False
 
-    def _give(self, key: Hashable, record: _Record, *, is_inferred: bool) -> None:
+    def _give(self, key: Hashable, record: _Record | Watch, *, is_inferred: bool) -> None:
+        if callable(record):
+            if key not in self._watches:
+                self._skipped.pop(key, None)
+                self.records.record_unreadable(key)
+                self._watches.add(key, record)
+        else:
+            self._watches.discard(key)
+            self._store(key, record, is_inferred=is_inferred)
+
+    def _watched(self, key: Hashable, items: Iterable[Item]) -> None:
+        self._store(key, self._encode(key, items), is_inferred=True)
+
+    def _store(self, key: Hashable, record: _Record, *, is_inferred: bool) -> None:
         items, flaws, problems = record
         if items is None:
             self.records.record_unreadable(key)
@@ -161,6 +201,11 @@ class StreamFeed(Feed):
             self._skipped[key] = problems
         else:
             self._skipped.pop(key, None)
+
+    def _read(self, key: Hashable, items: Iterable[Item] | Watch) -> _Record | Watch:
+        if isinstance(items, AsyncIterable):
+            raise Misuse(f"the record {key} takes a watch's function, not the result of calling it")
+        return items if callable(items) else self._encode(key, items)
 
     def _encode(self, key: Hashable, items: Iterable[Item]) -> _Record:
         if not is_collection(items):
@@ -174,10 +219,14 @@ class StreamFeed(Feed):
             return None, (), [self._context.failures.of(error).about(f"record {key}")]
 
     def _ended(self, error: BaseException | None) -> None:
+        if not error and self._watches and self._has_snapshot:  # Its watches do the rest.
+            self._supervisor.record_finished()
+            return
         self._has_ended, self._is_applying = True, False
         self._failure = self._context.failures.of(error) if error else _ENDED
         error = error and first_leaf(error)
         if isinstance(error, NotReady) and error.withdraw:
+            self._watches.clear()
             self.records.withdraw_all()
             self._has_snapshot, self._skipped = False, {}
 

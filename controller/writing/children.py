@@ -10,7 +10,7 @@ It is made before them and deleted after them, and they say whether it is headle
 
 import math
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 
 import attrs
@@ -20,7 +20,7 @@ from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.audit import audit
 from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.codecs import Encoder
-from slicekit.controller.planning.items import Destination, Item, Slot
+from slicekit.controller.planning.items import Destination, Entries, Item, Slot
 from slicekit.controller.problems import Hold, Problem, Wait
 from slicekit.controller.timers import Timers
 from slicekit.controller.writing.child import Child
@@ -33,6 +33,8 @@ from slicekit.controller.writing.retries import Retries
 
 MOST_IN_FLIGHT = 8
 """For one owner."""
+ORIGINS_ANNOTATION = "slicekit.dev/sources"
+"""Which of a child's items come from which source, if its owner has several."""
 _HEADLESS_LABEL = "service.kubernetes.io/headless"
 """kube-proxy does not watch the slices that have it."""
 
@@ -70,6 +72,7 @@ class Children:
         "_lines",
         "_names",
         "_next",
+        "_origin_changes",
         "_owner_key",
         "_queued",
         "_retention",
@@ -80,6 +83,7 @@ class Children:
         "_to_review",
         "_turn",
         "blueprints",
+        "describe",
         "in_flight",
         "revision",
     )
@@ -96,6 +100,9 @@ class Children:
         stamp = blueprints[0].stamp
         self.blueprints = blueprints
         self.revision = 0
+        self.describe: Callable[[Destination, Entries], str | None] | None = None
+        """Gives the ORIGINS_ANNOTATION of a child with these entries."""
+        self._origin_changes: dict[ChildSet, set[Slot]] | None = None
         self.in_flight: dict[Request, tuple[ChildSet, Step] | None] = {}
         """None for the check that the owner still exists."""
         self._context = context
@@ -163,16 +170,40 @@ class Children:
                 yield from ((destination, key) for key in entries)
 
     def published(self) -> Iterator[tuple[Slot, bytes]]:
-        """What the children store now, without those of an earlier owner of the same name."""
+        return (
+            ((to, key), data) for to, entries, _ in self.stored() for key, data in entries.items()
+        )
+
+    def stored(self) -> Iterator[tuple[Destination, Entries, str]]:
+        """Each child's items and origins, without those of an earlier owner of the same name."""
         for shape, cache in enumerate(self._caches):
             stamp = self.blueprints[shape].stamp
             for key, child in cache.of_owner(self._owner_key).items():
-                reference = controller_reference(child.metadata)
+                metadata = child.metadata
+                reference = controller_reference(metadata)
                 is_current = stamp and (not reference or reference["uid"] == stamp.owner_uid)
                 if is_current and not child.is_stray:
                     name = child.item_name and self._other_name(shape, key, child)
-                    destination = Destination(shape, name, child.group)
-                    yield from (((destination, k), data) for k, data in child.entries.items())
+                    origins = (metadata.get("annotations") or {}).get(ORIGINS_ANNOTATION, "")
+                    yield Destination(shape, name, child.group), child.entries, origins
+
+    def record_origin_change(self, slot: Slot) -> None:
+        """An item that is not stored yet needs nothing: its write will say where it comes from."""
+        children = self._sets.get(slot[0][:2])
+        if children and (children.in_flight or children.holder_of(slot[0].group, slot[1])):
+            self._origin_changes = self._origin_changes or {}
+            self._origin_changes.setdefault(children, set()).add(slot)
+
+    def _check_origins(self, changes: dict[ChildSet, set[Slot]]) -> None:
+        """Has the children written whose annotation is no longer true."""
+        for children in [each for each in changes if not each.in_flight]:
+            holders = {children.holder_of(to.group, key): to for to, key in changes.pop(children)}
+            for key, destination in holders.items():
+                if key and self.describe and (child := children.cache.get(key)):
+                    stored = (child.metadata.get("annotations") or {}).get(ORIGINS_ANNOTATION)
+                    if stored != self.describe(destination, child.entries):
+                        children.demand_write(key)
+                        self._set_changed(children)
 
     def record_undesired_since(self, slot: Slot, time: float) -> None:
         children = self._sets.get(slot[0][:2])
@@ -293,6 +324,8 @@ class Children:
             self._unqueue(children)
             self._asleep.discard(children)
             self._to_review.pop(children, None)
+            if self._origin_changes:
+                self._origin_changes.pop(children, None)
             self._awaiting_deletion.pop(children, None)
             for dependent in self._dependents(children):
                 self._wake(dependent)
@@ -407,6 +440,8 @@ class Children:
     def prepare(self, now: float, *, is_leading: bool) -> tuple[Urgency | None, float]:
         """Plans the next request. Returns its urgency if there is one, and when to call again."""
         retries, wake_at = self._retries, self._asleep.earliest
+        if self._origin_changes:
+            self._check_origins(self._origin_changes)
         if self._retention:
             self._review(self._retention, now)
         if wake_at <= now:
@@ -456,6 +491,9 @@ class Children:
             request = self._retries.start_check()
             self.in_flight[request] = None
             return request
+        if self.describe and step.write:
+            destination = Destination(children.shape, children.name, step.write.group)
+            notes = {**notes, ORIGINS_ANNOTATION: self.describe(destination, step.write.entries)}
         request = children.start(step, now, trigger_time, notes)
         self.in_flight[request] = children, step
         self._turn += 1

@@ -53,6 +53,7 @@ from slicekit.controller.writing.retries import Obstacles, is_refusal
 
 log = logging.getLogger("slicekit")
 
+_NO_KEYS: frozenset[str] = frozenset()
 _SIBLING_WAIT = 0.1
 _MOST_KEYS_LOGGED = 10
 _MOST_AT_ONCE = 4
@@ -111,6 +112,7 @@ class ChildSet:
         "_batching",
         "_compared",
         "_context",
+        "_demanded",
         "_failures",
         "_interference",
         "_is_first_sync",
@@ -160,6 +162,9 @@ class ChildSet:
         self._is_first_sync = True  # Until the children have been right once under our lead.
         self._awaits_sibling = False
         self._compared = ""  # A child that a dry run has just shown to need its write.
+        self._demanded: frozenset[str] = (
+            _NO_KEYS  # Children to write although their items are right.
+        )
         self._number = 0  # Where the search for a new child's name starts.
         self._taken: tuple[str, ...] = ()  # Names of objects that are not in the cache.
         self._names_expire_at = math.inf
@@ -286,10 +291,12 @@ class ChildSet:
         if not child or not ownership:
             self.index.record_gone(key)
             self._batching.forget_slice(key)
+            if key in self._demanded:
+                self._demanded -= {key}
             if is_edit and before and not child:
                 self._record_interference("", is_undone=True)
             return bool(child or before)
-        is_outdated = ownership is not Ownership.RIGHT or not child.is_tidy
+        is_outdated = ownership is not Ownership.RIGHT or not child.is_tidy or key in self._demanded
         if is_edit and before:
             if (before.group, before.stored) != (child.group, child.entries):
                 self._record_interference(child.last_writer, is_undone=True)
@@ -302,12 +309,22 @@ class ChildSet:
         )
         return is_retired or ownership is Ownership.ORPHAN
 
+    def holder_of(self, group: Group, key: str) -> str | None:
+        """The key of the child that stores an item."""
+        state = self.index.groups.get(group)
+        return holder.name if state and (holder := state.holders.get(key)) else None
+
+    def demand_write(self, key: str) -> None:
+        """Has a child written for the sake of its notes."""
+        self._demanded |= {key}
+        self.record(key, self.cache.get(key))
+
     def is_recorded(self, key: str, child: Child) -> bool:
         """Whether the planner's record of a child is what `record` would make of it."""
         ownership, slice_ = self._ownership(key, child), self.index.slices.get(key)
         if ownership is None or slice_ is None:
             return ownership is None and slice_ is None
-        is_outdated = ownership is not Ownership.RIGHT or not child.is_tidy
+        is_outdated = ownership is not Ownership.RIGHT or not child.is_tidy or key in self._demanded
         expected = child.group, child.entries, is_outdated
         return (slice_.group, slice_.stored, slice_.is_outdated) == expected
 
@@ -460,7 +477,7 @@ class ChildSet:
                 return None
             write, is_urgent = due
             child, action = self.cache.get(write.name), Action.WRITE
-            if child and not child.is_verified:
+            if child and not child.is_verified and write.name not in self._demanded:
                 if is_stored_already(codec, child, self.blueprint.stamp, write):
                     self._record_equivalent(child, write)
                     continue
@@ -711,6 +728,8 @@ class ChildSet:
         self._compared = ""
         since, entries = min(step.sent_at, index.unstored.since(index.slices.get(key))), {}
         is_complete = True
+        if key in self._demanded and request.part is not Part.STATUS:
+            self._demanded -= {key}
         if write.verb == "delete":
             cache.record_deleted(key)
         else:

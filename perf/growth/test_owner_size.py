@@ -29,9 +29,9 @@ def member(number, revision=0):
 @pytest.fixture
 def publish(run, subject):
     """Starts a controller with one owner, and returns the recording that it runs on."""
-    stack, started = AsyncExitStack(), asyncio.Event()
+    stack = AsyncExitStack()
 
-    async def play(recording, controller):
+    async def play(recording, controller, started):
         async with recording.playing(controller):
             started.set()
             await asyncio.Future()
@@ -42,7 +42,8 @@ def publish(run, subject):
         controller = Controller(
             "bench.example.com", owner=OWNER, children=subject.shape, source=source
         )
-        playing = asyncio.create_task(play(recording, controller))
+        started = asyncio.Event()
+        playing = asyncio.create_task(play(recording, controller, started))
         playing.add_done_callback(lambda _: started.set())
         stack.callback(playing.cancel)
         await started.wait()

@@ -64,6 +64,26 @@ def test_an_inventory_is_sharded_changed_by_one_write_and_kept_when_it_fails(
     assert slices[0]["ports"] == [{"name": "http", "port": 8080, "protocol": "TCP"}]
 
 
+def test_pods_and_machines_share_a_service_and_neither_holds_back_the_other(
+    cluster, namespace, inventory
+):
+    def publish(*manifests):
+        settle(cluster, example("hybrid.py"), *manifests, namespace=namespace)
+        return addresses_in(slices_of(cluster, namespace, "web"))
+
+    labels = {"app": "web"}
+    first, _ = (
+        cluster.api.create(pod(f"p{n}", namespace, f"10.0.0.{n}", labels=labels)) for n in "12"
+    )
+    inventory[f"/{namespace}/web"] = ["192.0.2.1"]
+    pool = owner("HybridPool", "web", pods={"matchLabels": labels})
+    assert publish(pool) == ["10.0.0.1", "10.0.0.2", "192.0.2.1"]
+    inventory.clear()
+    cluster.api.delete(first)
+    assert publish() == ["10.0.0.2", "192.0.2.1"]
+    expect_reason(cluster.api, "HybridPool", "web", namespace, "SourceFailed")
+
+
 def shown(page, heading, folder):
     (folder / "block.py").write_text(manual_blocks(page, heading, "python"))
     return runpy.run_path(str(folder / "block.py"))

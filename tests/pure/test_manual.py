@@ -60,6 +60,8 @@ def test_the_readme_shows_the_example_that_tests_run():
     ("page", "file"),
     [
         ("sources.md", "kubelets.py"),
+        ("sources.md", "hybrid.py"),
+        ("other-clusters.md", "multicluster.py"),
         ("catalog.md", "catalog.py"),
         ("devices.md", "devices.py"),
         ("other-clusters.md", "imports.py"),

@@ -8,14 +8,12 @@ import re
 from collections import defaultdict
 
 from simulation.evidence import Evidence
-from simulation.scenario import POLL_SECONDS
+from simulation.scenario import CALM, POLL_SECONDS
 
 READY_SECONDS = 5 + POLL_SECONDS + 3
 """The promised 5, the wait for a poll, and the time that watches and a status write take."""
 CALM_SECONDS = POLL_SECONDS + 2 + 3
 """The wait for a poll, the longest postponement, and the turns of other owners."""
-CALM = "calm"
-"""The owner that has no trouble of its own."""
 FORBIDDEN = "v3"
 """A policy may refuse the items whose text starts so."""
 
@@ -154,10 +152,10 @@ class Checker:
             for owner in self._ready:
                 self._check_lateness("Ready is true", owner, READY_SECONDS)
         if now - self._calm_from > CALM_SECONDS:
-            self._check_lateness("trouble delays no other owner", CALM, CALM_SECONDS)
+            self._check_lateness("trouble delays no other owner", CALM, CALM_SECONDS, {_TROUBLE})
 
-    def _check_lateness(self, promise, owner, limit):
-        since = self._lateness[owner].since
+    def _check_lateness(self, promise, owner, limit, excused=()):
+        since = {k: time for k, time in self._lateness[owner].since.items() if k not in excused}
         if since and self._world.now - min(since.values()) > limit:
             key = min(since, key=since.get)
             wanted, found = (

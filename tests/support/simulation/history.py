@@ -48,6 +48,8 @@ class History:
         for owner in TROUBLED:
             scenario.set_owner(owner)
         scenario.put_books(Book("spare", 300, "broken", "v1"), Book("quiet", 301, CALM, "v1"))
+        if scenario.has_second:
+            scenario.put_books(Book("second", 303, CALM, "v1"))
         size = chance.choice([0, 4, 10, BOOKS])
         scenario.put_books(*(_book(number, "v1") for number in range(size)))
         self.head_start = chance.choice([0, 0.01, 2, 5])
@@ -123,6 +125,12 @@ class History:
     def change_calm(self, number):
         text = f"v{number % 3}.{next(self._serial)}"
         self.scenario.put_books(self.scenario.books["quiet"]._replace(text=text))
+
+    def toggle_calm_book(self, number):
+        """It has the same name as the book that stays, so its removal has nothing to wait for."""
+        book = Book("passing", 361, CALM, "v1")
+        is_there = book.name in self.scenario.books
+        (self.scenario.remove_books if is_there else self.scenario.put_books)(book)
 
     def pass_names(self, number):
         """Items come and go, and so do owners, under names that are never used again."""
@@ -201,6 +209,17 @@ class History:
     def toggle_source(self, number):
         outage = None if _owner(number) in self.scenario.outages else "raises"
         self.scenario.set_outage(_owner(number), outage and ["raises", "hangs"][number // 2 % 2])
+
+    def toggle_second(self, number):
+        """The calm owner's second source goes down, once its book is stored, or comes back."""
+        is_down = not self.scenario.is_second_down and self.checker.is_right(CALM)
+        self.scenario.set_second_down(is_down)
+        if is_down and number % 2:
+            self._before_new_leader()
+            self.world.leader.kill()
+            self.toggle_calm_book(number)
+            self.world.restart()
+            self._review_faults()
 
     def toggle_policy(self, number):
         policies = ["item", "item", "item", "everything", "quota"]
@@ -305,6 +324,7 @@ class History:
         if self._is_status_failing:
             self.toggle_status_writes(0)
         self.mend_watches(0)
+        scenario.set_second_down(False)
         unwanted = [RAISES, JUNK] if self._waits_for_refused else [RAISES, JUNK, FORBIDDEN]
         books = [each for each in scenario.books.values() if each.text in unwanted]
         scenario.put_books(*(each._replace(text="v1") for each in books))
@@ -484,6 +504,8 @@ WEIGHTS = {
     "put_many": 4,
     "remove_book": 6,
     "empty": 2,
+    "toggle_calm_book": 2,
+    "toggle_second": 3,
     "spoil": 2,
     "duplicate": 3,
     "lose_data": 3,

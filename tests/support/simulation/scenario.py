@@ -29,6 +29,8 @@ from slicekit.controller.kinds import object_key
 
 NOTE = Kind("v1", "Note")
 POLL_SECONDS = 1
+CALM = "calm"
+"""The owner that has no trouble of its own, unless its second source is down."""
 MALFORMED, JUNK, RAISES = BAD_TEXTS = "malformed", "junk", "raises"
 """Texts of books that give an illegal value, that give no item at all, and that raise."""
 
@@ -81,6 +83,14 @@ class Scenario:
         self.has_trigger = self.source != "streamed" and chance.random() < 0.3
         self.is_combined = is_members and chance.random() < 0.2
         self.max_drop = None if is_members or chance.random() < 0.7 else DropLimit(0.5, seconds=10)
+        # These choices come from a generator of their own, so that a seed keeps its other ones.
+        others = random.Random(str(chance.getstate()))
+        self.has_second = others.random() < 0.35
+        """Whether half of the books come from a second source, which is polled."""
+        self.is_split = is_members and others.random() < 0.3
+        """Whether there are two selections."""
+        self.is_second_down = False
+        """For the owner CALM."""
         self.settings = {
             "resync_seconds": 30,
             "is_batching": chance.random() < 0.7,
@@ -91,6 +101,7 @@ class Scenario:
 
     def __str__(self):
         shown = "plural", "source", "lookup", "cluster", "has_trigger", "is_combined", "max_drop"
+        shown += "has_second", "is_split"
         choices = {name: value for name in shown if (value := getattr(self, name))}
         shapes = [(each.kind.name, each.max_items, each.names) for each in self.layout.shapes]
         return f"{choices} {self.settings} {shapes}"
@@ -120,10 +131,21 @@ class Scenario:
         state = self.owners[owner]
         has_bad_book = any(each.text in BAD_TEXTS for each in self.books_of(owner))
         has_bad_book = has_bad_book or self.count_conflicts(owner)
+        has_bad_book = has_bad_book or (owner == CALM and self.is_second_down)
         return state.mode != "on" or state.is_paused or owner in self.outages or has_bad_book
 
     def books_of(self, owner):
         return [each for each in self.books.values() if each.owner == owner]
+
+    def records_of(self, owner, *, is_second=False):
+        """Those of one source. Both give every eighth book, unless texts have a suffix."""
+        return _records(*(b for b in self.books_of(owner) if is_second in self._sources_of(b)))
+
+    def _sources_of(self, book):
+        if not self.has_second or book.number % 4 < 2:
+            return [False]
+        is_shared = book.number % 8 == 2 and not (self.lookup or self.has_trigger)
+        return [True, False] if is_shared and book.text not in BAD_TEXTS else [True]
 
     def key_of(self, owner):
         return object_key(
@@ -167,14 +189,17 @@ class Scenario:
 
     def _change_books(self, put, removed, *, is_unannounced=False):
         replaced = [self.books[each.name] for each in put if each.name in self.books]
-        before, after = _records(*replaced, *removed), _records(*put)
+        before, after = (
+            _records(*(book for book in books if False in self._sources_of(book)))
+            for books in ((*replaced, *removed), put)
+        )
         for book in removed:
             del self.books[book.name]
         self.books |= {book.name: book for book in put}
         for name, book in (before | after).items() if self.source == "members" else ():
             metadata = {"name": name, "namespace": self.owners[book.owner].namespace}
             if name in after:
-                metadata["labels"] = {"owner": book.owner}
+                metadata["labels"] = {"owner": book.owner, "half": str(book.number // 4 % 2)}
                 self._members.put("books", {"metadata": metadata, "spec": book._asdict()})
             else:
                 self._members.delete("books", object_key(metadata["namespace"], name))
@@ -198,6 +223,10 @@ class Scenario:
             self.edition = edition
             self._change_all()
 
+    def set_second_down(self, is_down):
+        self.is_second_down = is_down and self.has_second
+        self.on_change(CALM)
+
     def set_outage(self, owner, outage):
         self.outages.pop(owner, None)
         if outage and self.source != "members":
@@ -214,7 +243,7 @@ class Scenario:
 
     def _texts(self, book):
         suffix = self._suffix(self.notes.get(self.owners[book.owner].namespace))
-        suffix = "" if book.name == "index" else suffix
+        suffix = "" if book.name == "index" or True in self._sources_of(book) else suffix
         return [each.text + suffix for each in _records(book).values()]
 
     def _suffix(self, note):
@@ -234,6 +263,11 @@ class Scenario:
             )
         else:
             source = Streamed(self._feed, max_silence=40, **guards)
+        if self.has_second:
+            source = [
+                source,
+                Polled(self._fetch_second, interval=POLL_SECONDS, timeout=1, **guards),
+            ]
         return Controller(
             IDENTITY,
             owner=self.owner_class,
@@ -260,12 +294,15 @@ class Scenario:
         def combine(owner, items):
             return [*items, *self.layout.items(_index_book(owner.name))]
 
-        return Selection(
-            Selector.from_labels({"owner": owner.name}),
-            namespace=owner.spec.place,
-            cluster=self.cluster,
-            combine=combine if self.is_combined else None,
-        )
+        def selection(**labels):
+            return Selection(
+                Selector.from_labels({"owner": owner.name, **labels}),
+                namespace=owner.spec.place,
+                cluster=self.cluster,
+                combine=combine if self.is_combined else None,
+            )
+
+        return [selection(half=half) for half in "01"] if self.is_split else selection()
 
     def _look_up(self, owner):
         if self.lookup == "list":
@@ -280,7 +317,8 @@ class Scenario:
         elif book.text == JUNK:
             yield None
         else:
-            yield from self.layout.items(book._replace(text=book.text + self._suffix(note)))
+            suffix = "" if True in self._sources_of(book) else self._suffix(note)
+            yield from self.layout.items(book._replace(text=book.text + suffix))
 
     def _map(self, owner, member):
         return self._items(Book(**member["spec"]), self._look_up(owner))
@@ -294,11 +332,17 @@ class Scenario:
     async def _fetch(self, owner):
         note = self._look_up(owner)
         await self._connect(owner)
-        books = _records(*self.books_of(owner.name)).values()
+        books = self.records_of(owner.name).values()
         items = [item for book in books for item in self._items(book, note)]
         random.shuffle(items)
         await asyncio.sleep(0.01)
         return items
+
+    async def _fetch_second(self, owner):
+        if owner.name == CALM and self.is_second_down:
+            raise OSError("down")
+        books = self.records_of(owner.name, is_second=True).values()
+        return [item for book in books for item in self._items(book, None)]
 
     async def _feed(self, owner):
         note = self._look_up(owner)
@@ -306,7 +350,7 @@ class Scenario:
         seen, snapshots = {}, None
         while True:
             await self._connect(owner)
-            before, seen = seen, _records(*self.books_of(owner.name))
+            before, seen = seen, self.records_of(owner.name)
             if snapshots != (snapshots := self._snapshots.get(owner.name, 0)):
                 yield Snapshot({name: self._items(book, note) for name, book in seen.items()})
                 continue

@@ -1,0 +1,35 @@
+"""The note on a child that says which of its items come from which source.
+
+It is a list such as `a1b2c3d4e5f6,0f9e8d7c6b5a=1c`. A name alone stands for all the child's items.
+A number after it is hexadecimal: a 1, and then one bit for each key, in sorted order.
+"""
+
+from collections.abc import Iterable, KeysView, Set
+
+_MOST_BYTES = 64_000  # All of an object's annotations share 256 KiB.
+
+
+def write_note(keys: KeysView[str], sources: Iterable[tuple[str, Set[str]]]) -> str | None:
+    """`sources` are names, each with the keys that it has. None if there is nothing to say."""
+    parts = []
+    for name, own in sources:
+        if own >= keys:
+            parts.append(name)
+        elif not own.isdisjoint(keys):
+            bits = "".join(["1" if key in own else "0" for key in sorted(keys)])
+            parts.append(f"{name}={int('1' + bits, 2):x}")
+    note = ",".join(sorted(parts))
+    return note if keys and 0 < len(note) <= _MOST_BYTES else None
+
+
+def read_note(keys: Iterable[str], note: str) -> dict[str, list[str]]:
+    """The keys that each name has. A part that does not fit them, as after an edit, is left out."""
+    found, in_order = {}, sorted(keys)
+    for part in filter(None, note.split(",")):
+        name, has_bits, number = part.partition("=")
+        try:
+            bits = f"{int(number, 16):b}"[1:] if has_bits else "1" * len(in_order)
+            found[name] = [key for key, bit in zip(in_order, bits, strict=True) if bit == "1"]
+        except ValueError:
+            continue
+    return found
