@@ -26,6 +26,7 @@ def declare(name: str, shape: sk.Shape) -> None:
     sk.Controller(name, owner=Fleet, children=shape, source=nodes)  # wrong
     sk.Controller(name, owner=Fleet, children=shape, source=source, when=when)  # wrong
     sk.Controller(name, owner=Fleet, children=shape, source=source, finalize=finalize)  # wrong
+    sk.Controller(name, owner=Fleet, children=shape, source=[source, nodes])  # wrong
     sk.Polled(fetch)  # wrong
     sk.endpoint("192.0.2.1", ports=[80])  # wrong
 """

@@ -61,9 +61,8 @@ def as_iterable(function: Function, result: object) -> Iterable[Item]:
 
 
 def _describe(function: Any) -> str:
-    while isinstance(function, partial):
+    while isinstance(function := inspect.unwrap(function), partial):
         function = function.func
-    function = inspect.unwrap(function)
     name = getattr(function, "__name__", type(function).__name__)
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     return f"`{name}`" + (f" ({Path(code.co_filename).name}:{code.co_firstlineno})" if code else "")

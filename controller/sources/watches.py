@@ -1,7 +1,7 @@
 """The records of a feed that are watches: each gives that record's items, again and again."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Any
 
 import attrs
@@ -58,7 +58,7 @@ class Watches:
     def add(self, key: Hashable, watch: Watch) -> None:
         self._running[key] = Supervisor(
             attrs.evolve(self._context, wake=partial(self._wake, key)),
-            lambda _: watch(),
+            update_wrapper(lambda _: watch(), watch),  # So that a slip is put down to it.
             partial(self._yielded, key),
             partial(self._ended, key),
             max_silence=self._max_silence,

@@ -1,4 +1,4 @@
-"""Pods and the machines of an inventory, behind the Service that has the owner's name."""
+"""Pods, and the machines that join a pool in an inventory, behind the Service of the same name."""
 
 import os
 from collections.abc import Iterator
@@ -21,10 +21,15 @@ def pods(pool: sk.Owner[HybridPool], pod: sk.Object) -> Iterator[sk.Item]:
         yield sk.endpoint(status["podIP"], ports={"http": pool.spec.port}, ready=is_ready)
 
 
-async def machines(pool: sk.Owner[HybridPool]) -> list[sk.Item]:
+async def inventory(method: str, pool: sk.Owner[HybridPool]) -> list[str]:
+    """PUT opens the pool and lists its machines. DELETE closes it. Both may be repeated."""
     url = f"{os.environ['INVENTORY_URL'].rstrip('/')}/{pool.namespace}/{pool.name}"
-    async with aiohttp.request("GET", url, raise_for_status=True) as response:
-        return [sk.endpoint(each, ports={"http": pool.spec.port}) for each in await response.json()]
+    async with aiohttp.request(method, url, raise_for_status=True) as response:
+        return list(await response.json())
+
+
+async def machines(pool: sk.Owner[HybridPool]) -> list[sk.Item]:
+    return [sk.endpoint(ip, ports={"http": pool.spec.port}) for ip in await inventory("PUT", pool)]
 
 
 POD = sk.POD.only("status.podIP", "status.conditions.type", "status.conditions.status")
@@ -33,4 +38,5 @@ controller = sk.Controller(
     owner=HybridPool,
     children=sk.EndpointSlices(),
     source=[sk.Members(POD, select=lambda pool: pool.spec.pods, items=pods), sk.Polled(machines)],
+    finalize=lambda pool: inventory("DELETE", pool),
 )

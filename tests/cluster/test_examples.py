@@ -38,6 +38,12 @@ def inventory(monkeypatch):
             answer = answers.get(self.path, [])
             self.wfile.write(answer if isinstance(answer, bytes) else json.dumps(answer).encode())
 
+        do_PUT = do_GET
+
+        def do_DELETE(self):
+            self.do_GET()
+            answers.pop(self.path, None)
+
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         monkeypatch.setenv("INVENTORY_URL", f"http://127.0.0.1:{server.server_port}/")
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -64,7 +70,7 @@ def test_an_inventory_is_sharded_changed_by_one_write_and_kept_when_it_fails(
     assert slices[0]["ports"] == [{"name": "http", "port": 8080, "protocol": "TCP"}]
 
 
-def test_pods_and_machines_share_a_service_and_neither_holds_back_the_other(
+def test_pods_and_machines_share_a_service_and_the_pool_outside_goes_with_its_owner(
     cluster, namespace, inventory
 ):
     def publish(*manifests):
@@ -82,6 +88,15 @@ def test_pods_and_machines_share_a_service_and_neither_holds_back_the_other(
     cluster.api.delete(first)
     assert publish() == ["10.0.0.2", "192.0.2.1"]
     expect_reason(cluster.api, "HybridPool", "web", namespace, "SourceFailed")
+
+    # It is deleted while the controller is down, and the inventory is down at the first try.
+    cluster.api.delete(cluster.api.get("HybridPool", "web", namespace))
+    publish()
+    expect_reason(cluster.api, "HybridPool", "web", namespace, "FinalizeFailed")
+    inventory[f"/{namespace}/web"] = ["192.0.2.1"]
+    publish()
+    assert cluster.api.find("HybridPool", "web", namespace) is None
+    eventually_equal(lambda: inventory, {})
 
 
 def shown(page, heading, folder):

@@ -8,10 +8,12 @@ import pytest
 from examples import example
 
 from slicekit.controller import (
+    POD,
     SECRET,
     ConfigMaps,
     Controller,
     Item,
+    Members,
     NotReady,
     Polled,
     Put,
@@ -95,6 +97,31 @@ def test_time_moves_through_every_poll_and_timeout_and_only_for_the_controllers(
         controllers.advance(20.5)
         assert "no answer in 20 s" in controllers.problems("box")["SourceFailed"]
         assert time.monotonic is real
+
+
+def test_several_sources_wait_and_fail_each_by_itself():
+    news, answers = asyncio.Queue(), [[Item("1", key="polled")]]
+
+    async def feed(box):
+        yield Snapshot({})
+        while key := await news.get():
+            yield Put(key, [Item("2", key=key)])
+
+    def name_of(box, member):
+        return [Item("3", key=member["metadata"]["name"])]
+
+    pods = Members(POD, select=lambda _: Selector(), items=name_of)
+    sources = [pods, Polled(lambda _: answers.pop(), interval=60), Streamed(feed)]
+    with offline(boxes(sources), BOX, pod("a", "default")) as controllers:
+        controllers.settle()
+        assert files(controllers) == {"a": "3", "polled": "1"}
+        assert controllers.advance(90) == []
+        assert "IndexError" in controllers.problems("box")["SourceFailed"]
+        controllers.delete(pod("a", "default"))
+        controllers.settle()
+        news.put_nowait("fed")
+        controllers.wait_for_writes()
+        assert files(controllers) == {"fed": "2", "polled": "1"}
 
 
 def test_a_remote_goes_stale_and_comes_back():

@@ -44,6 +44,12 @@ def as_role(role, make):
         return controller(members(select=lambda _: sk.Selection(sk.Selector(), combine=slip)))
     if role in ("items", "select"):
         return controller(members(**{role: partial(slip)}))
+    if role == "watch":
+
+        async def feed(_):
+            yield sk.Snapshot({"a": partial(slip)})
+
+        return controller(sk.Streamed(feed))
     if role == "trigger":
         return controller(sk.Polled(lambda _: [], trigger=slip))
     return controller(sk.Streamed(slip) if role == "feed" else sk.Polled(slip))
@@ -68,6 +74,7 @@ LIST = "a list of Items"
         ("template", lambda: sk.Template(labels=["secret"]), "`labels` takes a dict"),
         ("select", lambda: {"app": "secret"}, "it must return a Selector"),
         ("trigger", lambda: None, "an `async def` that yields"),
+        ("watch", lambda: None, "an `async def` that yields"),
         ("feed", lambda: GOOD, "it must yield a Snapshot"),
         ("feed", lambda: sk.Snapshot({"a": None}), f"give each record {LIST}"),
         ("fetch", lambda: [sk.endpoint("192.0.2.1", ports=[80])], 'as in {"http": 80}'),
