@@ -72,7 +72,6 @@ class Reconciler:
     """
 
     __slots__ = (
-        "_allowance",
         "_call",
         "_complete_at",
         "_context",
@@ -86,6 +85,7 @@ class Reconciler:
         "_stalled_since",
         "_state",
         "_waiting_since",
+        "allowance",
         "api",
         "children",
         "feed",
@@ -120,7 +120,7 @@ class Reconciler:
         self._context = context
         self._namespace = split_key(key)[0]
         self._call = _IntentCall(context, key)
-        self._allowance = Allowance()
+        self.allowance = Allowance()
         self._state: dict[str, Any] = {}
         # `state` outlives a feed, so the next one calls `removed` for what went meanwhile.
         self._earlier_members: dict[str, set[str]] | None = None
@@ -189,7 +189,7 @@ class Reconciler:
                 self._stalled_since = math.inf
             if not self.hold or self.hold is _NOT_LEADING:
                 urgency, due_at = children.prepare(now, is_leading=not self.hold)
-                if self._allowance.is_open and self._end_waits(children, now):
+                if self.allowance.is_open and self._end_waits(children, now):
                     urgency, due_at = None, now
                 wake_at = min(wake_at, due_at)
                 self._note_progress(children, now)
@@ -202,6 +202,9 @@ class Reconciler:
         self._is_leading, self._is_responsible = is_leading, False
         self._waiting_since = self._stalled_since = math.inf
         self.expect_convergence()
+        if self.allowance.is_open:
+            self.allowance.doubt()
+            self.invalidate()
         if self._needs_lead:
             # The other leader's work makes what the source remembers out of date.
             self._stop_publishing()
@@ -232,7 +235,7 @@ class Reconciler:
             self._forget_functions_state()
             self._drop_finalizer()
             self.owner = before = None
-            self._allowance = Allowance()
+            self.allowance = Allowance()
             self.intent, self.is_paused = Intent(Phase.UNREAD), False
         if owner is None:
             lag = caches.owners.lag(self._namespace)
@@ -248,7 +251,8 @@ class Reconciler:
         self.finalizer = self.finalizer or Finalizer.if_needed(self._context, self.key, owner)
         self.is_paused = _is_paused(owner) and not intent.despite_pause
         self._is_responsible &= not self.is_paused
-        self._allowance.read(owner)
+        status = self._context.has_status and (caches.owners.get(self.key) or {}).get("status")
+        self.allowance.read(owner, (status or {}).get("conditions") or ())
         self.expect_convergence()
         if not self.children or not intent.can_follow(earlier) or self._lacks_finalizer:
             # A template that keeps changing must not keep all that is unstored young.
@@ -386,13 +390,13 @@ class Reconciler:
         """Uses the allowance, if something waits and the source has had its say."""
         feed, caches = self.feed, self._context.caches.children
         stored = (child.metadata for cache in caches for child in cache.of_owner(self.key).values())
-        if not self._allowance.check_unused(stored):
+        if not self.allowance.check_unused(stored):
             return False
         has_ended = feed is not None and feed.end_waits()
         if not has_ended and not any(wait.is_endable for wait in children.waits()):
             return False
         children.end_waits(now)
-        self._allowance.is_open = False
+        self.allowance.is_open = False
         return True
 
     def _note_progress(self, children: Children, now: float) -> None:
@@ -440,7 +444,7 @@ class Reconciler:
         self._context.writing.outbox.withdraw(self)
         children, request = self.children, None
         if children and not self.hold:
-            notes = {USED_ANNOTATION: self._allowance.used_value, ORIGINS_ANNOTATION: None}
+            notes = {USED_ANNOTATION: self.allowance.used_value, ORIGINS_ANNOTATION: None}
             request = children.start(now, self.feed.trigger_time if self.feed else None, notes)
         # The request may have turned into a wait, or there may be another to make meanwhile.
         if not request or (children and children.may_start_another):

@@ -13,6 +13,7 @@ import attrs
 import orjson
 
 from slicekit.controller.crd.resources import status_patch, unset_status
+from slicekit.controller.engine.allowance import USED_CONDITION
 from slicekit.controller.engine.context import Context
 from slicekit.controller.engine.events import timestamp
 from slicekit.controller.engine.finalizer import FINALIZING
@@ -85,7 +86,7 @@ def report_on(context: Context, reconciler: Reconciler, now: float) -> Report | 
         slices=len(children),
         generation=reconciler.owner["metadata"].get("generation"),
         fields=reconciler.api.status_fields,
-        conditions=reconciler.api.conditions,
+        conditions=reconciler.api.conditions + reconciler.allowance.conditions,
     )
 
 
@@ -180,6 +181,9 @@ def _patch_to_report(report: Report, status: Object, identity: str) -> Object:
         }
         # The author alone is worth a write only when it is asked for.
         is_stored &= last.get(_AUTHOR) != _UNCONFIRMED and last | {_AUTHOR: identity} == wanted
+    if USED_CONDITION not in ours and stored.get(USED_CONDITION, {}).get(_AUTHOR) == identity:
+        del stored[USED_CONDITION]
+        is_stored = False
     if patch or not is_stored:
         others = [condition for type_, condition in stored.items() if type_ not in ours]
         patch["conditions"] = [*ours.values(), *others]

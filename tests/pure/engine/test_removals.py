@@ -347,6 +347,26 @@ def test_the_annotation_lets_one_loss_through_even_across_a_restart(how):
     assert inventory.allow_drop("again") == ["delete", "delete"]
 
 
+@pytest.mark.parametrize("succession", ["restart", "standby"])
+def test_no_later_leader_uses_the_annotation_again_although_no_child_was_written(succession):
+    large = hosts(range(1, 21), service="large")
+    inventory = Inventory("polled", [EndpointSlices(), SERVICES], large | hosts([41], service="b"))
+    world = inventory.world
+    if succession == "standby":
+        world.start()
+    inventory.answer(large)
+    assert inventory.allow_drop() == ["delete", "delete"]
+    world.restart() if succession == "restart" else world.change_leader()
+    assert (inventory.answer({}), world.reason()) == ([], "WaitingToRemove")
+
+    inventory.allow_drop("")
+    assert [each["type"] for each in world.status()["conditions"]] == ["Ready"]
+    world.leader.kill()
+    inventory.allow_drop()
+    world.restart()
+    assert world.run() == ["delete", "delete"]
+
+
 # Items that disagree.
 
 
