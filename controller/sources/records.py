@@ -29,7 +29,8 @@ class Records:
         self._slots: dict[Hashable, Slot | list[Slot]] = {}
 
     def keys(self) -> set[Hashable]:
-        return {*self._slots, *self.removals.flaws, *self.removals.unknown}
+        removals = self.removals
+        return {*self._slots, *removals.flaws, *removals.unknown, *removals.unreadable}
 
     def slots_of(self, key: Hashable) -> Slot | list[Slot] | None:
         return self._slots.get(key)
@@ -69,10 +70,13 @@ class Records:
         if flaws or key in self.removals.flaws:
             self.removals.record_flaws(key, flaws, lost, left_out_by)
         self.removals.unknown.discard(key)
+        self.removals.unreadable.discard(key)
         return lost
 
     def record_unreadable(self, key: Hashable) -> None:
         """Notes that a record's items cannot be told. Those that it gave before stay."""
+        if key not in self._slots:
+            self.removals.unreadable.add(key)
         if not self.is_known:
             self.removals.unknown.add(key)
 

@@ -46,6 +46,8 @@ class Removals:
     def __init__(self, desired: Desired, source: Source, *, may_wait: bool) -> None:
         self.unknown: set[Hashable] = set()
         """The records that have never been readable. Any stored item may be theirs."""
+        self.unreadable: set[Hashable] = set()
+        """The records that fail and have no last items, whether or not they are `unknown`."""
         self.flaws: dict[Hashable, Flaws] = {}
         """Of the records that have malformed items."""
         self._desired = desired
@@ -125,6 +127,10 @@ class Removals:
                 for slot in list(self._kept.get(identity, ())) if identity else ():
                     if slot in self._last_good:
                         self._keep(slot, missing, left_out_by)
+        for identity in filter(None, flaws) if self._emptied else ():
+            _, emptied = self._emptied.get(identity[:-1], (0, {}))
+            if any(slot in emptied for slot in self._kept.get(identity, ())):
+                self._keep_all(self._emptied.pop(identity[:-1])[1], self._absent)
         # Which item a malformed key stands for can only be guessed: one that went as it came.
         junk, garbled = flaws.count(None), self._garbled.pop(key, {})
         room = min(junk, len(garbled) + max(junk - before.count(None), 0))
@@ -206,7 +212,7 @@ class Removals:
         The records in `failing` confirm nothing. Returns when the next wait ends.
         """
         ends_at, ended = math.inf, []
-        for name, (since, state) in self._emptied.items():
+        for name, (since, state) in () if self._may_be_back else self._emptied.items():
             if as_of < since + self._empty_wait:
                 ends_at = since + self._empty_wait
                 break
@@ -251,7 +257,8 @@ class Removals:
             names = sorted({destination.name or "" for destination, _ in emptied})
             which = " for " + (names[0] or "the template's name") if names != [""] else ""
             which += f" and {len(names) - 1} more names" if names[1:] else ""
-            words = f"the source gives nothing{which}, so {_kept(emptied, self._empty_wait)}"
+            seconds = math.inf if self._may_be_back else self._empty_wait
+            words = f"the source gives nothing{which}, so {_kept(emptied, seconds)}"
             yield _wait("WaitingToRemove", emptied, words)
         if self._unexplained and not is_answering:
             seconds = math.inf if self._is_mostly_unreadable else self._unexplained_wait
@@ -262,6 +269,12 @@ class Removals:
     def _is_mostly_unreadable(self) -> bool:
         """If so the source has failed as a whole, and no time makes that evidence."""
         return len(self.unknown) + self._malformed[None] > self._given
+
+    @property
+    def _may_be_back(self) -> bool:
+        """Whether what cannot be read is enough to be most of the emptied items."""
+        junk = len(self.unreadable) + self._malformed[None]
+        return junk > self._given and 2 * junk > sum(len(s) for _, s in self._emptied.values())
 
     def _may_guess(self, slot: Slot) -> bool:
         """False for an item that may grant something."""

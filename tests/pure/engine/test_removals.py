@@ -273,6 +273,21 @@ def test_malformed_items_keep_their_last_good_values_for_good(how, flaw):
 
 
 @pytest.mark.parametrize("how", WHOLE_ANSWERS)
+@pytest.mark.parametrize(
+    "junk",
+    [
+        hosts(range(1, 21), port="80"),
+        hosts(range(1, 21), address="10.0.0.{}/32"),
+        dict.fromkeys(hosts(range(1, 21)), unreadable),
+    ],
+)
+def test_an_empty_answer_is_not_confirmed_by_one_that_is_malformed(how, junk):
+    inventory = endpoints(how)
+    assert inventory.answer({}) + inventory.answer(junk, 400) == []
+    assert inventory.answer({"junk": lambda: [None]}, 400) == ["delete"]
+
+
+@pytest.mark.parametrize("how", WHOLE_ANSWERS)
 @pytest.mark.parametrize("flaw", [{"port": "80"}, {"address": "10.0.0.{}/32"}])
 def test_one_malformed_item_holds_back_no_other_and_goes_with_its_record(how, flaw):
     inventory = endpoints(how, range(1, 6))
