@@ -167,6 +167,10 @@ class EndpointCodec(Codec):
                 raise BadKey(f"the address {problem}")
         if "hostname" in item.value and (problem := dns_label_problem(item.value["hostname"])):
             raise BadKey(f"the hostname {problem}")
+        if target := item.value.get("targetRef"):
+            name, namespace = target.get("name") or "", target.get("namespace") or ""
+            if not (isinstance(name, str) and isinstance(namespace, str)):
+                raise BadKey("the name and namespace of its targetRef must be text")
 
     def check_header(self, header: Object) -> None:
         if header.get("addressType") not in ("IPv4", "IPv6"):
@@ -178,8 +182,9 @@ class EndpointCodec(Codec):
         for name, port in zip(names, ports, strict=True):
             if name and (problem := dns_label_problem(name)):
                 raise ValueError(f"the port name {name!r} {problem}")
+            # The server would take a null, and kube-proxy would then ignore the port.
             number = port.get("port")
-            if number is not None and (type(number) is not int or not 0 < number < 65536):
+            if "port" in port and (type(number) is not int or not 0 < number < 65536):
                 raise ValueError(f"the port {number!r} is not a number from 1 to 65535")
 
     def name_problem(self, name: str) -> str | None:

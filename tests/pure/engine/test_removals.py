@@ -258,7 +258,10 @@ def test_namespaces_volumes_and_crds_are_kept_likewise():
 
 
 @pytest.mark.parametrize("how", WHOLE_ANSWERS)
-@pytest.mark.parametrize("flaw", [{"port": "80"}, {"address": "10.0.0.{}/32"}])
+@pytest.mark.parametrize(
+    "flaw",
+    [{"port": "80"}, {"port": None}, {"address": "10.0.0.{}/32"}, {"target_ref": {"name": 5}}],
+)
 def test_malformed_items_keep_their_last_good_values_for_good(how, flaw):
     inventory = endpoints(how)
     world = inventory.world
