@@ -359,8 +359,6 @@ def _call(key_function: Callable[[Any], Any], value: Any) -> Any:
     """It is given whatever others have stored too, so nothing that it raises may get further."""
     try:
         return key_function(value)
-    except KeyError:
-        raise
     except BaseException as error:
         raise ValueError(f"the shape's key function raised {type(error).__name__}") from error
 

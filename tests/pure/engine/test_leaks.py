@@ -82,7 +82,11 @@ def test_an_exception_shows_as_its_type_and_place(parts, caplog):
 
 @pytest.mark.parametrize(
     ("children", "item"),
-    [(JsonLists("all", key=fail), Item(1)), (JsonLists("all", key="id"), Item({"url": TOKEN}))],
+    [
+        (JsonLists("all", key=fail), Item(1)),
+        (JsonLists("all", key=lambda value: {}[value]), Item(TOKEN)),
+        (JsonLists("all", key="id"), Item({"url": TOKEN})),
+    ],
 )
 def test_a_skipped_item_shows_neither_its_value_nor_a_functions_words(children, item, caplog):
     check(reports(children=children, source=of_members(items=lambda *_: [item])), caplog, "no key")
