@@ -116,11 +116,14 @@ def _holds(stored: object, desired: object) -> bool:
 
 
 def _is_same(stored: object, desired: object, *, is_atomic: bool = False) -> bool:
-    """Whether they differ only by fields that `desired` does not name."""
+    """Whether they differ only by fields that `desired` does not name.
+
+    A further selector is a difference: in a policy's rule, it changes who is let in.
+    """
     if isinstance(desired, dict):
         return (
             isinstance(stored, dict)
-            and not (is_atomic and stored.keys() - desired.keys())
+            and not any(is_atomic or _is_atomic(key) for key in stored.keys() - desired.keys())
             and all(
                 _is_same(stored.get(key), value, is_atomic=_is_atomic(key))
                 for key, value in desired.items()

@@ -88,6 +88,17 @@ def test_a_dropped_field_goes_although_another_manager_has_it(cluster, publish, 
     assert publish(SERVICES, {"spec": {"ports": PORTS}}) == []
 
 
+def test_a_selector_that_is_added_to_a_rule_is_removed(cluster, publish):
+    def allowing(**peer):
+        return {"spec": {"podSelector": {}, "ingress": [{"from": [{"podSelector": {}, **peer}]}]}}
+
+    policies = Objects(Kind("networking.k8s.io/v1", "NetworkPolicy"))
+    (made,) = publish(policies, allowing())
+    cluster.api.patch(made.object, allowing(namespaceSelector={}))
+    (write,) = publish(policies, allowing())
+    assert write.object["spec"] == made.object["spec"]
+
+
 def test_edits_are_undone(cluster, namespace, library):
     spec = {"ports": PORTS, "selector": {"app": "web"}}
     items = [SERVICES.item("it", {"spec": spec}), SECRETS.item("it", {"stringData": {"a": "1"}})]
