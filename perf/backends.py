@@ -141,17 +141,18 @@ def probing(cluster, seconds=40):
     """10,000 addresses with the default probe, under today's code and the release side by side."""
     versions = {"today": {}, "release": {"PYTHONPATH": os.environ["RELEASED_SITE"]}}
     processes, servers, writes = {}, {}, {}
+    count = int(os.environ.get("THOUSANDS", 10))  # A busy machine may manage only fewer.
     with ExitStack() as stack:
         for port, (name, env) in enumerate(versions.items(), PORT + 1):
             servers[name] = stack.enter_context(serving(Acceptor(("0.0.0.0", port), None)))
-            add_namespace(cluster, name, [f"db{number}" for number in range(10)])
+            add_namespace(cluster, name, [f"db{number}" for number in range(count)])
             probe = {"port": port, "periodSeconds": 10, "failOpen": True}
-            for number in range(10):
+            for number in range(count):
                 spec = {"addresses": addresses(1000, 1000 * number), "probe": probe}
                 cluster.api.create(backend(name, f"db{number}", f"db{number}", **spec))
             processes[name] = stack.enter_context(controller(cluster, name, env))
         for name in versions:
-            eventually(lambda name=name: len(ready(cluster, name)) == 10_000, 300, 2)
+            eventually(lambda name=name: len(ready(cluster, name)) == 1000 * count, 300, 2)
         time.sleep(12)
         for name in versions:
             writes[name] = stack.enter_context(recording(cluster, name))

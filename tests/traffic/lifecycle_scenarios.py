@@ -12,7 +12,7 @@ from waiting import eventually, eventually_equal
 
 from slicekit.labels.identity import BUILT_IN_MANAGERS
 from tests.traffic.consumers import NODES, TRAEFIK
-from tests.traffic.publishers import IDENTITY, README_CONTROLLER, Site, addresses
+from tests.traffic.publishers import IDENTITY, PUBLISHERS, README_CONTROLLER, Site, addresses
 
 OLD, NEW, NEWER = (addresses(3, subnet) for subnet in range(3))
 IGNORES_READY = {("mirroring", TRAEFIK)}
@@ -80,7 +80,8 @@ def test_draining_machines_serve_until_others_are_ready(here, replica, clients_o
     site = site_with(here, OLD, publishers=publishers, drain_seconds=3600)
     with replica(site), clients_of(site.targets, NODES) as clients:
         site.change(retire=OLD)
-        site.wait_until_published()
+        here.wait_until_ready([], "services", "pod-backends")
+        here.wait_until_ready(OLD, "external-backends")  # Its last addresses stay ready.
         clients.expect(OLD)
         site.change(add=NEW)
         site.wait_until_published()
@@ -93,7 +94,9 @@ def test_merging_moves_the_only_ready_endpoint(here, replica, clients_of):
     """One missing endpoint of many loses no request, so all depend on the one that moves."""
     groups = [addresses(8, subnet) for subnet in range(4)]
     only, *others = (address for group in groups for address in group)
-    site = site_with(here, groups[0])
+    # An ExternalBackend does not list failing addresses, so its slices would not stay full.
+    publishers = [each for each in PUBLISHERS if each != "external-backends"]
+    site = site_with(here, groups[0], publishers=publishers)
 
     def slices_with_it():
         slices = slices_of(here.cluster, here.name)

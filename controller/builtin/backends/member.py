@@ -39,8 +39,8 @@ STORE_SECONDS = 5
 """How long they wait for its writes."""
 DOUBT_SECONDS = 60
 """How long addresses count as healthy when nothing confirms that."""
-SECONDS_PER_ADDRESS = 50e-6
-"""The pause after work on all addresses. It keeps that work to a small share of the time."""
+_SECONDS_PER_ADDRESS = 50e-6
+_LONGEST_PAUSE = 2
 
 _Kept = TypeVar("_Kept", bound="Member")
 
@@ -54,6 +54,13 @@ class Decider(Protocol):
 
 
 Join = Callable[["Member"], AbstractContextManager[Decider]]
+
+
+def pause_after(began_at: float, addresses: int) -> float:
+    """Keeps work on all addresses to a small share of the time, on a starved process too."""
+    # A few addresses take no time, so the process must have been held up by something else.
+    taken = time.monotonic() - began_at if addresses > 100 else 0
+    return min(max(addresses * _SECONDS_PER_ADDRESS, 10 * taken), _LONGEST_PAUSE)
 
 
 def member_of(backend: Owner[Any], make: Callable[[Owner[Any]], _Kept]) -> _Kept:
@@ -116,6 +123,11 @@ class Member:
     def may_probe(self) -> bool:
         return True
 
+    @property
+    def least_pause(self) -> float:
+        """Between two readings of what is stored."""
+        return 0
+
     def update(self, backend: Owner[Any], service: Object) -> None:
         """Call it from `template`. Withdraws a paused backend that has lost a permission."""
         self.backend, self.service = backend, service
@@ -177,11 +189,12 @@ class Member:
             runs = self._has_news.each(*loops, *(partial(each, backend) for each in own))
             async with aclosing(runs):
                 async for _ in runs:
-                    made = self._made
+                    made, began_at = self._made, time.monotonic()
                     if self._taken < made:
                         yield
                     self._handed = made
                     self._has_handed.set()
+                    await asyncio.sleep(pause_after(began_at, len(self.given)))
 
     # For the table.
 
@@ -324,6 +337,7 @@ class Member:
     async def _follow_stored(self, backend: Owner[Any]) -> None:
         settled = -1
         while True:
+            began_at = time.monotonic()
             stored = backend.observe(self._read_stored, self._has_stored.set) or {}
             if backend.is_planning:  # A plan shows where each handover ends.
                 stored = self._stored if self.is_paused else self.given
@@ -342,12 +356,8 @@ class Member:
                 self._waiting_since = now if settled < self._made else math.inf
                 self._busy_since = self._busy_since if settled < self._made else math.inf
             self._changed()
-            await asyncio.sleep(self.pause_after_reading)
+            await asyncio.sleep(max(self.least_pause, pause_after(began_at, len(self._stored))))
             await self._has_stored.wait()
-
-    @property
-    def pause_after_reading(self) -> float:
-        return len(self._stored) * SECONDS_PER_ADDRESS
 
     def _read_stored(self) -> Mapping[Key, State]:
         return best_states((key_of(item), item.value) for item in self.backend.published())

@@ -107,10 +107,8 @@ class _Pods(Member):
         return not self.backend.is_planning  # A plan is seldom made where Pods can be reached.
 
     @property
-    def pause_after_reading(self) -> float:
-        if self._is_direct:
-            return min(len(self._pods) * _DIRECT_SECONDS_PER_POD, 2)
-        return super().pause_after_reading
+    def least_pause(self) -> float:
+        return min(len(self._pods) * _DIRECT_SECONDS_PER_POD, 2) if self._is_direct else 0
 
     def permits(self, stored: Item) -> bool:
         return self._reach.permits(stored)
@@ -229,7 +227,7 @@ class _Pods(Member):
             if self._is_direct and self._is_changed:
                 self._is_following = True
                 self._tell(dict(self._direct))
-                await asyncio.sleep(self.pause_after_reading)
+                await asyncio.sleep(self.least_pause)
             elif time.monotonic() >= self._expires_at:
                 self._expires_at = math.inf
                 backend.refresh()

@@ -19,9 +19,9 @@ from slicekit.controller import Kind, Object, Owner
 from slicekit.controller.builtin.backends.endpoints import Candidate, Key, State, family_of
 from slicekit.controller.builtin.backends.member import (
     DOUBT_SECONDS,
-    SECONDS_PER_ADDRESS,
     START_SECONDS,
     Member,
+    pause_after,
 )
 from slicekit.controller.builtin.backends.per_backend import Reported
 from slicekit.controller.builtin.backends.reporting import Outlook, export_metrics
@@ -222,7 +222,7 @@ class Table:
                 self._read_again()
         self._deadline = min((each for each in deadlines if each > now), default=math.inf)
         size = sum(len(each.verdicts) + _ADDRESSES_PER_BACKEND for each in routes.values())
-        self._not_before = now + size * SECONDS_PER_ADDRESS
+        self._not_before = time.monotonic() + pause_after(now, size)
         self._wakeup.set()  # The driver may be waiting for an earlier decision's deadline.
 
 
