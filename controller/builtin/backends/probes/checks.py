@@ -3,7 +3,7 @@
 import asyncio
 import os
 import ssl
-from functools import cache
+from functools import cache, partial
 from typing import cast
 
 from slicekit.controller.builtin.backends.probes.dialogues import (
@@ -19,20 +19,19 @@ from slicekit.controller.builtin.backends.probes.spec import Probe
 async def check(probe: Probe, address: str, port: int) -> Result:
     is_tls = probe.protocol in ("TLS", "HTTPS")
     name = probe.host and probe.host.removesuffix(".")
-    dialogue = _dialogue(probe, name or _authority(address, port, is_tls))
+    dialogue = _dialogue(probe, name, address, port)
     try:
         async with asyncio.timeout(probe.timeout_seconds):
             transport, connection = await asyncio.get_running_loop().create_connection(
-                lambda: _Connection(dialogue),
+                partial(_Connection, dialogue) if dialogue else asyncio.Protocol,
                 address,
                 port,
                 ssl=_unverified_tls(probe.protocol) if is_tls else None,
                 server_hostname=(name or address) if is_tls else None,
             )
             try:
-                return await connection.result if dialogue else PASSED
+                return await connection.result if isinstance(connection, _Connection) else PASSED
             finally:
-                connection.result.cancel()
                 # A polite end of TLS would hold the socket until it is answered.
                 transport.abort()
     except TimeoutError:
@@ -55,21 +54,22 @@ async def check(probe: Probe, address: str, port: int) -> Result:
         return Result(words, is_silence=not is_no)
 
 
-def _dialogue(probe: Probe, authority: str) -> Dialogue | None:
+def _dialogue(probe: Probe, name: str | None, address: str, port: int) -> Dialogue | None:
+    if probe.protocol in ("TCP", "TLS"):
+        return TextDialogue(probe) if probe.send or probe.expect else None
+    authority = name or _authority(address, port, probe.protocol == "HTTPS")
     if probe.protocol == "GRPC":
         # Imported on use, as it would cost every other process memory.
         from slicekit.controller.builtin.backends.probes.grpc import GrpcDialogue
 
         return GrpcDialogue(probe, authority)
-    if probe.protocol in ("HTTP", "HTTPS"):
-        return HttpDialogue(probe, authority)
-    return TextDialogue(probe) if probe.send or probe.expect else None
+    return HttpDialogue(probe, authority)
 
 
 class _Connection(asyncio.Protocol):
     """Carries a dialogue."""
 
-    def __init__(self, dialogue: Dialogue | None) -> None:
+    def __init__(self, dialogue: Dialogue) -> None:
         self.result: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._dialogue = dialogue
 
@@ -78,7 +78,7 @@ class _Connection(asyncio.Protocol):
         self.data_received(b"")
 
     def data_received(self, data: bytes) -> None:
-        if self._dialogue and not self.result.done():
+        if not self.result.done():
             reply, result = self._dialogue.received(data)
             if reply:
                 self._transport.write(reply)
@@ -86,7 +86,7 @@ class _Connection(asyncio.Protocol):
                 self.result.set_result(result)
 
     def connection_lost(self, error: Exception | None) -> None:
-        if self._dialogue and not self.result.done():
+        if not self.result.done():
             if result := self._dialogue.ended():
                 self.result.set_result(result)
             else:

@@ -179,10 +179,13 @@ class Monitor:
                 probe, now = self._usable_probe(backend), time.monotonic()
                 is_all_due, self._is_all_due = self._is_all_due or now >= due_at, False
                 due_at = now + backend.spec.probe.period if is_all_due else due_at
-                for each in self._targets.values() if probe else ():
-                    if not each.is_busy and (is_all_due or not each.last):
-                        each.is_busy = True
-                        (silent if each.last and each.last.is_silence else answering).add([each])
+                idle = (each for each in self._targets.values() if probe and not each.is_busy)
+                due = [each for each in idle if is_all_due or not each.last]
+                for each in due:
+                    each.is_busy = True
+                silent.add(each for each in due if each.last and each.last.is_silence)
+                answering.add(each for each in due if not (each.last and each.last.is_silence))
+                del due
                 await self._wakeup.wait(due_at)
 
     def _usable_probe(self, backend: Owner[Any]) -> Probe | None:
