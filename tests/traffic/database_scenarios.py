@@ -203,7 +203,7 @@ def test_only_the_redis_master_is_ready_and_its_password_needs_a_grant(here, con
     here.apply("v1", "Secret", "redis", stringData={"password": f"{PASSWORD}\n"})
 
     with recording(here.cluster, here.name) as writes, here.installed("external-backends") as it:
-        eventually(lambda: "forbidden" in reason()["message"])
+        eventually(lambda: "403 Forbidden" in reason()["message"])
         rule = {"apiGroups": [""], "resources": ["secrets"], "verbs": ["list", "watch"]}
         grant(here.cluster, here.name, [rule | {"resourceNames": ["redis"]}], here.name)
         eventually(lambda: reason()["reason"] == "SecretNotUsable")
