@@ -263,7 +263,7 @@ class Linter:
     def _check_document(
         self, source: Source, document: Node, overlays: Sequence[Overlay]
     ) -> list[Scalar]:
-        unquoted: Counter[Scalar] = Counter()
+        unquoted: list[Scalar] = []
         if reading.is_kustomization(document, source):
             subject = Subject(self._run, source, reading.Manifest(document, "", ""), PLAIN)
             subject.origin.object, unquoted = "", subject.unquoted
@@ -279,8 +279,7 @@ class Linter:
                     each.origin.exempt = self._run.exemptions.add_annotation(place, annotation.text)
             for subject in subjects:
                 self._check(subject)
-            if subjects[0].unquoted:
-                unquoted += subjects[0].unquoted
+            unquoted += subjects[0].unquoted
             self._patched += [each.origin for each in subjects if each.origin.is_patched][:1]
         return fixes.quotable(source, document, unquoted)
 

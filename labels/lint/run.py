@@ -80,15 +80,13 @@ class Origin:
     is_patched: bool = False
     """A build changes its labels, selectors or ports in a way that only Kustomize knows."""
     exempt: list[Exemption] = attrs.Factory(list)
+    build: Build = attrs.field(init=False)
+    home: Unit = attrs.field(init=False)
+    """Its build or, for a plain manifest, its folder."""
 
-    @property
-    def build(self) -> Build:
-        return self.overlay.build
-
-    @property
-    def home(self) -> Unit:
-        """Its build or, for a plain manifest, its folder."""
-        return self.overlay.build if self.overlay.build.folder else self.source.folder
+    def __attrs_post_init__(self) -> None:
+        self.build = self.overlay.build
+        self.home = self.build if self.build.folder else self.source.folder
 
     def is_deployed_with(self, other: "Origin") -> bool:
         """Whether the two are in one build or, if they are plain manifests, in one source."""

@@ -13,12 +13,12 @@ from slicekit.labels.lint.reading.sources import Source, decode
 from slicekit.labels.syntax import value_problem
 
 
-def quotable(source: Source, document: Node, unquoted: Counter[Scalar]) -> list[Scalar]:
+def quotable(source: Source, document: Node, unquoted: list[Scalar]) -> list[Scalar]:
     """The values that quotes repair. Not one that an alias also uses as, say, `replicas`."""
     if not unquoted:
         return []
     uses = Counter(document.walk())
-    whole = (value for value, count in unquoted.items() if count >= uses[value])
+    whole = (value for value, count in Counter(unquoted).items() if count >= uses[value])
     return [each for each in whole if _is_bare(source, each) and not value_problem(each.text)]
 
 

@@ -135,9 +135,10 @@ def manifests(document: Node) -> Iterator[Manifest]:
 
 def lacks_header(document: Node) -> Unreadable | None:
     """For a document that is plainly meant as an object, but would be passed over."""
-    missing = [name for name in ("apiVersion", "kind") if not document[name].string]
-    if len(missing) == 1 and document["metadata"]["name"]:
-        return Unreadable(f"the object has no {missing[0]}", "add it, spelled so", document.at)
+    has_kind = bool(document["kind"].string)
+    if has_kind != bool(document["apiVersion"].string) and document["metadata"]["name"]:
+        missing = "apiVersion" if has_kind else "kind"
+        return Unreadable(f"the object has no {missing}", "add it, spelled so", document.at)
     return None
 
 

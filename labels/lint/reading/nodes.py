@@ -38,7 +38,7 @@ def _plain_key(text: str) -> str:
 
 
 class Node:
-    """By itself, a field that is absent."""
+    """It is true if the server would see anything here but null."""
 
     __slots__ = ()
     at = 0
@@ -50,10 +50,6 @@ class Node:
 
     def __getitem__(self, name: str) -> "Node":
         return ABSENT
-
-    def __bool__(self) -> bool:
-        """Whether the server would see anything here but null."""
-        return self is not ABSENT
 
     def pairs(self) -> Iterable[tuple["Scalar", "Node"]]:
         return ()
@@ -105,7 +101,12 @@ class Node:
         return None
 
 
-ABSENT = Node()
+class _Absent(Node):
+    def __bool__(self) -> bool:
+        return False
+
+
+ABSENT: Node = _Absent()
 
 
 class Scalar(Node):
@@ -148,13 +149,11 @@ class Scalar(Node):
 
 
 class List(Node):
+    type_name = "a list"
+
     def __init__(self, items: list[Node], at: int) -> None:
         self.items = items
         self.at = at
-
-    @property
-    def type_name(self) -> str:
-        return "a list"
 
     def data(self, depth: int = 0) -> Any:
         if depth > MAX_DEPTH:  # Aliases can nest deeper than the text does.
@@ -163,14 +162,18 @@ class List(Node):
 
 
 class Map(Node):
+    type_name = "a mapping"
+
     def __init__(self, children: list[Any], at: int) -> None:
         """`children` are keys and values in turn."""
         self.at = at
         self._keys: list[Scalar] = children[::2]
-        pairs = iter(children)
-        self._values: dict[str, Node] = {key.text: next(pairs) for key in pairs}
+        values: dict[str, Node] = {}
+        self._values, pairs = values, iter(children)
+        for key in pairs:
+            values[key.text] = next(pairs)
         # A key that is no scalar has the empty text.
-        if len(self._values) < len(self._keys) or "<<" in self._values or "" in self._values:
+        if len(values) < len(self._keys) or "<<" in values or "" in values:
             self._settle(zip(self._keys, children[1::2], strict=True))
 
     def __getitem__(self, name: str) -> Node:
@@ -189,10 +192,6 @@ class Map(Node):
         copy = Map([each for pair in fields.values() for each in pair], self.at)
         copy.shadowed = self.shadowed
         return copy
-
-    @property
-    def type_name(self) -> str:
-        return "a mapping"
 
     def data(self, depth: int = 0) -> Any:
         if depth > MAX_DEPTH:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import yaml
+from yaml._yaml import CParser
 
 from slicekit.labels.lint.reading import nodes
 from slicekit.labels.lint.reading.nodes import List, Map, Node, PastLimit, Scalar, Unreadable
@@ -62,7 +63,7 @@ class YamlReader:
         """Raises Unreadable. `start` is the offset of `section` in its source."""
         encoded = section.encode(errors="replace")
         try:
-            return self._build(yaml.CBaseLoader(encoded), start)
+            return self._build(CParser(encoded), start)
         except yaml.MarkedYAMLError as error:
             at = error.problem_mark.index if error.problem_mark else 0
             if "nesting depth" in str(error.problem):  # libyaml reads ahead, to its own limit.
@@ -83,15 +84,17 @@ class YamlReader:
         unfinished: list[tuple[Any, list[Node], int]] = []
         anchors: dict[str, tuple[Node, int]] = {}
         node: Node
+        scalar_event, new = yaml.ScalarEvent, object.__new__
         for event in iter(parser.get_event, None):
             kind = type(event)
-            if kind is yaml.ScalarEvent:
-                is_string = event.tag not in _TYPED_TAGS if event.tag else bool(event.style)
-                at, end = start + event.start_mark.index, start + event.end_mark.index
-                node = Scalar(event.value, is_string, at, end)
+            if kind is scalar_event:
+                node = new(Scalar)  # A call of __init__ for each would show in the whole run.
+                node.text = event.value
+                node.is_string = event.tag not in _TYPED_TAGS if event.tag else event.style != ""
+                node.at, node.end = start + event.start_mark.index, start + event.end_mark.index
                 children.append(node)
                 if event.anchor:
-                    anchors[event.anchor] = (node, end - at)
+                    anchors[event.anchor] = (node, node.end - node.at)
             elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
                 if len(unfinished) == nodes.MAX_DEPTH:
                     raise nodes.too_deep(start + event.start_mark.index)

@@ -21,9 +21,9 @@ _SCOPE = re.compile(r"(?:^|[-.])(namespaced|(?:cluster|namespace)-?(?:scoped|wid
 
 def check_keys(subject: Subject) -> None:
     """Every key that the walk met."""
-    own = subject.manifest.root["metadata"]["labels"]
     for key, nodes in subject.keys.items():
         if key in registry.DEPRECATED:
+            own = subject.manifest.root["metadata"]["labels"]
             since, successor = registry.DEPRECATED[key]
             # Both keys side by side serve old and new clusters alike, and servers set both.
             # With nothing to replace it, a label does no harm on the object that has it.

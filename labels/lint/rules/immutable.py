@@ -9,7 +9,7 @@ from slicekit.labels.lint.findings import quoted
 from slicekit.labels.lint.reading.manifests import Manifest
 from slicekit.labels.lint.reading.nodes import Node
 from slicekit.labels.lint.rules import Rule
-from slicekit.labels.lint.rules.catalog import KINDS, Fields, controller_of, hook_of
+from slicekit.labels.lint.rules.catalog import KINDS, controller_of, hook_of
 from slicekit.labels.lint.rules.expressions import Condition, conditions, equalities
 from slicekit.labels.lint.rules.subject import Subject
 from slicekit.labels.lint.run import Files, Move, Origin
@@ -33,8 +33,9 @@ class Field(NamedTuple):
 
 
 def _immutable_fields(manifest: Manifest) -> Iterator[Field]:
-    is_workload = KINDS.get((manifest.group, manifest.kind), Fields()).workload == "spec"
-    is_other = (manifest.group, manifest.kind) in (("", "PersistentVolumeClaim"), ("batch", "Job"))
+    key = (manifest.group, manifest.kind)
+    is_workload = key in KINDS and KINDS[key].workload == "spec"
+    is_other = key in (("", "PersistentVolumeClaim"), ("batch", "Job"))
     # Of all workloads, only a ReplicationController may change its selector.
     if not ((is_workload and manifest.group) or is_other) or _is_made_anew(manifest):
         return
@@ -70,7 +71,7 @@ def check_release_labels(subject: Subject) -> None:
     for field in _immutable_fields(subject.manifest):
         for each in field.conditions:
             for value in each.values if each.operator == "In" else ():
-                is_release = _RELEASE_WORD.search(each.key) and _RELEASE_VALUE.search(value)
+                is_release = _RELEASE_VALUE.search(value) and _RELEASE_WORD.search(each.key)
                 if (is_release or each.key in _RELEASE_KEYS) and _dashed(value) not in name:
                     problem = (
                         f"{quoted(each.key)} changes with each release, but {field.title} of a "

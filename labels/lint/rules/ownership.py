@@ -42,7 +42,7 @@ def is_generated(manifest: Manifest) -> bool:
 def check_ownership(subject: Subject) -> None:
     manifest = subject.manifest
     labels = manifest.root["metadata"]["labels"]
-    keys = [key for key, value in labels.pairs() if _is_mark(manifest, key.text, value)]
+    keys = [k for k, v in labels.pairs() if is_owner_key(k.text) and _is_mark(manifest, k.text, v)]
     if manifest.group == "" and manifest.kind in ("Service", "Endpoints"):
         for key in keys:
             problem = (
@@ -60,12 +60,9 @@ def check_ownership(subject: Subject) -> None:
 
 def _is_mark(manifest: Manifest, key: str, value: Node) -> bool:
     """A per-owner key can stand under any prefix, but so can a label like `managed-by-team`."""
-    if not is_owner_key(key) or key_problem(key):
-        return False
     prefix, _, name = key.partition("/")
-    if prefix in (ENDPOINTSLICE_PREFIX, DEFAULT_PREFIX) or "." in name:
-        return True
-    return is_slice(manifest) and value.text == "true"
+    is_ours = prefix in (ENDPOINTSLICE_PREFIX, DEFAULT_PREFIX) or "." in name
+    return not key_problem(key) and (is_ours or (is_slice(manifest) and value.text == "true"))
 
 
 def _named_by(key: Scalar) -> str:

@@ -106,7 +106,7 @@ def _is_string(subject: Subject, node: Node, where: Node, what: str) -> bool:
     problem = f"{what} is read as {node.type_name}, not a string"
     is_reported = subject.report(where, Rule.LABEL_TYPE, problem, f'quote it: "{node.text[:80]}"')
     if is_reported and not subject.is_guess:
-        subject.unquoted[node] += 1
+        subject.unquoted.append(node)
     return False
 
 

@@ -157,7 +157,9 @@ def check_kustomization(subject: Subject) -> None:
 
 
 def _walk(subject: Subject, node: Node, layout: Layout) -> None:
-    if isinstance(layout, dict):
+    if callable(layout):
+        layout(subject, node)
+    elif isinstance(layout, dict):
         if is_map(subject, node):
             for name, inner in layout.items():
                 if child := node[name]:
@@ -166,11 +168,9 @@ def _walk(subject: Subject, node: Node, layout: Layout) -> None:
         if is_list(subject, node):
             for item in node.items:
                 _walk(subject, item, layout[0])
-    elif isinstance(layout, tuple):
+    else:
         for each in layout:
             _walk(subject, node, each)
-    else:
-        layout(subject, node)
 
 
 def _search(subject: Subject, spec: Node, known: set[Node]) -> None:

@@ -1,7 +1,5 @@
 """An object under check."""
 
-from collections import Counter
-
 from slicekit.labels.lint.inputs.overlays import Overlay
 from slicekit.labels.lint.reading.manifests import Manifest
 from slicekit.labels.lint.reading.nodes import Node, Scalar
@@ -24,8 +22,8 @@ class Subject:
         self.origin = Origin(run, source, written.root.at, overlay, *names, is_patched)
         self.is_fragment = is_patched or overlay.is_patch
         """It is a patch or is patched, so that nothing can be said to be missing."""
-        self.unquoted: Counter[Scalar] = Counter()
-        """The values that need quotes, and in how many places."""
+        self.unquoted: list[Scalar] = []
+        """The values that need quotes, once for each place."""
         self.keys: dict[str, list[Node]] = {}
         """Where each legal label key stands."""
         self.is_guess = False
