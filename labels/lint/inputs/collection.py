@@ -24,7 +24,9 @@ from slicekit.labels.lint.reading.nodes import ABSENT, Node, Unreadable
 from slicekit.labels.lint.reading.sources import STDIN, Source, StrPath, is_file, real, shown
 
 _TEMPLATE = re.compile(r"[-_.](?:template|tmpl|tpl|j2)\.\w+$")
-_PATCH = re.compile(r"(?<![a-z])patch", re.IGNORECASE)
+_PATCH = re.compile(r"(?<![A-Za-z])(?i:patch(es)?)(?![a-z])")
+_ASSERT = re.compile(r"(?<![a-z])assert(s|ions)?(?![a-z])")
+_AS_PATCH = attrs.evolve(PLAIN, is_patch=True)
 _MAX_NESTING = 3
 """Of releases that declare releases, as a chart can declare itself."""
 
@@ -180,12 +182,11 @@ class Inputs:
 
     def _unlisted(self, path: Path) -> Overlay:
         """Scaffolds keep patches that are commented out, and tests assert on parts of objects."""
-        if "assert" in path.name or (self._tests and path.parent in self._tests):
-            return attrs.evolve(PLAIN, is_patch=True)
+        if _ASSERT.search(path.name) or (self._tests and path.parent in self._tests):
+            return _AS_PATCH
         for folder in path.parents if _PATCH.search(str(path)) else ():
             if self._kustomizations.at(folder):
-                is_patch = _PATCH.search(str(path.relative_to(folder)))
-                return attrs.evolve(PLAIN, is_patch=True) if is_patch else PLAIN
+                return _AS_PATCH if _PATCH.search(str(path.relative_to(folder))) else PLAIN
         return PLAIN
 
     def _scanned(self, each: Input) -> Input:

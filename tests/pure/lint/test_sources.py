@@ -111,6 +111,13 @@ def test_what_a_test_asserts_is_no_whole_object(names):
     assert brief_of() == []
 
 
+@pytest.mark.parametrize("name", ["assertion-service.yaml", "reassert.yaml", "patchwork/all.yaml"])
+def test_part_of_a_word_does_not_make_a_file_a_patch(name):
+    kustomize(".", manifest("v1", "ConfigMap"))
+    save(name, workload(), service_with(selector={"app": "webs"}))
+    assert brief_of() == ["selects-nothing"]
+
+
 def test_a_scaffolds_namespace_is_left_open():
     monitor = manifest(
         "monitoring.coreos.com/v1",
