@@ -16,9 +16,11 @@ from slicekit.labels.lint.run import Origin
 _INSTANCE_KEYS = ("app.kubernetes.io/instance", "release")
 _SCAFFOLD = "controller|manager|operator|webhook|server|service|metrics"
 _ROLES = f"{_SCAFFOLD}|api|web|frontend|backend|worker|agent|db|database|cache|master|primary"
+_ROLES += "|exporter|proxy|gateway|ui"
 _COMMON = re.compile(
     rf"(app\.kubernetes\.io/)?((managed-by|version|env|environment|stage|track)=.*"
-    rf"|(app|name|instance)=(({_SCAFFOLD})-?)+|(control-plane|component|tier|role)=(({_ROLES})-?)+)"
+    rf"|(app|name|instance)=(({_SCAFFOLD})-?)+|k8s-app=controller-manager"
+    rf"|(control-plane|component|tier|role)=(({_ROLES})-?)+)"
 )
 """The labels that any application may have."""
 

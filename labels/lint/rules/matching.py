@@ -1,5 +1,6 @@
 """Selectors against their targets: those that match nothing, and ports that nothing has."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cache
@@ -20,6 +21,7 @@ from slicekit.labels.lint.rules.targets import MAX_MATCHES, Index, Target, pods_
 from slicekit.labels.lint.run import Files, Move, Origin
 from slicekit.labels.syntax import key_problem, value_problem
 
+_NAME_LIKE = re.compile(r"(.*kubernetes\.io/)?name(space)?|metadata\.name")
 _SYSTEM_NAMESPACES = frozenset(["default", "kube-system", "kube-public", "kube-node-lease"])
 
 
@@ -106,7 +108,7 @@ class Matching:
     def _check_name_label(self, selection: Selection) -> bool:
         """Every cluster has some namespaces, with only the one label that holds their name."""
         origin, fix = selection.origin, f"use {NAMESPACE_NAME}"
-        for each in (e for e in selection.conditions if e.key in ("name", "namespace")):
+        for each in (e for e in selection.conditions if _NAME_LIKE.fullmatch(e.key)):
             for name in sorted(each.values & _SYSTEM_NAMESPACES):
                 if not any(e.labels.get(each.key) == name for e in self._all("Namespace")):
                     problem = f"Kubernetes gives the namespace {name} no label {quoted(each.key)}"

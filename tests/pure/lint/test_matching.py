@@ -180,6 +180,9 @@ def selecting_namespaces(labels):
         ({"team": "elsewhere"}, []),
         ({"team": "shpo"}, NOTHING),
         ({"name": "kube-system"}, NOTHING),
+        ({"kubernetes.io/name": "kube-system"}, NOTHING),
+        ({"metadata.name": "kube-system"}, NOTHING),
+        ({"kubernetes.io/metadata.name": "kube-system"}, []),
         ({"name": "default"}, []),
     ],
 )
