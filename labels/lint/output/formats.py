@@ -7,6 +7,7 @@ import tomllib
 import unicodedata
 from collections import Counter
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -19,16 +20,19 @@ from slicekit.labels.lint.reading.sources import STDIN_NAME, in_repository
 from slicekit.labels.lint.rules import BY_NAME
 from slicekit.labels.text import printable
 
-_COLOURS = {"error": "red", "warning": "yellow"}
-
 
 def as_text(report: Report) -> str:
-    """With colours, which `click.echo` drops unless it writes to a terminal."""
-    return "\n".join([*map(finding_as_text, report.findings), *_closing_lines(report)])
+    """Copies of a mistake follow the first, a line each. `click.echo` drops colours in a pipe."""
+    alike: dict[object, list[str]] = {}
+    for each in report.findings:
+        lines = alike.setdefault((each.severity, _message(each), "".join(each.excerpt).strip()), [])
+        brief = attrs.evolve(each, message="the same", build="", excerpt=("", ""))
+        lines.append(finding_as_text(brief if lines else each))
+    return "\n".join(chain(*alike.values(), _closing_lines(report)))
 
 
 def finding_as_text(finding: Finding) -> str:
-    colour = _COLOURS[finding.severity]
+    colour = "red" if finding.severity == "error" else "yellow"
     place = printable(finding.location or finding.object)
     heading = (
         (style(f"{place}: ", bold=True) if place else "")
@@ -53,14 +57,13 @@ def as_json(report: Report) -> str:
         "errors": len(report.errors),
         "warnings": len(report.warnings),
         "notes": report.notes,
-        "findings": list(map(_as_data, report.findings)),
+        "findings": [
+            attrs.asdict(each, recurse=False, filter=attrs.filters.exclude("excerpt"))
+            | {"fingerprint": each.fingerprint._asdict()}
+            for each in report.findings
+        ],
     }
     return json.dumps(document, indent=2)
-
-
-def _as_data(finding: Finding) -> dict[str, Any]:
-    data = attrs.asdict(finding, recurse=False, filter=attrs.filters.exclude("excerpt"))
-    return data | {"fingerprint": finding.fingerprint._asdict()}
 
 
 def as_statistics(report: Report) -> str:

@@ -178,3 +178,13 @@ finally:
         [sys.executable, "-c", program], input=labelled("a: b"), capture_output=True, text=True
     )
     assert (result.returncode, result.stdout.splitlines()[-1]) == (0, "set()")
+
+
+def test_copies_of_a_mistake_follow_the_first_and_each_keeps_its_place():
+    for name, line in {"a": "x: b c", "b": "z: b c", "c": "x: b c"}.items():
+        save(f"{name}.yaml", labelled(line))
+    *lines, summary = lint().output.splitlines()
+    headings = [each for each in lines if " | " not in each]
+    assert [each[0] for each in headings] == ["a", "c", "b"]
+    assert [each.endswith("error: the same [label-value]") for each in headings] == [0, 1, 0]
+    assert (len(lines), "3 errors" in summary, len(found_by())) == (7, True, 3)
