@@ -12,6 +12,7 @@ from linting import (
     in_empty_repository,  # noqa: F401
     job_with,
     labelled,
+    lint,
     linted,
     manifest,
     network_policy,
@@ -180,6 +181,7 @@ def test_the_version_goes_to_helm_as_it_is_given(chart):
         save("-web/Chart.yaml", fields | {"kubeVersion": f">={needed}"})
         assert places(*[f"--kubernetes-version={given}"] * bool(given)) == []
     assert brief_of("--render", "--kubernetes-version=1.34.9") == ["unreadable"]
+    assert "pass a --kubernetes-version" in lint("--render").output
 
 
 def test_flux_and_argo_releases_are_rendered_with_their_values(chart):

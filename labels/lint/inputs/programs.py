@@ -34,7 +34,8 @@ def run(command: Sequence[str | Path], *, cwd: Path | None = None, stdin: bytes 
         raise Unreadable(f"{name} did not end in {TIMEOUT} s", "run it by hand") from None
     if done.returncode:
         said = _cause(done.stderr.decode(errors="replace")) or f"exit status {done.returncode}"
-        raise Unreadable(f"{name} failed: {said}", "mend that, or exclude the folder")
+        fix = "pass a --kubernetes-version that it takes" if "kubeVersion" in said else "mend that"
+        raise Unreadable(f"{name} failed: {said}", f"{fix}, or exclude the folder")
     return done.stdout
 
 
