@@ -131,11 +131,8 @@ class Origin:
             key = (place.source.name, message)  # A helper or transformer repeats it everywhere.
         record = run.records.get(key)
         if not record or (record.finding.severity, severity) == ("warning", "error"):
-            build = (
-                ""
-                if str(rule) in _ABOUT_TEXT and written.is_exact
-                else self.build.name_beside(source)
-            )
+            is_in_text = str(rule) in _ABOUT_TEXT and written.is_exact
+            build = "" if is_in_text else self.build.name_beside(source)
             finding = Finding(
                 rule=str(rule), severity=severity, message=message, object=self.object, build=build
             )

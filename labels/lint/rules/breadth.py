@@ -19,7 +19,7 @@ _ROLES = f"{_SCAFFOLD}|api|web|frontend|backend|worker|agent|db|database|cache|m
 _ROLES += "|exporter|proxy|gateway|ui"
 _COMMON = re.compile(
     rf"(app\.kubernetes\.io/)?((managed-by|version|env|environment|stage|track)=.*"
-    rf"|(app|name|instance)=(({_SCAFFOLD})-?)+|k8s-app=controller-manager"
+    rf"|((k8s-)?app|name|instance)=(?!metrics-server)(({_SCAFFOLD})-?)+"
     rf"|(control-plane|component|tier|role)=(({_ROLES})-?)+)"
 )
 """The labels that any application may have."""

@@ -68,6 +68,7 @@ def test_a_service_reaches_another_instance_only_if_that_has_its_own():
         ({"k8s-app": "controller-manager"}, True),
         ({"app.kubernetes.io/component": "metrics-exporter"}, True),
         ({"k8s-app": "kube-proxy"}, False),
+        ({NAME: "metrics-server"}, False),
         ({"control-plane": "alpha-controller-manager"}, False),
         (SCAFFOLD | {NAME: "alpha"}, False),
         ({"app": "web"}, False),
