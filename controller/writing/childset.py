@@ -477,6 +477,8 @@ class ChildSet:
                 return None
             write, is_urgent = due
             child, action = self.cache.get(write.name), Action.WRITE
+            if child and write.verb == "delete" and self._must_empty_first(child):
+                write = attrs.evolve(write, verb="update")
             if child and not child.is_verified and write.name not in self._demanded:
                 if is_stored_already(codec, child, self.blueprint.stamp, write):
                     self._record_equivalent(child, write)
@@ -496,6 +498,17 @@ class ChildSet:
             if key := write.name or self._name_new_child(write, now):
                 urgency = Urgency.URGENT if is_urgent else Urgency.QUIET
                 return Step(action, key, write, Urgency.RETRY if self._failures else urgency)
+
+    def _must_empty_first(self, child: Child) -> bool:
+        """A slice that a finalizer holds would go on getting traffic, or showing revoked keys."""
+        codec = self.cache.marks.codec
+        return (
+            (codec.is_harmless_when_empty or (codec.is_secret and not codec.is_whole_object))
+            and bool(child.entries and child.metadata.get("finalizers"))
+            and child.ownership(self.blueprint.stamp) is not Ownership.SUPERSEDED
+            and self.planner.policy.may_update
+            and not self._failures  # A refused update must not keep it from being deleted.
+        )
 
     def _is_urgent(self, write: Write) -> bool:
         """The shape judges changes to items. Any other change is urgent."""

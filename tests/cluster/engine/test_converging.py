@@ -7,7 +7,17 @@ from admission import webhook
 from engines import Library, verbs
 from publishing import publisher
 
-from slicekit.controller import POD, SECRET, SERVICE, Item, Kind, Objects, Secrets
+from slicekit.controller import (
+    POD,
+    SECRET,
+    SERVICE,
+    EndpointSlices,
+    Item,
+    Kind,
+    Objects,
+    Secrets,
+    endpoint,
+)
 from slicekit.controller.encoding import canonical
 from slicekit.controller.testing import running, settle
 from slicekit.labels.identity import digest
@@ -63,6 +73,21 @@ def test_a_slice_of_secrets_keeps_no_copy_of_its_old_values(cluster, namespace, 
     cluster.api.patch(made.object, {"metadata": {"annotations": {LAST_APPLIED: "revoked"}}})
     (write,) = settle(cluster, controller, namespace=namespace)
     assert "revoked" not in str(write.object)
+
+
+@pytest.mark.parametrize(
+    ("shape", "item", "payload"),
+    [
+        (Secrets(), Item("1", key="a"), "data"),
+        (EndpointSlices(), endpoint("10.0.0.1"), "endpoints"),
+    ],
+)
+def test_a_finalizer_keeps_no_removed_item(cluster, namespace, library, shape, item, payload):
+    (made,) = settle(cluster, publisher(shape, [item]), namespace=namespace)
+    cluster.api.patch(made.object, {"metadata": {"finalizers": ["example.com/hold"]}})
+    writes = settle(cluster, publisher(shape, []), namespace=namespace, removal_waits=False)
+    assert verbs(writes) == ["update", "delete"]
+    assert not cluster.api.get(shape.kind.name, made.name, namespace).get(payload)
 
 
 @pytest.mark.parametrize("shared_by", ["restore", "apply"])
