@@ -121,12 +121,14 @@ class Removals:
         self._malformed.update(flaws)
         self._malformed.subtract(before)
         missing = self._gone if left_out_by is None else self._absent
+        lost = list(lost)
         for identity in before:
             if self._malformed.get(identity) == 0:
                 del self._malformed[identity]
                 for slot in list(self._kept.get(identity, ())) if identity else ():
                     if slot in self._last_good:
                         self._keep(slot, missing, left_out_by)
+                        lost.append(slot)
         for identity in filter(None, flaws) if self._emptied else ():
             _, emptied = self._emptied.get(identity[:-1], (0, {}))
             if any(slot in emptied for slot in self._kept.get(identity, ())):

@@ -287,7 +287,13 @@ def test_malformed_items_keep_their_last_good_values_for_good(how, flaw):
 def test_an_empty_answer_is_not_confirmed_by_one_that_is_malformed(how, junk):
     inventory = endpoints(how)
     assert inventory.answer({}) + inventory.answer(junk, 400) == []
-    assert inventory.answer({"junk": lambda: [None]}, 400) == ["delete"]
+    assert inventory.answer({}, 400) == ["delete"]
+
+
+@pytest.mark.parametrize("how", WHOLE_ANSWERS)
+def test_one_item_that_was_always_junk_does_not_prolong_the_wait(how):
+    inventory = Inventory(how, EndpointSlices(), hosts(range(1, 21)) | one(None))
+    assert inventory.answer(one(None), 400) == ["delete"]
 
 
 @pytest.mark.parametrize("how", WHOLE_ANSWERS)
@@ -299,6 +305,13 @@ def test_one_malformed_item_holds_back_no_other_and_goes_with_its_record(how, fl
     assert inventory.addresses == [1, 3, 4]
     inventory.answer(hosts([3, 4]))
     assert inventory.addresses == [3, 4]
+
+
+@pytest.mark.parametrize("how", WHOLE_ANSWERS)
+def test_a_last_good_value_stays_when_the_key_goes_bad_too(how):
+    inventory = endpoints(how, [1, 2])
+    inventory.answer(hosts([1]) | hosts([2], port="80"))
+    assert inventory.answer(hosts([1]) | hosts([2], address="10.0.0.{}:80"), 400) == []
 
 
 @pytest.mark.parametrize("shape", [ConfigMaps(max_bytes=100), Secrets(max_bytes=100)])
