@@ -35,7 +35,7 @@ class Request:
     """For how many writes the rate limit counts it."""
 
 
-class Urgency(enum.Enum):
+class Urgency(enum.IntEnum):  # A plain Enum is hashed in Python, a dozen times for each change.
     URGENT = enum.auto()
     """A change that moves traffic."""
     QUIET = enum.auto()
