@@ -10,12 +10,12 @@ import orjson
 import pytest
 from simulation.loop import VirtualLoop
 from simulation.network import Request
-from simulation.store import Store, failure
 
 from slicekit.controller import SERVICE, ConfigMaps, Controller, Polled
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.runtime.candidacy import Timing
 from slicekit.controller.runtime.election import Election
+from slicekit.controller.testing.store import Store, failure
 
 IDENTITY = "a.example.com"
 PATH = f"/apis/coordination.k8s.io/v1/namespaces/home/leases/{IDENTITY}"

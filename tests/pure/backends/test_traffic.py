@@ -6,10 +6,10 @@ import logging
 import pytest
 from simulation.network import HANG, SimulatedClient
 from simulation.site import NXDOMAIN, PROBE, SERVFAIL, SILENT
-from simulation.store import failure
 from simulation.world import NAMESPACE
 
 from slicekit.controller.builtin.backends import table
+from slicekit.controller.testing.store import failure
 
 A, B, C, FAR = "10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.9.9"
 LEADER = {"protocol": "HTTP", "path": "/primary", "leaderOnly": True}

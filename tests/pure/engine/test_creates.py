@@ -3,11 +3,11 @@
 import pytest
 from simulation.library import for_children, many_books
 from simulation.network import HANG
-from simulation.store import failure
 from simulation.world import MOMENT, World
 
 from slicekit.controller.kinds import CONFIG_MAP
 from slicekit.controller.kube.errors import ApiError
+from slicekit.controller.testing.store import failure
 
 
 def run_in_rounds(world):

@@ -7,11 +7,11 @@ import pytest
 from simulation.library import BOOK, edit, published, put_book
 from simulation.loop import forever
 from simulation.network import HANG
-from simulation.store import failure
 from simulation.world import IDENTITY, NAMESPACE, SHELF, Shelf, World
 
 from slicekit.controller import ConfigMaps, Controller, Item, NotReady, Polled, Selector
 from slicekit.controller.errors import SlicekitError
+from slicekit.controller.testing.store import failure
 
 FINALIZER = f"slicekit.dev/{IDENTITY}"
 KEY = f"{NAMESPACE}/shelf"

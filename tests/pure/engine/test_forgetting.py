@@ -3,9 +3,9 @@
 import re
 
 from simulation.library import Books, catalog, for_children, published, put_book, remove_book
-from simulation.store import failure
 
 from slicekit.controller import ConfigMaps
+from slicekit.controller.testing.store import failure
 
 GONE = re.compile(r"gone-\d+")
 NAMES = [f"gone-{number}" for number in range(30)]

@@ -12,11 +12,11 @@ from simulation.library import (
     put_book,
 )
 from simulation.network import HANG
-from simulation.store import failure
 from simulation.world import NAMESPACE, World
 
 from slicekit.controller import SECRET, EndpointSlices, Template, endpoint
 from slicekit.controller.engine.reconciler import Reconciler
+from slicekit.controller.testing.store import failure
 from slicekit.controller.writing import childset
 
 

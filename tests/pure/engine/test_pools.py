@@ -4,11 +4,11 @@ import random
 
 import pytest
 from simulation.library import edit
-from simulation.store import failure
 from simulation.world import IDENTITY, World
 
 from slicekit.controller import NODE, Controller, Item, Polled, ResourceSlices, Template
 from slicekit.controller.engine.settings import Settings
+from slicekit.controller.testing.store import failure
 
 DRIVER = "gpu.example.com"
 

@@ -15,10 +15,10 @@ from simulation.library import (
     refusing,
 )
 from simulation.network import HANG
-from simulation.store import failure
 from simulation.world import IDENTITY, World
 
 from slicekit.controller import SECRET, ConfigMaps, Controller, Polled, Template, custom_resource
+from slicekit.controller.testing.store import failure
 
 
 @attrs.frozen

@@ -7,12 +7,12 @@ from itertools import product
 import pytest
 from simulation.library import BOOK, Books, as_file, for_children, members, put_book
 from simulation.loop import forever
-from simulation.store import failure
 from simulation.world import IDENTITY, Shelf, World
 
 from slicekit.controller import ConfigMaps, Controller, Item, Snapshot, Streamed, Template
 from slicekit.controller.planning.index import SliceIndex
 from slicekit.controller.planning.planner import Planner
+from slicekit.controller.testing.store import failure
 
 PERIOD = 20
 

@@ -13,7 +13,6 @@ from simulation.library import (
     remove_book,
 )
 from simulation.network import HANG
-from simulation.store import failure
 from simulation.world import IDENTITY, MOMENT, NAMESPACE, SHELF, Shelf, World
 
 from slicekit.controller import (
@@ -26,6 +25,7 @@ from slicekit.controller import (
     Selector,
     Template,
 )
+from slicekit.controller.testing.store import failure
 
 PAUSED = {"annotations": {"slicekit.dev/paused": "true"}}
 

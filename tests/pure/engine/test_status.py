@@ -12,10 +12,10 @@ from simulation.library import (
     remove_book,
 )
 from simulation.network import HANG
-from simulation.store import failure
 from simulation.world import IDENTITY, SHELF, Shelf, World
 
 from slicekit.controller import Controller, Kind, Objects, Polled
+from slicekit.controller.testing.store import failure
 
 READY_DELAY = 5
 THEIRS = {"type": "Audited", "status": "True"}

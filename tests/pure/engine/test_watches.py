@@ -6,7 +6,6 @@ from contextlib import aclosing, contextmanager
 
 import pytest
 from simulation.library import BOOK, Books, as_file, members, put_book
-from simulation.store import failure
 from simulation.world import IDENTITY, NAMESPACE, SHELF, Shelf, World
 
 from slicekit.controller import (
@@ -25,6 +24,7 @@ from slicekit.controller import (
 from slicekit.controller.cache.plan import LINGER_SECONDS, MAX_NAMES, MAX_NAMESPACES
 from slicekit.controller.kinds import CONFIG_MAP
 from slicekit.controller.kube.errors import ApiError
+from slicekit.controller.testing.store import failure
 
 
 class Wire:

@@ -3,7 +3,6 @@
 import pytest
 from simulation.library import Books, catalog, edit, for_children, only_red, put_book, refusing
 from simulation.network import HANG
-from simulation.store import failure
 from simulation.world import IDENTITY, MOMENT, NAMESPACE, Shelf, World
 
 from slicekit.controller import (
@@ -19,6 +18,7 @@ from slicekit.controller import (
     Template,
     endpoint,
 )
+from slicekit.controller.testing.store import failure
 
 CONFIG_MAP = Kind("v1", "ConfigMap")
 RETRY_SECONDS = 300

@@ -14,9 +14,9 @@ from simulation.checker import CALM, FORBIDDEN, Checker, Violation, owner_of
 from simulation.layouts import Book
 from simulation.network import HANG
 from simulation.scenario import BAD_TEXTS, JUNK, MALFORMED, POLL_SECONDS, RAISES, Scenario
-from simulation.store import failure
 from simulation.world import NAMESPACE
 from slicekit.controller.kinds import key_of
+from slicekit.controller.testing.store import failure
 
 TROUBLED = ("one", "two")
 """The owners that faults are aimed at."""

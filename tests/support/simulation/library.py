@@ -1,7 +1,6 @@
 """Ready-made controllers for examples in the simulation."""
 
 from simulation.loop import until_resumed
-from simulation.store import failure
 from simulation.world import IDENTITY, NAMESPACE, Shelf, World
 from slicekit.controller import (
     SERVICE,
@@ -18,6 +17,7 @@ from slicekit.controller import (
     Template,
     endpoint,
 )
+from slicekit.controller.testing.store import failure
 
 BOOK = Kind("v1", "Book")
 

@@ -4,7 +4,6 @@ import asyncio
 from collections import defaultdict
 from ipaddress import ip_network
 
-from simulation.store import failure
 from simulation.world import IDENTITY, NAMESPACE, World
 from slicekit.controller import POD
 from slicekit.controller.builtin.backends.dns.resolver import (
@@ -18,6 +17,7 @@ from slicekit.controller.builtin.backends.probes import checks
 from slicekit.controller.builtin.backends.probes.dialogues import PASSED, Result
 from slicekit.controller.cli.selection import Choice
 from slicekit.controller.testing import node, pod, service
+from slicekit.controller.testing.store import failure
 
 SILENT = "silent"
 NXDOMAIN, SERVFAIL = "nxdomain", "servfail"

@@ -9,11 +9,11 @@ from prometheus_client import REGISTRY
 from simulation.loop import VirtualLoop
 from simulation.network import HANG, LATENCY, SimulatedClient
 from simulation.process import Process
-from simulation.store import Store
 from slicekit.controller import Kind, custom_resource
 from slicekit.controller.api.controller import watched_kinds
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.kinds import object_key, split_key
+from slicekit.controller.testing.store import Store
 
 IDENTITY = "sim.example.com"
 NAMESPACE = "shop"
