@@ -4,19 +4,16 @@ A set makes one request at a time, except for writes that cannot depend on each 
 """
 
 import enum
-import heapq
 import logging
 import math
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from itertools import count
 
 import attrs
 import orjson
 
 from slicekit.controller.kinds import NAMESPACE, field_at, split_key
-from slicekit.controller.kube.errors import ApiError, status_words
+from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.index import SliceIndex
 from slicekit.controller.planning.items import NO_DEFAULTS, Defaults, Group
 from slicekit.controller.planning.objects import Objects
@@ -33,6 +30,8 @@ from slicekit.controller.writing.equivalence import (
     possibly_admitted_labels,
 )
 from slicekit.controller.writing.marks import Ownership, Stamp, controller_reference
+from slicekit.controller.writing.messages import describe_changes, quote_refusal
+from slicekit.controller.writing.names import Names, UserOf
 from slicekit.controller.writing.objects import CLUSTER_IP, Difference, Part
 from slicekit.controller.writing.pool import Pool
 from slicekit.controller.writing.recreation import Recreation
@@ -55,9 +54,7 @@ log = logging.getLogger("slicekit")
 
 _NO_KEYS: frozenset[str] = frozenset()
 _SIBLING_WAIT = 0.1
-_MOST_KEYS_LOGGED = 10
 _MOST_AT_ONCE = 4
-_SECRET_FIELDS = {"data", "immutable", "metadata", "type"}
 _PLACEHOLDERS = "placeholders"
 """In `index.unstored`, while the empty slices are not those that are wanted."""
 
@@ -117,13 +114,10 @@ class ChildSet:
         "_interference",
         "_is_first_sync",
         "_is_trial_next",
-        "_names_expire_at",
-        "_number",
         "_obstacles",
         "_recreation",
         "_refusals",
         "_strays",
-        "_taken",
         "_was_unanswered",
         "blueprint",
         "cache",
@@ -131,6 +125,7 @@ class ChildSet:
         "index",
         "is_closed",
         "name",
+        "names",
         "owner_key",
         "planner",
         "pool",
@@ -152,6 +147,7 @@ class ChildSet:
         self.blueprint = blueprint
         self.index = SliceIndex(cache.marks.codec.limits, context.clock)
         self.planner = Planner(self.index)
+        self.names = Names(cache, self.index.slices)
         self.pool = Pool(self.planner) if cache.marks.codec.shape.count else None
         self.in_flight: tuple[Step, ...] = ()
         self.is_closed = False
@@ -162,12 +158,7 @@ class ChildSet:
         self._is_first_sync = True  # Until the children have been right once under our lead.
         self._awaits_sibling = False
         self._compared = ""  # A child that a dry run has just shown to need its write.
-        self._demanded: frozenset[str] = (
-            _NO_KEYS  # Children to write although their items are right.
-        )
-        self._number = 0  # Where the search for a new child's name starts.
-        self._taken: tuple[str, ...] = ()  # Names of objects that are not in the cache.
-        self._names_expire_at = math.inf
+        self._demanded = _NO_KEYS  # Children to write although their items are right.
         self._strays: tuple[str, ...] = ()
         shape = cache.marks.codec.shape
         self._recreation = Recreation() if isinstance(shape, Objects) and shape.recreate else None
@@ -265,7 +256,7 @@ class ChildSet:
     def retry(self) -> None:
         """Tries again at once what was refused or taken."""
         self._end_searches()
-        self._taken = ()
+        self.names.forget_taken()
         if self._obstacles:
             self._obstacles.lift_blocks()
 
@@ -383,8 +374,8 @@ class ChildSet:
             self._is_first_sync, self._interference, self._obstacles = True, None, None
             self._batching.forget_writes()
             self._failures = 0
-        if now >= self._names_expire_at:
-            self._taken, self._names_expire_at = (), math.inf
+        if now >= self.names.expire_at:
+            self.names.forget_taken()
         is_paused = self._obstacles and self._obstacles.is_paused(now)
         step = None if is_paused else self._choose(now, may_publish)
         # Another set may have a request for the same child. That is rare and brief, so it polls.
@@ -409,7 +400,7 @@ class ChildSet:
         *,
         may_publish: bool = True,
         may_repair: bool = True,
-        user_of: Callable[[str], str | None] | None = None,
+        user_of: UserOf | None = None,
     ) -> None:
         """Tells the planner what it may write. Other owners may have taken or freed a name.
 
@@ -418,7 +409,7 @@ class ChildSet:
         blueprint, stamp, anchor = self.blueprint, self.blueprint.stamp, None
         if stamp and (blueprint.placeholders or blueprint.keeps_last) and stamp.is_ordinal:
             first = stamp.child_key(0)
-            if first in self.index.slices or self._is_free(first, user_of):
+            if first in self.index.slices or self.names.is_free(first, user_of):
                 anchor = first
         policy = Policy(
             blueprint.placeholders,
@@ -532,7 +523,7 @@ class ChildSet:
     def _trial_step(self, trial: Write, instead_of: Step | None) -> Step | None:
         slice_ = self.index.slices.get(trial.name)
         is_there = slice_ and slice_.group.family == trial.group.family
-        key = trial.name if is_there else self.blueprint.stamp and self.names()[0]
+        key = trial.name if is_there else self._free_name()
         if not key:
             self._end_searches()
             return None
@@ -555,8 +546,23 @@ class ChildSet:
             return None
         self.update_policy(may_publish=may_publish)
         write = self.planner.create_beside([step.write for step in self.in_flight if step.write])
-        key = write and self.names()[0]
+        key = write and self._free_name()
         return Step(Action.WRITE, key, write, self.in_flight[0].urgency) if key else None
+
+    def _free_name(self) -> str | None:
+        return self.names.choose(self.blueprint.stamp)[0] if self.blueprint.stamp else None
+
+    def _name_new_child(self, write: Write, now: float) -> str | None:
+        """Also reports the names that others have taken."""
+        assert self.blueprint.stamp
+        key, messages = self.names.choose(self.blueprint.stamp)
+        if key is None:
+            self._get_obstacles().block(write.target, "NameTaken", messages[0], now)
+            self._failures += 1
+            self.names.forget_taken()  # The retry finds out whether it is still there.
+        for message in messages if key else ():
+            self._context.warn(self.owner_key, Problem("NameTaken", message))
+        return key
 
     def _report_strays(self) -> None:
         for key in self._strays:
@@ -569,7 +575,7 @@ class ChildSet:
 
     def _set_timer(self, now: float) -> None:
         for time in (
-            self._names_expire_at,
+            self.names.expire_at,
             self._batching.wake_at,
             self._obstacles.wake_at(now) if self._obstacles else math.inf,
             self._refusals.wake_at if self._refusals else math.inf,
@@ -577,51 +583,6 @@ class ChildSet:
             # What is due already waits for something else, which has its own time or event.
             if now < time < self.wake_at:
                 self.wake_at = time
-
-    # The names of new children.
-
-    def names(
-        self, user_of: Callable[[str], str | None] | None = None
-    ) -> tuple[str | None, list[str]]:
-        """The key for a new child, if one is free, and the fixed names that others have."""
-        stamp, others = self.blueprint.stamp, []
-        assert stamp
-        is_fixed = stamp.has_fixed_names
-        # Ordinals fill their gaps. Hashes need not, and a search from 0 would be quadratic.
-        for number in count(0 if is_fixed else self._number):
-            key = stamp.child_key(number)
-            if self._is_free(key, user_of):
-                break
-            # A create in flight may fail, and is then repeated under the same name.
-            if number == self._number and not self.cache.is_in_flight(key):
-                self._number += 1
-            if is_fixed and key not in self.index.slices:
-                others.append(key)
-            if stamp.marks.codec.is_whole_object:
-                return None, others
-        return key, others
-
-    def name_taken(self, key: str) -> str:
-        """The message for a name that `names` has found to be someone else's."""
-        outcome = "" if self.cache.marks.codec.is_whole_object else ", so its name is skipped"
-        return f"{self.cache.kind.name} {key} is not ours to write{outcome}"
-
-    def record_name_taken(self, key: str) -> None:
-        self._taken += (key,)
-
-    def _is_free(self, key: str, user_of: Callable[[str], str | None] | None) -> bool:
-        return key not in self._taken and (user_of or self.cache.user_of)(key) is None
-
-    def _name_new_child(self, write: Write, now: float) -> str | None:
-        key, others = self.names()
-        messages = list(map(self.name_taken, others))
-        if key is None:
-            self._get_obstacles().block(write.target, "NameTaken", messages[0], now)
-            self._failures += 1
-            self._taken = ()  # The retry finds out whether it is still there.
-        for message in messages if key else ():
-            self._context.warn(self.owner_key, Problem("NameTaken", message))
-        return key
 
     # Sending it.
 
@@ -679,15 +640,10 @@ class ChildSet:
         return request
 
     def _log_write(self, step: Step, write: Write) -> None:
-        """Values are never logged, as they may be secret."""
         slice_ = self.index.slices.get(step.key)
         before = slice_.stored if slice_ else {}
         after = {} if write.verb == "delete" else write.entries
-        changes = {
-            "adds": after.keys() - before.keys(),
-            "changes": {key for key, data in after.items() if before.get(key, data) != data},
-            "removes": before.keys() - after.keys(),
-        }
+        changes = describe_changes(before, after)
         if self.blueprint.stamp is None:
             cause = "its owner no longer publishes it"
         elif step.is_repair:
@@ -696,14 +652,13 @@ class ChildSet:
             cause = "an earlier attempt failed"
         elif self._is_first_sync:
             cause = "the first sync"
-        elif any(changes.values()):
+        elif changes:
             cause = "the desired items changed"
         elif slice_ and slice_.group != write.group:
             cause = "its header changed"
         else:
             cause = "its labels, annotations or owner changed"
-        parts = [f"{verb} {_some(keys)}" for verb, keys in changes.items() if keys]
-        words = "; ".join([*parts, f"cause: {cause}"])
+        words = "; ".join([*changes, f"cause: {cause}"])
         log.debug("%s %s %s: %s", write.verb, self.cache.kind.name, step.key, words)
 
     # Recording its outcome.
@@ -787,8 +742,7 @@ class ChildSet:
         if not isinstance(outcome, ApiError):
             self.cache.record_read(key, outcome)
             if self.cache.get(key) is None:
-                self.record_name_taken(key)
-                self._names_expire_at = min(self._names_expire_at, now + RETRY_SECONDS)
+                self.names.record_taken(key, until=now + RETRY_SECONDS)
                 self._get_obstacles().record_name_conflict()
         elif outcome.status == 404 and not outcome.kind_is_missing:
             self.cache.record_read(key, None)
@@ -887,21 +841,12 @@ class ChildSet:
         self._get_obstacles().block(target, "WriteFailed", words, now)
 
     def _quote(self, step: Step, refusal: ApiError) -> str:
-        # A policy's message can repeat the very values that it refuses.
-        if self.cache.marks.codec.is_secret:
-            named = {re.split(r"\W", path)[0] for path, _ in refusal.fields} & _SECRET_FIELDS
-            where = f" in the field {', '.join(sorted(named))}" if named else ""
-            return (
-                f"status {refusal.status} {refusal.reason}{where}; the message may quote the Secret"
-            )
-        if not refusal.is_verdict:  # A proxy's page, say.
-            log.info("%s", refusal)
-            return status_words(refusal.status)
+        message = quote_refusal(refusal, is_secret=self.cache.marks.codec.is_secret)
         # Refusals are told apart by their words, and a new child's name varies between tries.
         stamp = step.stamp
         if step.write and step.write.verb == "create" and stamp and not stamp.has_fixed_names:
-            return refusal.message.replace(split_key(step.key)[1], f"{stamp.name}-*")
-        return refusal.message
+            return message.replace(split_key(step.key)[1], f"{stamp.name}-*")
+        return message
 
     def _end_searches(self) -> None:
         if self._refusals:
@@ -916,9 +861,3 @@ class ChildSet:
         count_error = partial(self._context.count_error, "item")
         self._refusals = self._refusals or Refusals(self.index, count_error)
         return self._refusals
-
-
-def _some(keys: set[str]) -> str:
-    shown = [key[:100] for key in heapq.nsmallest(_MOST_KEYS_LOGGED, keys)]
-    more = len(keys) - len(shown)
-    return ", ".join(shown) + (f" and {more} more" if more else "")

@@ -63,12 +63,15 @@ class Rehearsal:
                 continue
             if write is None:
                 return None
-            key = write.name or children.names(user_of)[0]
-            if key is None:
-                return children.name_taken(children.names(user_of)[1][0])
+            key: str | None = write.name
+            if not key:
+                assert stamp
+                key, messages = children.names.choose(stamp, user_of)
+                if key is None:
+                    return messages[0]
             is_unseen = not write.name and (kind, key) not in self._users
             if is_unseen and stamp and stamp.has_fixed_names and await self._exists(kind, key):
-                children.record_name_taken(key)
+                children.names.record_taken(key)
                 continue
             slice_ = index.slices.get(key)
             if not is_stored_already(
