@@ -44,9 +44,9 @@ def first_action(section: str) -> int | None:
     if not first:
         return None
     if not _HELM.search(section):
-        masked = _LINE_OF_ACTIONS.sub("", _ACTIONS.sub("\0", section)).replace("\0", "x")
+        masked = _ACTIONS.sub("\0", _ACTIONS.sub("\0", section))  # An action can quote others.
         try:
-            YamlReader().documents(masked)
+            YamlReader().documents(_LINE_OF_ACTIONS.sub("", masked).replace("\0", "x"))
         except Unreadable:
             return None
     return first.start()

@@ -258,3 +258,10 @@ def test_a_program_that_is_missing_or_hangs_is_named(chart, monkeypatch):
         programs.run(["sleep", "5"])
     with pytest.raises(programs.Unreadable, match="null byte"):
         programs.run(["sleep", "\0"])
+
+
+def test_an_action_that_quotes_another_is_still_a_template():
+    save("web.yaml", workload())
+    save("a.yaml", 'kind: Plugin\nspec:\n  a: {{ .A }}\n  {{ fetch "b/{{ .A }}" }}\n  c: d\n')
+    report = linted()
+    assert (report["findings"], report["unchecked"]) == ([], {"template": 1})
