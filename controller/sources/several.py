@@ -4,7 +4,8 @@ A feed sees only its `_Share` of the desired items, and the shares are merged. E
 which share its items come from, so that after a restart each feed starts from its own.
 
 An item whose share is not known is *unclaimed*. Every feed that may own it keeps it, until one of
-them gives it, or each has found that it does not.
+them gives it, or each has found that it does not. It returns to its last share if that comes back,
+as selections do once `select` works again.
 """
 
 import math
@@ -101,6 +102,7 @@ class _Shares:
         self.by_name: dict[str, _Share] = {}
         self.merge: Merge[_Share] = Merge(desired, _Share.is_kept)
         self._unclaimed: dict[ItemId, list[Slot]] = {}
+        self._last_shares: dict[Slot, tuple[str, ...]] = {}  # Of unclaimed items, by name.
         desired.describe = self._describe
 
     def put(self, share: _Share, slot: Slot, data: bytes, cohort: str, is_new: bool) -> None:
@@ -116,6 +118,10 @@ class _Shares:
             self.desired.record_origin_change(slot)
             return
         self.desired.remove(slot)
+        self._forget_unclaimed(slot)
+
+    def _forget_unclaimed(self, slot: Slot) -> None:
+        self._last_shares.pop(slot, None)
         if slot in (slots := self._unclaimed.get(item_id(slot), [])):
             slots.remove(slot)
             if not slots:
@@ -137,6 +143,10 @@ class _Shares:
                 self.by_name[name].feed.records.adopt(items)
                 for key in origins[name]:
                     rest.pop(key, None)
+            for name in origins.keys() - self.by_name.keys():
+                self._record_last_share(
+                    name, [(destination, k) for k in origins[name] if k in rest]
+                )
             renamed = set(chain.from_iterable(origins.values())) & rest.keys() if new else set()
             self.offer({(destination, key): rest.pop(key) for key in renamed}, new)
             self.offer({(destination, key): data for key, data in rest.items()}, everyone)
@@ -151,19 +161,51 @@ class _Shares:
             share.has_offer |= bool(items)
             share.feed.records.adopt(items)
 
+    def hand_down(self, share: _Share, heirs: Sequence[_Share]) -> None:
+        """Offers the heirs what a share that goes has, unless another is known to have it too."""
+        if not heirs:
+            return
+        items = share.feed.records.items()
+        unclaimed = {slot for slot in items if slot in self._unclaimed.get(item_id(slot), ())}
+        own = {slot for slot in items.keys() - unclaimed if not self.merge.is_shared(slot)}
+        self._record_last_share(share.part.name, own)
+        self.offer({s: data for s, data in items.items() if s in own or s in unclaimed}, heirs)
+
+    def give_back(self, new: Sequence[_Share]) -> None:
+        """Returns unclaimed items to those of the new shares that had them last."""
+        by_name = {share.part.name: share for share in new}
+        for slot, names in list(self._last_shares.items()) if new else ():
+            owners = [by_name[name] for name in names if name in by_name]
+            if owners and (data := self.desired.get(slot)):
+                for share in owners:
+                    share.feed.records.adopt({slot: data})
+                self._assign(slot, owners)
+
+    def _record_last_share(self, name: str, slots: Iterable[Slot]) -> None:
+        for slot in slots:
+            self._last_shares[slot] = (*self._last_shares.get(slot, ()), name)
+
     def _claim(self, claimant: _Share, identity: ItemId) -> None:
-        for slot in self._unclaimed.pop(identity):
-            self.desired.record_origin_change(slot)
-            for share in self.by_name.values():
-                if share is not claimant and share.has_offer:
-                    share.feed.records.removals.disown(slot)
+        for slot in list(self._unclaimed[identity]):
+            self._assign(slot, [claimant])
+
+    def _assign(self, slot: Slot, owners: Sequence[_Share]) -> None:
+        self._forget_unclaimed(slot)
+        self.desired.record_origin_change(slot)
+        for share in self.by_name.values():
+            if share.has_offer and share not in owners:
+                share.feed.records.removals.disown(slot)
 
     def _describe(self, destination: Destination, entries: Entries) -> str | None:
         shares = [(name, each.values.get(destination)) for name, each in self.by_name.items()]
         if not self._unclaimed:
             return write_note(entries.keys(), ((name, own.keys()) for name, own in shares if own))
         claimed = {key for key in entries if item_id((destination, key)) not in self._unclaimed}
-        return write_note(entries.keys(), ((n, own.keys() & claimed) for n, own in shares if own))
+        origins = {name: own.keys() & claimed for name, own in shares if own}
+        for key in entries.keys() - claimed:
+            for name in self._last_shares.get((destination, key), ()):
+                origins.setdefault(name, set()).add(key)
+        return write_note(entries.keys(), origins.items())
 
 
 class _UnknownFeed(SourceFeed):
@@ -299,6 +341,7 @@ class SeveralFeeds(Feed):
                 new.append(share)
             shares[part.name] = share
         self._feeds = [share.feed for share in shares.values()]
+        self._shares.give_back(new)
         for name, share in before.items():
             self._retire(share, shares.get(name), new)
 
@@ -348,13 +391,12 @@ class SeveralFeeds(Feed):
         return share
 
     def _retire(self, share: _Share, successor: _Share | None, new: Sequence[_Share]) -> None:
-        items = share.feed.records.items()
         if successor:
-            successor.feed.records.adopt(items)
+            successor.has_offer = share.has_offer
+            successor.feed.records.adopt(share.feed.records.items())
         else:
             heirs = [each for each in new if each.part.source is share.part.source]
-            shared = self._shares.merge.is_shared
-            self._shares.offer({s: data for s, data in items.items() if not shared(s)}, heirs)
+            self._shares.hand_down(share, heirs)
         share.feed.retire()
         for slot in list(share.slots()):
             share.remove(slot)

@@ -218,6 +218,50 @@ def test_a_selection_that_goes_takes_its_items_although_another_is_down(world):
     assert (world.run(), world.reason()) == (["delete"], "Published")
 
 
+@pytest.mark.parametrize("restarts", [0, 1, 2])
+def test_selections_get_their_own_items_back_when_select_works_again(world, restarts):
+    def select(shelf):
+        return None if shelf.spec.colour == "failing" else of_clusters(shelf)
+
+    polled = Books()
+    world.controllers = [controller([Members(BOOK, select=select), Polled(polled.fetch)])]
+    world.restart()
+    world.run()
+    polled.files = OSError("down")  # As it has no items, any stored one might be its own.
+    world.add_shelf(colour="failing")
+    assert world.run(100) == []
+    for _ in range(restarts):
+        world.restart()
+        assert world.run(100) == []
+    world.leader.link(BOOK, "west").fail()
+    world.remotes["east"].delete("books", "shop/a")
+    world.add_shelf(colour="east west")
+    world.run()
+    assert sorted(world.files()) == ["east-b", "west-a", "west-b"]
+    polled.files = {}
+    world.run(1000)
+    assert sorted(world.files()) == ["east-b", "west-a", "west-b"]
+
+
+def test_a_new_selection_inherits_what_another_source_may_own_too():
+    world = World(controller(Members(BOOK, select=lambda s: of_clusters(s)[0])), remotes=REMOTES)
+    world.remotes["west"].put("books", {"metadata": {"name": "a", "namespace": NAMESPACE}})
+    world.add_shelf(colour="west")
+    world.run()
+    polled = Books()
+    polled.files = OSError("down")
+    world.controllers = [controller([Members(BOOK, select=of_clusters), Polled(polled.fetch)])]
+    world.restart()
+    for cluster in REMOTES:
+        world.leader.link(BOOK, cluster).fail()
+    world.run()
+    world.add_shelf(colour="east")
+    world.run()
+    polled.files = {}
+    world.run(1000)
+    assert list(world.files()) == ["west-a"]
+
+
 def test_a_remote_that_is_no_longer_named_keeps_its_items(world):
     world.settings = type(world.settings)(remotes={"east": frozenset()})
     world.restart()
