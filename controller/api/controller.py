@@ -75,6 +75,12 @@ class Controller(Generic[Spec]):
         if not self.sources or not all(isinstance(source, kinds) for source in self.sources):
             raise ValueError("source must be Members(...), Polled(...) or Streamed(...), or a list")
         check_not_async(self.when, self.template)
+        if inspect.isgeneratorfunction(self.when):  # A generator would pass for True.
+            raise ValueError("when takes a function that returns True or False, and does not yield")
+        for shape in self.shapes:
+            check_takes(shape.merge, "merge", "values")
+            check_takes(shape.urgent, "urgent", "before", "after")
+            check_not_async(shape.merge, shape.urgent)
         check_kind(kind_of(self.owner), "owner")
         self._check_finalize()
         marks = [(shape.kind, shape.name) for shape in self.shapes]

@@ -16,6 +16,7 @@ import attrs
 
 from slicekit.controller.api.functions import check_not_async, check_takes
 from slicekit.controller.api.owner import Owner, Spec
+from slicekit.controller.errors import Misuse
 from slicekit.controller.kinds import Kind, Object
 from slicekit.controller.planning.items import Item
 from slicekit.labels import Selector
@@ -69,7 +70,12 @@ class Selection:
             raise ValueError("stale_after is a number of seconds, from 0 up")
         if self.when_stale and self.when_unreadable:
             raise ValueError("give when_stale or when_unreadable, not both")
+        if not (isinstance(self.namespace, str | None) and isinstance(self.cluster, str | None)):
+            raise Misuse("a Selection takes one namespace and one cluster; `select` may list more")
         check_takes(self.items, "items", "owner", "member")
+        check_takes(self.combine, "combine", "owner", "items")
+        check_takes(self.when_stale, "when_stale", "item")
+        check_takes(self.when_unreadable, "when_unreadable", "owner", "failing_since")
         check_not_async(self.items, self.combine, self.when_stale, self.when_unreadable)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import orjson
 
 from slicekit.controller.api.finalizers import finalizer_of, finalizers_on, removal_command
+from slicekit.controller.api.functions import wrong_result
 from slicekit.controller.api.owner import NotReady, Owner
 from slicekit.controller.api.sources import Polled
 from slicekit.controller.engine.context import Context
@@ -162,8 +163,10 @@ class Finalizer:
         await self._context.runner.until_stopped(owner, _FIRST_TIMEOUT / 2)
         is_async = inspect.iscoroutinefunction(finalize)
         result = finalize(owner) if is_async else await asyncio.to_thread(finalize, owner)
-        if isinstance(result, Awaitable):
-            await result
+        while isinstance(result, Awaitable):  # As from `return clean_up()`, with no `await`.
+            result = await result
+        if inspect.isgenerator(result) or inspect.isasyncgen(result):
+            raise wrong_result(finalize, result, "do its work, and not leave it to a generator")
         return []
 
     def _call_ended(self, started_at: float, error: BaseException | None) -> None:

@@ -64,7 +64,8 @@ def _complete(source: Members[Any], owner: Owner[Any], selection: object) -> Sel
     if not (selection.items or source.items):
         raise Misuse("give `items` to Members, or to each Selection")
     namespace = owner.namespace if selection.namespace is None else selection.namespace
-    return attrs.evolve(selection, namespace=namespace if source.kind.namespaced else "")
+    namespace = namespace if source.kind.namespaced else ""
+    return attrs.evolve(selection, namespace=namespace, cluster=selection.cluster or "")
 
 
 def _check_reach(context: Context, owner: Owner[Any], part: Part) -> None:

@@ -185,6 +185,8 @@ class Codec:
             return entries[0]
         try:
             value = self.shape.merge([self._given(data) for data in entries])
+            if value is None or (self.shape.layout == "list" and self.key_of(value) != key):
+                raise ValueError("it must return one value, with the key of those that it gets")
             data = self._entry(key, self.stored_form(value))
         except Exception:
             log.warning(

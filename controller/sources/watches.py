@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 
+from slicekit.controller.api.functions import is_collection, wrong_result
 from slicekit.controller.api.owner import NotReady, Owner
 from slicekit.controller.api.sources import Watch
 from slicekit.controller.errors import first_leaf
@@ -59,7 +60,7 @@ class Watches:
         self._running[key] = Supervisor(
             attrs.evolve(self._context, wake=partial(self._wake, key)),
             update_wrapper(lambda _: watch(), watch),  # So that a slip is put down to it.
-            partial(self._yielded, key),
+            partial(self._yielded, key, watch),
             partial(self._ended, key),
             max_silence=self._max_silence,
         )
@@ -100,7 +101,9 @@ class Watches:
         self._due.set(key, 0)
         self._context.wake()
 
-    def _yielded(self, key: Hashable, items: Iterable[Item]) -> Batches:
+    def _yielded(self, key: Hashable, watch: Watch, items: Iterable[Item]) -> Batches:
+        if not is_collection(items):
+            raise wrong_result(watch, items, "yield a list of Items, even of one")
         self._on_items(key, items)
         self.unanswered.pop(key, None)
         self.pending.discard(key)

@@ -68,6 +68,9 @@ class MemoryCluster(Client):
 
     def _locate(self, manifest: Object) -> tuple[str, Object]:
         """Its collection in the store, and a copy with the namespace that it would get."""
+        is_whole = isinstance(manifest, dict) and {"apiVersion", "kind"} <= manifest.keys()
+        if not (is_whole and "name" in manifest.get("metadata", ())):
+            raise SlicekitError("a manifest is one dict, with apiVersion, kind and metadata.name")
         kind, obj = (
             self._kind(manifest["kind"], manifest["apiVersion"]),
             orjson.loads(orjson.dumps(manifest)),

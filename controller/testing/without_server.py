@@ -11,7 +11,7 @@ from slicekit.controller.api.owner import Owner
 from slicekit.controller.engine.reconciler import Reconciler
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.errors import SlicekitError
-from slicekit.controller.kinds import Object, split_key
+from slicekit.controller.kinds import Kind, Object, split_key
 from slicekit.controller.planning.items import Item
 from slicekit.controller.runtime.manager import Manager
 from slicekit.controller.testing.clock import Clock
@@ -28,6 +28,8 @@ def offline(
     controllers: Controller | Sequence[Controller], *manifests: Object, remotes: Sequence[str] = ()
 ) -> Iterator["Offline"]:
     """Runs the controllers on `manifests`, which are kept in memory. `remotes` names clusters."""
+    if isinstance(remotes, str):
+        raise SlicekitError("`remotes` takes a list, even of one name")
     controllers = [controllers] if isinstance(controllers, Controller) else controllers
     with closing(Offline(controllers, remotes)) as started:
         started.apply(*manifests)
@@ -72,7 +74,8 @@ class Offline:
     def apply(self, *manifests: Object, cluster: str = "") -> None:
         """Adds or replaces objects. One that is replaced keeps its status and finalizers."""
         for manifest in manifests:
-            self._cluster(cluster).apply(manifest)
+            if not isinstance(manifest, type):  # For `settle` it means a CRD, needless here.
+                self._cluster(cluster).apply(manifest)
 
     def delete(self, *manifests: Object, cluster: str = "") -> None:
         for manifest in manifests:
@@ -131,9 +134,9 @@ class Offline:
                 return each.intent.owner
         raise SlicekitError(f"no source runs for {owner}: {self.problems(owner) or 'not served'}")
 
-    def objects(self, kind: str) -> list[Object]:
+    def objects(self, kind: str | Kind) -> list[Object]:
         """The stored objects of the kind with that name, such as children or Events."""
-        return self._clusters[""].stored(kind)
+        return self._clusters[""].stored(kind if isinstance(kind, str) else kind.name)
 
     def _run(self, work: Coroutine[Any, Any, None], may_skip: Callable[[], bool]) -> list[Written]:
         self._complete(work, may_skip)

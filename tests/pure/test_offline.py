@@ -13,6 +13,7 @@ from slicekit.controller import (
     ConfigMaps,
     Controller,
     Item,
+    Kind,
     Members,
     NotReady,
     Polled,
@@ -162,11 +163,19 @@ def test_a_deletion_waits_for_finalize_which_has_no_client_here():
         assert controllers.objects("Box") == []
 
 
+def test_a_class_may_be_among_the_manifests_and_a_kind_may_name_objects():
+    with offline(boxes(Polled(lambda _: [])), Box, BOX) as controllers:
+        assert len(controllers.objects(Kind("example.com/v1", "Box"))) == 1
+
+
 def test_a_slip_in_the_test_is_named():
     with offline(boxes(Polled(lambda _: [])), BOX, resource(Box(), "box", "b")) as controllers:
         controllers.settle()
         for slip, words in (
             (lambda: controllers.items("bx"), "no owner bx"),
+            (lambda: controllers.apply([BOX]), "a manifest is one dict"),
+            (lambda: controllers.apply({**BOX, "metadata": {}}), "metadata.name"),
+            (lambda: offline([], remotes="east").__enter__(), "takes a list"),
             (lambda: controllers.items("box"), "several owners"),
             (lambda: controllers.apply(pod("a", "b")), "no controller here uses the kind Pod"),
             (lambda: controllers.apply(BOX, cluster="east"), "name it in `remotes`"),

@@ -29,9 +29,9 @@ def as_role(role, make):
 
         async def slip(_):
             return make()
-    elif role in ("yielding fetch", "feed"):
+    elif role in ("yielding fetch", "yielding watch", "feed"):
 
-        async def slip(_):
+        async def slip(*_):
             yield make()
     else:
 
@@ -44,7 +44,7 @@ def as_role(role, make):
         return controller(members(select=lambda _: sk.Selection(sk.Selector(), combine=slip)))
     if role in ("items", "select"):
         return controller(members(**{role: partial(slip)}))
-    if role == "watch":
+    if role.endswith("watch"):
 
         async def feed(_):
             yield sk.Snapshot({"a": partial(slip)})
@@ -53,6 +53,12 @@ def as_role(role, make):
     if role == "trigger":
         return controller(sk.Polled(lambda _: [], trigger=slip))
     return controller(sk.Streamed(slip) if role == "feed" else sk.Polled(slip))
+
+
+def merging(merge):
+    shape = sk.Shape(sk.Kind("example.com/v1", "Barn"), "animals", key="name", merge=merge)
+    source = sk.Polled(lambda _: [sk.Item({"name": "cow", "age": age}) for age in (1, 2)])
+    return sk.Controller("farm.example.com", owner=Farm, children=shape, source=source)
 
 
 GOOD = sk.endpoint("192.0.2.1")
@@ -75,6 +81,7 @@ LIST = "a list of Items"
         ("select", lambda: {"app": "secret"}, "it must return a Selector"),
         ("trigger", lambda: None, "an `async def` that yields"),
         ("watch", lambda: None, "an `async def` that yields"),
+        ("yielding watch", lambda: GOOD, f"it must yield {LIST}"),
         ("feed", lambda: GOOD, "it must yield a Snapshot"),
         ("feed", lambda: sk.Snapshot({"a": None}), f"give each record {LIST}"),
         ("fetch", lambda: [sk.endpoint("192.0.2.1", ports=[80])], 'as in {"http": 80}'),
@@ -97,6 +104,10 @@ def test_a_wrong_result_shows_in_the_status(role, make, words):
     ("declare", "words"),
     [
         (lambda: sk.Polled(lambda: [GOOD]), r"test_slips.py:\d+\) is called as fetch\(owner\)"),
+        (lambda: sk.Selection(sk.Selector(), combine=lambda _: []), r"combine\(owner, items\)"),
+        (lambda: sk.Selection(sk.Selector(), stale_after=1, when_stale=lambda: 1), r"\(item\)"),
+        (lambda: controller(members(), when=lambda _: (yield)), "does not yield"),
+        (lambda: merging(lambda one, other: one), r"called as merge\(values\)"),
         (lambda: sk.Polled([]), "the function itself"),
         (lambda: members(items=lambda pod: []), r"called as items\(owner, member\)"),
         (lambda: controller(members(), when=lambda: True), r"called as when\(owner\)"),
@@ -106,3 +117,41 @@ def test_a_wrong_result_shows_in_the_status(role, make, words):
 def test_a_function_that_cannot_be_called_is_refused_at_once(declare, words):
     with pytest.raises(ValueError, match=words):
         declare()
+
+
+@pytest.mark.parametrize("merge", [lambda _: None, lambda _: {"name": "pig"}])
+def test_a_merge_that_loses_the_item_is_not_obeyed(merge, caplog):
+    with offline(merging(merge), resource(Farm(), "farm")) as controllers:
+        controllers.settle()
+        assert controllers.objects("Barn")[0]["animals"] == [{"name": "cow", "age": 1}]
+        assert list(controllers.problems("farm")) == ["ItemConflict"]
+    assert "it must return one value" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "words"), [({"namespace": ["a", "b"]}, "one namespace"), ({"cluster": None}, "")]
+)
+def test_an_odd_selection_holds_back_no_other_source(options, words):
+    odd = members(select=lambda _: sk.Selection(sk.Selector(), **options))
+    farm = resource(Farm(), "farm")
+    with offline(controller([odd, sk.Polled(lambda _: [GOOD])]), farm) as controllers:
+        controllers.settle()
+        assert len(controllers.items("farm")) == 1
+        assert words in controllers.problems("farm").get("SourceFailed", "")
+
+
+def test_a_finalizer_stays_until_the_clean_up_has_really_run():
+    cleaned, farm = [], resource(Farm(), "farm")
+
+    async def clean_up(owner):
+        cleaned.append(owner.name)
+
+    async def without_await(owner):
+        return clean_up(owner)
+
+    for finalize, left in (without_await, 0), (lambda _: (cleaned.pop() for _ in "a"), 1):
+        with offline(controller(members(), finalize=finalize), farm) as controllers:
+            controllers.settle()
+            controllers.delete(farm)
+            controllers.settle()
+            assert (cleaned, len(controllers.objects("Farm"))) == (["farm"], left)
