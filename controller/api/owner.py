@@ -189,6 +189,8 @@ class Owner(Generic[Spec]):
         That includes `published()`. The result is None if a lookup cannot be answered yet, and the
         owner's writes do not wait for it. The observation lasts until the caller is called again,
         or observes again with the same `on_change`.
+
+        An owner may have 100 observations.
         """
         return self._engine.observe(function, on_change)
 
@@ -205,18 +207,27 @@ class Owner(Generic[Spec]):
         await self._engine.until_published()
 
     async def shared(self, opener: Opener[Resource]) -> Resource:
-        """What `async with opener()` gives. It is opened once for all owners, and closed last."""
+        """What `async with opener()` gives. It is opened once for all owners, and closed last.
+
+        Pass the same function each time. If it has not opened in 60 s, the callers get a
+        TimeoutError, and the next call opens it anew.
+        """
         return await self._engine.shared(opener)
 
     async def client(self) -> "ApiClient":
         """The `kubernetes` package's client, with the process's server and current credentials.
 
         A write raises, and is not sent, under `slicekit plan` or while the process does not lead.
+
+        All owners share it, so leave its settings alone.
         """
         return await self._engine.client()
 
     def warn(self, reason: str, message: str) -> None:
-        """Publishes on, with a Warning event, and Ready False until the caller runs without it."""
+        """Publishes on, with a Warning event, and Ready False until the caller runs without it.
+
+        Of a poll's, a feed's or a trigger's warnings, the last 100 are kept.
+        """
         self._engine.warn(reason, message)
 
     def note(self, reason: str, message: str) -> None:
@@ -224,19 +235,32 @@ class Owner(Generic[Spec]):
         self._engine.note(reason, message)
 
     def poll_in(self, seconds: float) -> None:
-        """Asks for the next poll to come no later than this, as when a DNS answer expires."""
+        """Asks for the next poll to come no later than this, as when a DNS answer expires.
+
+        Within a poll it applies to that source, and elsewhere to all.
+        """
         self._engine.poll_in(seconds)
 
     def set_status(self, status: Any) -> None:
-        """Sets the status fields of `custom_resource(status=...)`, from an instance of that."""
+        """Sets the status fields of `custom_resource(status=...)`, from an instance of that.
+
+        They keep their values when the source fails. If `template` or `select` withdraws the items,
+        they are cleared, unless that same call has set them.
+        """
         self._engine.set_status(status)
 
     def set_pending(self, is_pending: bool) -> None:
-        """While True, the items are provisional: they are written, but the status waits."""
+        """While True, the items are provisional: they are written, but the status waits.
+
+        A failure of the source, a cache or a write is still reported.
+        """
         self._engine.set_pending(is_pending)
 
     def set_condition(self, type: str, status: bool | None, reason: str, message: str = "") -> None:
-        """Sets a condition of your own. None stands for Unknown."""
+        """Sets a condition of your own. None stands for Unknown.
+
+        It stays until you set it again.
+        """
         if isinstance(status, str):  # A manifest says "False", which Python takes for true.
             raise TypeError(f"a condition's status is True, False or None, not the text {status!r}")
         self._engine.set_condition(type, status, reason, message)

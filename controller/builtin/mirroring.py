@@ -1,4 +1,9 @@
-"""`mirroring`: the Endpoints object of a Service without a selector, as EndpointSlices."""
+"""`mirroring`: the Endpoints object of a Service without a selector, as EndpointSlices.
+
+Subsets are regrouped: ports share a slice when they have the same addresses, equally ready, and
+each IP family has its own. A change reads the whole Endpoints object, and writes only the slices
+that differ.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

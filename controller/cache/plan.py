@@ -1,4 +1,9 @@
-"""Which watches the claims on one kind need. No I/O."""
+"""Which watches the claims on one kind need. No I/O.
+
+No two watches of a store cover the same object. Before one watch replaces many, a list of one
+object shows that the right to it exists. The old watches then end, and their objects are used until
+the new one has listed, as in any relist.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,7 @@
-"""Events on owners, and the log lines that go with them."""
+"""Events on owners, and the log lines that go with them.
+
+Events wait in a line of their own, at low priority, with up to 100 in a namespace.
+"""
 
 import logging
 import math

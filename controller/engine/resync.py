@@ -1,4 +1,11 @@
-"""The slow check of every owner's incremental state against the caches."""
+"""The slow check of every owner's incremental state against the caches.
+
+About every ten minutes, in a random order and in short steps, each owner's `when`, `template`,
+`select` and `items` are called again, and the planner's records are checked against the cached
+children. The first three are left out for an owner that has something in `owner.state`, since they
+could change it. A difference is corrected, logged and counted. When all is right, it makes no
+request.
+"""
 
 import logging
 import random

@@ -2,6 +2,11 @@
 
 `Ready` is a function of what is not stored and of the problems. It is worked out afresh from the
 reconciler's state, and never from an earlier report.
+
+Controllers in different processes agree through the condition's `reportedBy`: none overwrites the
+problem of another identity. That other process may have gone, so a controller that finds nothing
+wrong empties `reportedBy`, at once and then every ten minutes. It writes its own status if nobody
+has filled that in again within 10 s.
 """
 
 import heapq

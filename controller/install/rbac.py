@@ -1,4 +1,10 @@
-"""The service account, with the roles and bindings that give it its rights."""
+"""The service account, with the roles and bindings that give it its rights.
+
+`get` on owners confirms that one still exists when a child vanishes, and on children it follows a
+write that conflicted or went unanswered. `OwnerReferencesPermissionEnforcement` requires `update`
+on the owners' `finalizers`. RBAC cannot express a label selector, names that only an owner knows, a
+patch of one field, or `create` by name.
+"""
 
 from collections.abc import Iterable, Iterator
 

@@ -2,6 +2,9 @@
 
 The `kubernetes` package has a reader too. It fails on empty files, on UTF-16 and on JSON with tabs,
 and takes the current context from the last file instead of the first.
+
+As for kubectl, missing files in `$KUBECONFIG` are skipped, the first definition of a name or of
+`current-context` wins, and a relative path starts from its file's folder.
 """
 
 import os

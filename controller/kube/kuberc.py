@@ -1,4 +1,8 @@
-"""The policy on credential plugins in kubectl's preferences, the kuberc."""
+"""The policy on credential plugins in kubectl's preferences, the kuberc.
+
+It is `credentialPluginPolicy` and `credentialPluginAllowlist` in `$KUBERC`, or else in
+`~/.kube/kuberc`. `KUBERC=off` or `KUBECTL_KUBERC=false` turns it off.
+"""
 
 import os
 import shutil

@@ -9,6 +9,8 @@
 
 The check is one consistent read of one key, with the rights that some watch has already. Bookmarks
 are no heartbeat, so one watch of each kind is short. If any watch is late, all are replaced.
+
+The check runs every 10 s. The short watch lasts 24 to 28 s, and the others 3 to 5 minutes.
 """
 
 import asyncio

@@ -1,4 +1,8 @@
-"""TLS contexts that accept what Go's do, on every version of Python."""
+"""TLS contexts that accept what Go's do, on every version of Python.
+
+`certificate-authority` may hold a root, an intermediate or the server's own certificate. Without
+it, the system's authorities are used. `tls-server-name` replaces the host as the name to expect.
+"""
 
 import os
 import re

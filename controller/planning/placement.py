@@ -1,4 +1,19 @@
-"""Where unassigned items go."""
+"""Where unassigned items go.
+
+A new item goes to the first of these that has room: a slice that is being written anyway; one that
+would be deleted, or a placeholder; the fullest that takes all the new items; a new one.
+
+A group is large from twice `max_items` items on, so the surge of a rollout splits no group that
+fits one slice. There, a slice that holds `fill_items` has no room, unless no slice can be created.
+
+In a group of several slices, a new item goes only to a slice of its own cohort, while the bound
+below allows. So a rollout drains the old slices without refilling them. No item moves for its
+cohort.
+
+After a scale-down, the emptiest slices are merged until a group of `n` items and `b` bytes has at
+most `2 * ceil(n / max_items + b / max_bytes) + 1`. In a large group, `fill_items` stands for
+`max_items`.
+"""
 
 from collections.abc import Container
 

@@ -8,6 +8,15 @@ crash, the holder offers a *notice*: a standby that misses a renewal may shorten
 In return the holder writes only within a notice of last seeing the Lease unshortened. A read shows
 that as well as a renewal does, and no webhook holds up a read. A holder that is alive undoes the
 shortening with its next renewal.
+
+The holder renews every second, and a standby reads a little less often, which makes under 2
+requests a second. The notice is in the annotation `slicekit.dev/notice`: three times what recent
+renewals took, and at least 2 s. The holder pauses its writes two thirds of the way through it,
+while its sources run on, and becomes a standby after 10 s without a renewal.
+
+A Lease has the label `slicekit.dev/identity`. Its annotations `slicekit.dev/namespaces` and
+`slicekit.dev/owners` record the holder's scope. A process of the same identity whose scope does not
+overlap uses a second Lease, whose name ends in a hash of that scope.
 """
 
 import math

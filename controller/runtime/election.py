@@ -1,4 +1,13 @@
-"""Leader election. A process writes only while it holds the Lease of each of its identities."""
+"""Leader election. A process writes only while it holds the Lease of each of its identities.
+
+On SIGTERM a leader waits 5 s for its writes, and lets the Lease expire if one is still in flight.
+Once the old leader must have stopped, the new one reads the server's current versions, and writes
+only when its caches have reached them.
+
+The server lets a write take 34 s, so an old leader's last write can arrive after that. It does no
+lasting harm. An update or delete names the child's version, and a create uses the name that the new
+leader would choose too. One that succeeds all the same is corrected like any other edit.
+"""
 
 import asyncio
 import logging

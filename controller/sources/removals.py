@@ -14,6 +14,14 @@ Such an item is *kept*, and stays desired, in one of these states:
 | going | is being removed | the next batch |
 
 An item that is given again stops being kept.
+
+`unexplained_wait` does not end while the unreadable records outnumber the good items, or while one
+waits for a lookup. `empty_wait` does not end while unreadable records and malformed keys outnumber
+both the good items and half of those that are kept.
+
+A malformed key does not say which item it replaces. So items that vanish in the very change that
+brings such keys are garbled if they are no more than those, and otherwise unexplained. Shapes that
+do not wait keep nothing on such a guess.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""Running a controller's async and blocking functions. Nothing that they raise gets past this."""
+"""Running a controller's async and blocking functions. Nothing that they raise gets past this.
+
+Once 200 polls are running, each namespace can still start 4, up to 300 in all. Retries of failed
+polls have limits of their own: 60, 2 and 100.
+"""
 
 import asyncio
 import contextvars

@@ -1,4 +1,7 @@
-"""Threads for a controller's blocking calls. One owner's hanging calls take up only its own."""
+"""Threads for a controller's blocking calls. One owner's hanging calls take up only its own.
+
+An owner has 2 for `fetch` and 8 for `asyncio.to_thread`. Past 256 in all, it gets one.
+"""
 
 import asyncio
 import contextvars

@@ -3,6 +3,11 @@
 Every write of a slice is sent whole to every node that watches it. So while much is being written,
 a change that moves no traffic waits for one that does, and the writes of a busy slice are spaced.
 A lone change waits for nothing.
+
+Changes wait only while the process has written three children within 1.7 s. A slice is busy after
+six writes in 2.5 s, or in a large group with `fill_items` three. Spacing its writes costs little,
+since kube-proxy syncs only about once a second. An endpoint has failed if it stops serving, or
+goes, without having been terminating. docs/performance.md has the waits.
 """
 
 import math

@@ -1,4 +1,15 @@
-"""The marks on a child, and what they make it to us. No I/O."""
+"""The marks on a child, and what they make it to us. No I/O.
+
+A child with our marks is managed: others' labels are removed unless admission added them, and a
+lost per-owner key is put back. One with our labels and no reference is adopted if its owner exists,
+a whole object only for an item of its name, and is otherwise reported as an orphan. One whose marks
+were written for another object, as a copy's were, is reported and left, but an EndpointSlice is
+adopted, since it gets traffic. One of an earlier owner of the same name, or of a shape that is no
+longer declared, is adopted or deleted after its successor is written. One that is being deleted
+counts as gone.
+
+So a slice of endpoints or of `Secrets` that has a finalizer is emptied before it is deleted.
+"""
 
 import enum
 import os

@@ -2,6 +2,11 @@
 
 The items that the write would have changed are withheld at once, so other writes can go on. Dry
 runs of parts of the write then tell the refused items from the others, which are released.
+
+After 24 dry runs that clear nothing, the search pauses, for longer each time. A write that fails
+without its items too is blocked as a whole, and so is one that is refused over ten times in a row
+although dry runs pass. An EndpointSlice whose delete is refused is emptied meanwhile. An item that
+admission removes counts as refused.
 """
 
 import math

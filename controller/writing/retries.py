@@ -2,6 +2,8 @@
 
 Backoff is for the set, so that one name that fails holds back no other. The budget is for the
 owner, so that its retries stay a trickle however many of its sets fail.
+
+After ten failed retries in a row, an owner gets one a second.
 """
 
 import math

@@ -1,4 +1,13 @@
-"""The one way out for a process's writes: who may write, in what order, and how fast."""
+"""The one way out for a process's writes: who may write, in what order, and how fast.
+
+Urgent writes go first, and every fifth turn is left to the others. Namespaces take turns, and so do
+the owners within one. A namespace's retries wait in a line of their own, and so do its statuses. A
+429 pauses its namespace for 1 s.
+
+An owner may use 8 connections. Once 32 are in use, each line can still open 2, up to 256 in all. A
+set whose last request failed waits with the retries, even if its items have changed. Until writes
+that hang have failed once, they can delay others of their namespace.
+"""
 
 import asyncio
 import logging

@@ -1,6 +1,15 @@
 """Two replicas under churn and every fault in turn. `make soak` runs it for longer.
 
 SOAK_SECONDS sets the length, and SOAK_SEED the order of faults and the changes.
+
+3 Services and 90 Pods change 15 times a second, while owners come and go. A proxy stalls, resets,
+drops replies and answers 429 and 500. The leader is killed, paused or cut off. The API server
+restarts, etcd is compacted, and the token is replaced. No write may drop a wanted endpoint or touch
+another's slice, and the replica that is never killed must grow by under 10 MiB after the first
+round.
+
+Owners of 3 MB also come and go, 25 of them or under `make soak` 200. The process must end within 20
+MiB of its size after the first five.
 """
 
 import os

@@ -59,7 +59,7 @@ def test_the_tutorial_in_its_playground(tmp_path):
     ("page", "words"),
     [
         ("services.md", "10.0.0.1"),
-        ("mirroring.md", "No changes."),
+        ("services.md", "No changes."),
         ("commands.md", "10.0.0.1"),
         ("lint.md", "exit status 1"),
     ],

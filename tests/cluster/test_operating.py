@@ -63,7 +63,8 @@ def test_metrics_count_the_work_in_a_fixed_set_of_series(cluster, namespace):
     def families(names):
         return {re.sub("_(bucket|count|sum)$", "", name) for name in names}
 
-    documented = re.findall(r"\bslicekit_\w+", PAGE.read_text())
+    without_backends = PAGE.read_text().partition("### Metrics of backends")[0]
+    documented = re.findall(r"\bslicekit_\w+", without_backends)
     assert families(documented) == families(name for name, *_ in at_start)
 
 

@@ -141,5 +141,4 @@ def test_every_reason_is_explained():
     source = "".join(path.read_text() for path in (ROOT / "controller").rglob("*.py"))
     reasons = set(re.findall(r'(?:NotReady|Problem|warn|note)\(\s*"(\w+)"', source))
     assert len(reasons) > 15
-    pages = "operating.md", "services.md", "pod-backend.md", "external-backend.md"
-    assert reasons <= words_in_code(*pages)
+    assert reasons <= words_in_code("reasons.md")

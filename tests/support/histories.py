@@ -1,6 +1,6 @@
 """Seeded, random changes to the Services, Pods and Endpoints of one namespace.
 
-They stay clear of what Kubernetes' controllers get wrong, which docs/differences.md lists.
+They stay clear of what Kubernetes' controllers get wrong, which docs/services.md lists.
 """
 
 import random

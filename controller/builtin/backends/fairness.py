@@ -1,4 +1,10 @@
-"""Sharing a bounded number of sockets among backends, so that none can starve another."""
+"""Sharing a bounded number of sockets among backends, so that none can starve another.
+
+A backend has two queues of probes, so that its silent addresses do not delay the others, and one of
+lookups. Each queue has one reserved socket, and waits for it only when too many reserved ones are
+in use: for probes 128 in a namespace or 320 in all, and for lookups 64 or 160. One queue uses up to
+32 sockets for probes or 20 for lookups, and a process 512 and 256.
+"""
 
 import asyncio
 from collections import deque

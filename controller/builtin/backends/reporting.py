@@ -1,4 +1,11 @@
-"""What a backend's status, warnings, Events, log lines and metrics say about the table."""
+"""What a backend's status, warnings, Events, log lines and metrics say about the table.
+
+A leader's followers count as healthy, and so does an address that passes another backend's probe.
+The total includes terminating addresses. In `addressStates`, those with a reason of their own come
+before those that only stand by. A message has up to 200 characters and never quotes a reply, and
+`since` outlasts a restart. `grantedBy` is `CLUSTER/NAMESPACE`, and the local cluster's name is
+empty.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping

@@ -42,7 +42,7 @@ PASSING = (Health.HEALTHY, Health.SUSPECT)
 
 
 class Reason(enum.StrEnum):
-    """docs/failover.md explains these."""
+    """docs/reasons.md explains these."""
 
     HEALTHY = "Healthy"
     LAST_KNOWN = "LastKnown"

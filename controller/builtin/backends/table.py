@@ -2,6 +2,11 @@
 
 A backend that runs in this process is a `Member`, and makes its own offer. Any other, such as one
 that has not started yet, offers what its slices store.
+
+A change costs work for all the addresses of that Service, and for no other. So a large Service is
+decided less often: after each decision it waits 50 µs for each address and 1 ms for each backend,
+or longer if the process lacks CPU, up to 2 s. A direct PodBackend writes each Pod's change at once,
+and its status follows within a few seconds.
 """
 
 import asyncio

@@ -1,4 +1,14 @@
-"""`services`: what Kubernetes' own EndpointSlice controller publishes."""
+"""`services`: what Kubernetes' own EndpointSlice controller publishes.
+
+A Pod's endpoint is `serving` while the Pod is Ready, and `terminating` while it is being deleted.
+It is `ready` if it is the first and not the second, or always under `publishNotReadyAddresses`,
+which also publishes a Pod whose Node does not exist. It has the Pod's hostname if the Pod's
+`subdomain` is the Service. Pods of one `pod-template-hash` or `controller-revision-hash` are a
+cohort. Slices have the Service's labels, and as their trigger time the last change of readiness of
+the Pod that caused the write.
+
+`PreferClose` and `PreferSameZone` give hints for the zone, and `PreferSameNode` for the Node too.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,7 @@
-"""A report as text for people, and as JSON, SARIF or workflow commands for machines."""
+"""A report as text for people, and as JSON, SARIF or workflow commands for machines.
+
+SARIF has help texts and fingerprints, and places a finding that has no file at `stdin` or `input`.
+"""
 
 import hashlib
 import json

@@ -23,4 +23,10 @@ To add a kind of source or an option, let `Scenario` choose it and say what it m
 a fault, give `History` a step and a weight.
 
 A controller's functions must not use threads here, since the clock does not wait for them.
+
+The store validates, defaults and collects nothing, so a test supplies refusals, and says which
+process leads. `make test-pure` runs 5 histories and `make test` 350 more. For a longer search, run
+`HISTORIES=5000 .venv/bin/pytest tests/histories`. A failure prints a call of `replay` with only the
+steps that it needs. The order of sets can affect a history, so fix PYTHONHASHSEED while you study
+one.
 """

@@ -1,6 +1,12 @@
 """Judges the processes from outside, item by item, at each change to the store or to the truth.
 
 It compares two things: what a `Scenario` says is desired, and what a reader finds in the children.
+
+While an owner is Ready, no item is wrong for over 9 s: the promised 5, a poll, and 3 for watches
+and the status write. Other owners' trouble delays a change by 6 s at most. Only the leader writes,
+within the rate limit, and not for a paused owner. No write drops a desired item, and no process
+keeps over 3 names that are gone. A promise is not judged while a fault may have misled the leader
+about it.
 """
 
 import math
