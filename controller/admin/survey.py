@@ -19,6 +19,7 @@ from slicekit.controller.crd.resources import kind_of
 from slicekit.controller.kinds import (
     ENDPOINT_SLICE,
     SECRET,
+    Kind,
     Object,
     key_of,
     object_key,
@@ -193,6 +194,8 @@ class Surveyor:
     def _holding(self, manager: str, name: OwnerName | None, state: OwnerState | None) -> Holding:
         holding = self._holdings.setdefault((manager, name), Holding(manager, name))
         if name and state:
+            if not self._may_have_status(manager, name.kind):  # A Node has a Ready of its own.
+                state = attrs.evolve(state, ready=None)
             holding.state = state
             holding.expects_status = name.kind.resource in self._kinds_with_status
             words = None
@@ -203,6 +206,15 @@ class Surveyor:
             if words:
                 self._conflicts.add(Finding(name.kind.name, name.key, words))
         return holding
+
+    def _may_have_status(self, manager: str, kind: Kind) -> bool:
+        """Without a controller's file, any kind that a CRD could define may be its own."""
+        declared = [
+            each
+            for each in self._controllers
+            if each.identity == manager and kind_of(each.owner).resource == kind.resource
+        ]
+        return any(map(_is_custom, declared)) if declared else "." in kind.group
 
     async def _add_childless(self) -> None:
         """A custom owner that has published nothing is often the one that is being looked for."""

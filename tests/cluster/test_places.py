@@ -10,10 +10,20 @@ from installing import Shell, replica_of
 from publishing import publisher
 from waiting import eventually, eventually_equal
 
-from slicekit.controller import Controller, Item, Secrets, custom_resource
+from slicekit.controller import (
+    NODE,
+    Controller,
+    EndpointSlices,
+    Item,
+    Polled,
+    Secrets,
+    Template,
+    custom_resource,
+    endpoint,
+)
 from slicekit.controller.localcluster.processes import Nursery
 from slicekit.controller.localcluster.programs import server_folder
-from slicekit.controller.testing import ControlPlane, node, running
+from slicekit.controller.testing import ControlPlane, node, running, settle
 
 DRIVER, DRA = "accel.example.com", {"apiVersion": "resource.k8s.io/v1"}
 
@@ -178,3 +188,17 @@ def test_a_namespace_that_comes_later_gets_its_children(cluster):
         add_namespace(api, "late")
         assert [write.namespace for write in eventually(started.settle)] == ["late"]
         eventually_equal(reason, "Published")
+
+
+def test_status_does_not_take_a_nodes_own_readiness_for_that_of_its_children(cluster, shell):
+    controller = Controller(
+        "ready.example.com",
+        owner=NODE,
+        when=lambda owner: owner.name == "ready",
+        template=lambda _: Template(namespace="default"),
+        children=EndpointSlices(),
+        source=Polled(lambda _: [endpoint("192.0.2.1")]),
+    )
+    settle(cluster, controller, node("ready"))
+    (row,) = [line for line in shell.run("slicekit status").splitlines() if "Node/ready" in line]
+    assert "True" not in row
