@@ -8,7 +8,7 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, aclosing, contextmanager
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -93,7 +93,7 @@ class Member:
         self._table: Decider | None = None
         self._monitor = Monitor(self._changed, self.report.journal)
         self._has_begun = self._is_answered = self._is_new = self._is_pending = False
-        self._starting_since = math.inf
+        self._starting_since = self._obstructed_since = self._paused_since = math.inf
         self._healthy_since: dict[tuple[str, int], float] = {}  # By family and least count.
         # The last decision, and what it was made for.
         self._route: Route | None = None
@@ -132,6 +132,8 @@ class Member:
         """Call it from `template`. Withdraws a paused backend that has lost a permission."""
         self.backend, self.service = backend, service
         self.is_paused = backend.annotations.get("slicekit.dev/paused") == "true"
+        now = time.monotonic()
+        self._paused_since = min(self._paused_since, now) if self.is_paused else math.inf
         self._is_leaving = "deletionTimestamp" in backend.object["metadata"]
         if self.is_paused and not all(map(self.permits, backend.published())):
             raise revoked("the backend is paused, and has endpoints that are no longer allowed")
@@ -198,6 +200,11 @@ class Member:
 
     # For the table.
 
+    @property
+    def unsettled(self) -> Collection[Key]:
+        """The addresses for which a write may be on its way."""
+        return self._unsettled.keys()
+
     def offer(self, now: float) -> Offer:
         if self._offer is None or now >= self._deadline:
             self._offer, self._outlook = self._new_offer(now), None
@@ -219,7 +226,8 @@ class Member:
             health=health,
             stored=self._stored,
             given=self.given,
-            unsettled=self._unsettled.keys(),
+            # A paused backend sends no further write, and so none is ever confirmed.
+            unsettled=self.unsettled if now < self._paused_since + STORE_SECONDS else (),
             is_stuck=self.is_paused or now >= self._waiting_since + STORE_SECONDS,
             is_frozen=self.is_paused,
             is_starting=is_awaited and now < self._starting_since + START_SECONDS,
@@ -243,6 +251,10 @@ class Member:
             *self._monitor.warnings,
             *self.report.warnings(offer, route, outlook, self.service, self._monitor),
         ]
+        self._obstructed_since = min(self._obstructed_since, now) if route.obstacle else math.inf
+        if route.obstacle and now >= self._obstructed_since + STORE_SECONDS:
+            problem = "the leader gets no traffic while the slices of {} may have {}"
+            warnings.append(("LeftoverEndpoints", problem.format(*route.obstacle)))
         has_new_warnings = warnings != self.warnings
         is_same = self._route and self._route.verdicts == route.verdicts and basis == self._basis
         if not is_same or has_new_warnings:
@@ -262,6 +274,7 @@ class Member:
         deadlines = (
             *(since + STORE_SECONDS for since in (self._waiting_since, self._busy_since)),
             *(since + failback for since in self._healthy_since.values()),
+            *(since + STORE_SECONDS for since in (self._obstructed_since, self._paused_since)),
             self._starting_since + START_SECONDS,
             self.report.journal.flush(self.backend, now),
         )

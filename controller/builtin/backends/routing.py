@@ -15,7 +15,7 @@ A client uses one IP family, so each is decided by itself, in these steps:
 import enum
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -121,6 +121,8 @@ class Route:
     chosen: set[str] = attrs.Factory(set)
     is_active: bool = False
     """Whether it has traffic, or will once a write is made."""
+    obstacle: tuple[str, str] | None = None
+    """The backend and the address whose removal its new leader waits for."""
 
 
 class _Fitness(enum.IntEnum):
@@ -215,8 +217,16 @@ class _Row:
         self.state, self.reason, self.is_kept = state, reason, is_kept
 
 
-def route(offers: Sequence[Offer], *, is_always_ready: bool = False) -> dict[str, Route]:
-    """By the backends' names. `is_always_ready` is the Service's `publishNotReadyAddresses`."""
+def route(
+    offers: Sequence[Offer],
+    *,
+    remains: Collection[tuple[str, Key]] = (),
+    is_always_ready: bool = False,
+) -> dict[str, Route]:
+    """By the backends' names. `is_always_ready` is the Service's `publishNotReadyAddresses`.
+
+    `remains` are the endpoints that backends which have left may still have, each with the name.
+    """
     families = defaultdict(list)
     for offer in offers:
         gone = (offer.stored.keys() | offer.unsettled) - offer.candidates.keys()
@@ -226,6 +236,8 @@ def route(offers: Sequence[Offer], *, is_always_ready: bool = False) -> dict[str
     routes = {offer.name: Route() for offer in offers}
     for family, rows in families.items():
         _Family(family, offers, rows).decide(is_always_ready)
+        for name, obstacle in _fence_leader(rows, remains):
+            routes[name].obstacle = obstacle
         for row in rows:
             mine = routes[row.offer.name]
             mine.verdicts[row.key] = verdict(row.state, row.reason, row.is_kept)
@@ -261,7 +273,6 @@ class _Family:
         for copies in by_address.values():
             if len(copies) > 1:
                 _publish_once(copies)
-        self._fence_leader()
 
     def _elect_leader(self) -> None:
         claims = [row for row in self._leader_rows if row.fitness < _Fitness.NONE]
@@ -375,13 +386,25 @@ class _Family:
             if must_stay and row.reason is not Reason.NOT_ALLOWED:
                 row.set(State.READY, Reason.HANDOVER, is_kept=True)
 
-    def _fence_leader(self) -> None:
-        for row in self._leader_rows:
-            if row.state is State.ABSENT or row.is_kept or row.key in row.offer.given:
-                continue
-            others = (other for other in self._leader_rows if other.key != row.key)
-            if any(o.may_be_stored_unlike(State.UNREADY) or o.is_given for o in others):
-                row.set(State.ABSENT, Reason.HANDOVER)
+
+def _fence_leader(
+    rows: Sequence[_Row], remains: Collection[tuple[str, Key]]
+) -> Iterator[tuple[str, tuple[str, str]]]:
+    """Holds a new leader back while another may be stored. Yields its backend and obstacle."""
+    rows = [row for row in rows if row.offer.is_leader_only]
+    for row in rows:
+        if row.state is State.ABSENT or row.is_kept or row.key in row.offer.given:
+            continue
+        # Nothing records whether a backend that has left had `leaderOnly`.
+        stored = [each for each in remains if family_of(each[1][0]) == family_of(row.key[0])]
+        stored += (
+            (other.offer.name, other.key)
+            for other in rows
+            if other.may_be_stored_unlike(State.UNREADY) or other.is_given
+        )
+        if others := [(name, key[0]) for name, key in stored if key != row.key]:
+            row.set(State.ABSENT, Reason.HANDOVER)
+            yield row.offer.name, min(others)
 
 
 def _of_best_srv_priority(rows: Sequence[_Row]) -> list[_Row]:

@@ -25,6 +25,7 @@ from slicekit.controller.builtin.backends.endpoints import Candidate, Key, State
 from slicekit.controller.builtin.backends.member import (
     DOUBT_SECONDS,
     START_SECONDS,
+    STORE_SECONDS,
     Member,
     pause_after,
 )
@@ -114,7 +115,7 @@ class _Stored(NamedTuple):
     backends: dict[str, Object]
     """By Kind/name."""
     endpoints: dict[str, dict[Key, State]]
-    """Of the backends that are no members."""
+    """Of the backends that are no members, and of those that no longer name the Service."""
     leftovers: Leftovers
 
 
@@ -126,6 +127,7 @@ class Table:
         self._kinds = kinds
         self._runs: list[Member] = []  # A member's new run may begin before the old has ended.
         self._stopped_at: dict[str, float] = {}
+        self._writing_until: dict[Member, float] = {}  # Of stopped members, whose writes may land.
         self._first_seen: dict[str, float] = {}  # Of the backends that have not been members.
         self._stored: _Stored | None = None  # None when it has to be read.
         self._outlook: Outlook | None = None
@@ -142,6 +144,7 @@ class Table:
         self._runs.append(member)
         self.members[member.name] = member
         self._stopped_at.pop(member.name, None)
+        self._writing_until.pop(member, None)
         self._first_seen[member.name] = -math.inf
         self.changed()
 
@@ -149,6 +152,8 @@ class Table:
         self._runs.remove(member)
         if self.members.get(member.name) is member and member not in self._runs:
             self._stopped_at[member.name] = time.monotonic()
+            if member.unsettled and member.backend.spec.probe:
+                self._writing_until[member] = time.monotonic() + STORE_SECONDS
             self._read_again()
 
     def changed(self) -> None:
@@ -194,7 +199,8 @@ class Table:
         self._stopped_at = {k: v for k, v in self._stopped_at.items() if k in backends}
         self._first_seen = {name: self._first_seen.get(name, now) for name in backends}
         others = backends.keys() - self.members.keys()
-        endpoints = stored_by_owner(backend, self._kinds) if others else {}
+        is_needed = others or any(map(_is_leader_only, backends.values()))
+        endpoints = stored_by_owner(backend, self._kinds) if is_needed else {}
         return _Stored(backends, endpoints, leftovers_of(backend))
 
     def _decide(self, stored: _Stored, now: float) -> None:
@@ -208,7 +214,12 @@ class Table:
             endpoints, backend = stored.endpoints.get(name, {}), stored.backends[name]
             offers.append(_offer_of(name, backend, endpoints, now < starts_by, now >= doubted_at))
         spec = self._runs[-1].service["spec"]
-        routes = route(offers, is_always_ready=spec.get("publishNotReadyAddresses", False))
+        routes = route(
+            offers,
+            remains=self._remains(stored, now),
+            is_always_ready=spec.get("publishNotReadyAddresses", False),
+        )
+        deadlines += self._writing_until.values()
         if is_external_name(spec):
             ahead = {
                 k for k, v in members.items() if getattr(v.backend.spec, "publish_ahead", None)
@@ -230,6 +241,18 @@ class Table:
         self._not_before = time.monotonic() + pause_after(now, size)
         self._wakeup.set()  # The driver may be waiting for an earlier decision's deadline.
 
+    def _remains(self, stored: _Stored, now: float) -> list[tuple[str, Key]]:
+        """The endpoints that may get traffic, though no backend offers them any more."""
+        self._writing_until = {k: until for k, until in self._writing_until.items() if now < until}
+        remains = [(each.name, key) for each in self._writing_until for key in each.unsettled]
+        for name in stored.endpoints.keys() - stored.backends.keys():
+            remains += ((name, key) for key in stored.endpoints[name])
+        return remains
+
+
+def _is_leader_only(backend: Object) -> bool:
+    return bool(backend["spec"].get("probe", {}).get("leaderOnly"))
+
 
 def _offer_of(
     name: str, backend: Object, stored: dict[Key, State], may_start: bool, is_doubted: bool
@@ -247,7 +270,7 @@ def _offer_of(
         priority=spec.get("priority", 0),
         min_healthy=spec.get("minHealthy", 1),
         fail_open=is_failing_open,
-        is_leader_only=spec.get("probe", {}).get("leaderOnly", False),
+        is_leader_only=_is_leader_only(backend),
         candidates={key: shared[state] for key, state in stored.items()},
         health=dict.fromkeys(stored, Health.SILENT) if is_failing_open else {},
         stored=stored,

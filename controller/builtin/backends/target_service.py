@@ -71,12 +71,13 @@ def template(backend: Owner[Any], service: Object) -> Template:
 
 
 def stored_by_owner(backend: Owner[Any], kinds: Sequence[Kind]) -> dict[str, dict[Key, State]]:
-    """The endpoints of all the Service's backends, by Kind/name."""
+    """The endpoints of all the Service's backends, past ones included, by Kind/name."""
     names, slices = {kind.resource: kind.name for kind in kinds}, defaultdict(list)
     for each in _slices(backend, {MANAGED_BY: backend.spec.controller_name}):
         owner = each["metadata"].get("annotations", {}).get(OWNER_ANNOTATION, "")
         resource, _, name = owner.partition("/")
-        slices[f"{names.get(resource)}/{name}"].append(each)
+        if resource in names:
+            slices[f"{names[resource]}/{name}"].append(each)
     return {name: best_states(_endpoints(each)) for name, each in slices.items()}
 
 

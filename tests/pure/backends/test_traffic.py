@@ -312,6 +312,49 @@ def test_a_new_leader_waits_for_a_write_that_may_still_land(site):
     assert site.settle() == [{A}, set(), {B}]
 
 
+@pytest.mark.parametrize("does_restart", [False, True])
+@pytest.mark.parametrize("how", ["deleted", "serviceName", "controllerName", "revoked", "paused"])
+def test_a_new_leader_waits_for_the_slices_of_a_backend_that_has_left(site, how, does_restart):
+    patroni(site, A)
+    grant(site)
+    site.set_pod("a", A, namespace="other")
+    site.set_backend("main", selector={}, namespace="other", probe=LEADER)
+    site.set_backend("b", addresses=[B], probe=LEADER)
+    site.settle()
+    (old,) = (k for k, v in site.store.objects["endpointslices"].items() if A in str(v))
+    site.intercept = lambda request: HANG if request.key == old else None
+    if how == "deleted":
+        site.store.delete("podbackends", f"{NAMESPACE}/main")
+    elif how == "revoked":
+        site.store.delete("referencegrants", "other/shop")
+    elif how == "paused":
+        site.set_backend("main", PAUSED)
+    else:
+        site.set_backend("main", **{how: "another"})
+    if does_restart:
+        site.restart()
+    patroni(site, B)
+    assert all(each == {A} for each in site.settle(100))
+    assert site.reason("b") in ("LeftoverEndpoints", "SeveralLeaders")
+    site.store.delete("endpointslices", old)
+    assert site.settle(2)[-1] == {B}
+    assert site.reason("b") == "Published"
+
+
+def test_a_new_leader_waits_for_the_last_write_of_a_deleted_backend(site):
+    patroni(site, C)
+    site.set_backend("main", addresses=[A], probe=LEADER)
+    site.set_backend("b", addresses=[B], probe=LEADER)
+    site.settle()
+    site.intercept = lambda request: HANG if A in str(request.body) else None
+    patroni(site, A)
+    site.run(2)
+    site.store.delete("externalbackends", f"{NAMESPACE}/main")
+    patroni(site, B)
+    assert site.settle(4) == []
+    assert site.settle(2) == [{B}]
+
+
 def test_of_two_leaders_the_present_one_stays_or_else_neither_is_ready(site):
     site.machines.update({A: "primary", B: "primary"})
     site.set_backend("main", addresses=[A, B], probe=LEADER | {"failOpen": True})
