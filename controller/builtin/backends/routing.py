@@ -284,8 +284,13 @@ class _Family:
             first = min((row.fitness, row.offer.priority) for row in sure)
             best = [row for row in sure if (row.fitness, row.offer.priority) == first]
         leaders = {row.key for row in best}
+        if _is_one_server(leaders):
+            with_other_ports = {row.key for row in claims if _is_one_server({*leaders, row.key})}
+            leaders = with_other_ports if _is_one_server(with_other_ports) else leaders
+        else:
+            leaders = set()
         for row in claims:
-            if leaders != {row.key}:
+            if row.key not in leaders:
                 row.fitness = _Fitness.NONE
                 row.reason = Reason.STARTING if is_early else Reason.SEVERAL_LEADERS
                 if row.health is Health.SUSPECT:
@@ -387,6 +392,12 @@ class _Family:
                 row.set(State.READY, Reason.HANDOVER, is_kept=True)
 
 
+def _is_one_server(keys: Collection[Key]) -> bool:
+    """One address may run several, which then have different numbers for a port of the Service."""
+    ports = {port for _, each in keys for port in each}
+    return len({address for address, _ in keys}) == 1 and len({p[0] for p in ports}) == len(ports)
+
+
 def _fence_leader(
     rows: Sequence[_Row], remains: Collection[tuple[str, Key]]
 ) -> Iterator[tuple[str, tuple[str, str]]]:
@@ -402,7 +413,7 @@ def _fence_leader(
             for other in rows
             if other.may_be_stored_unlike(State.UNREADY) or other.is_given
         )
-        if others := [(name, key[0]) for name, key in stored if key != row.key]:
+        if others := [(name, key[0]) for name, key in stored if not _is_one_server({key, row.key})]:
             row.set(State.ABSENT, Reason.HANDOVER)
             yield row.offer.name, min(others)
 

@@ -13,6 +13,10 @@ from slicekit.controller.testing.store import failure
 
 A, B, C, FAR = "10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.9.9"
 LEADER = {"protocol": "HTTP", "path": "/primary", "leaderOnly": True}
+PORTS = [
+    {"name": name, "port": number, "targetPort": number, "protocol": "TCP"}
+    for name, number in (("sql", 5432), ("api", 8008))
+]
 PAUSED = {"annotations": {"slicekit.dev/paused": "true"}}
 
 
@@ -366,6 +370,31 @@ def test_of_two_leaders_the_present_one_stays_or_else_neither_is_ready(site):
     assert site.settle() == []
     site.restart()
     assert site.writes_in(20) == []
+
+
+def test_a_leader_keeps_its_traffic_when_the_service_gains_a_port(site):
+    patroni(site, A)
+    site.set_backend("main", addresses=[A, B], probe=LEADER)
+    site.settle()
+    site.set_service(ports=PORTS)
+    assert all(each == {A} for each in site.settle())
+    assert [len(each["ports"]) for each in site.children("endpointslices").values()] == [2]
+
+
+def test_a_leader_may_have_an_srv_record_for_each_port_but_not_two_for_one(site):
+    patroni(site, A)
+    site.set_service(ports=PORTS)
+    site.zone.update({"a.test": [A], "b.test": [B]})
+    for port in PORTS:
+        site.zone[port["name"]] = [(0, host, port["port"]) for host in ("a.test", "b.test")]
+    site.zone["sql"].append((0, "b.test", 5433))
+    names = [{"name": port["name"], "portName": port["name"]} for port in PORTS]
+    site.set_backend("main", srvNames=names, probe=LEADER | {"port": 8008})
+    site.settle()
+    assert (site.listed(), site.reason()) == ([A, A], "Published")
+    patroni(site, B)
+    site.settle()
+    assert (site.listed(), site.reason()) == ([], "SeveralLeaders")
 
 
 def test_a_silent_leader_stays_until_the_threshold_or_a_successor(site):
