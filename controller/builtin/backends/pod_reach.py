@@ -16,6 +16,7 @@ from slicekit.controller.builtin.backends.endpoints import (
 )
 from slicekit.controller.builtin.backends.multus import network_addresses
 from slicekit.controller.builtin.backends.pod_spec import PodBackend
+from slicekit.controller.builtin.backends.target_service import needs_port
 from slicekit.controller.builtin.pods import pod_addresses, pod_endpoints
 
 
@@ -34,6 +35,9 @@ class Reach:
             return
         addresses = _claimed_addresses(backend, pod) if self.allowlist else pod_addresses(pod)
         for item in pod_endpoints(backend, service, pod, addresses, spec.cluster or ""):
+            if not key_of(item)[1] and needs_port(service["spec"]):
+                problem = f"Pod {name} has no port that the Service's targetPorts name"
+                backend.warn("PortNotResolved", problem)
             if refusal := self._refusal(backend, pod, address_of(item)):
                 backend.warn(*refusal)
                 yield key_of(item), Candidate(state=State.ABSENT, refusal=refusal, pod=name)

@@ -209,6 +209,9 @@ class _Row:
             return False
         return offer.is_stuck or (self.is_given and self.key not in offer.unsettled)
 
+    def can_serve(self, needs_port: bool) -> bool:
+        return not self.is_refused and (bool(self.key[1]) or not needs_port)
+
     def may_be_stored_unlike(self, state: State) -> bool:
         stored = self.offer.stored.get(self.key, state)
         return stored is not state or self.key in self.offer.unsettled
@@ -222,10 +225,12 @@ def route(
     *,
     remains: Collection[tuple[str, Key]] = (),
     is_always_ready: bool = False,
+    needs_port: bool = False,
 ) -> dict[str, Route]:
     """By the backends' names. `is_always_ready` is the Service's `publishNotReadyAddresses`.
 
     `remains` are the endpoints that backends which have left may still have, each with the name.
+    With `needs_port`, an endpoint that has no port can be published, but serves nobody.
     """
     families = defaultdict(list)
     for offer in offers:
@@ -235,7 +240,7 @@ def route(
             families[family].append(_Row(offer, key, candidate, family))
     routes = {offer.name: Route() for offer in offers}
     for family, rows in families.items():
-        _Family(family, offers, rows).decide(is_always_ready)
+        _Family(family, offers, rows, needs_port).decide(is_always_ready)
         for name, obstacle in _fence_leader(rows, remains):
             routes[name].obstacle = obstacle
         for row in rows:
@@ -243,14 +248,17 @@ def route(
             mine.verdicts[row.key] = verdict(row.state, row.reason, row.is_kept)
             if row.is_chosen:
                 mine.chosen.add(family)
-                mine.is_active = mine.is_active or not row.is_refused
+                mine.is_active = mine.is_active or row.can_serve(needs_port)
     return routes
 
 
 class _Family:
     """The rows of one IP family. Each step changes their states and reasons."""
 
-    def __init__(self, family: str, offers: Sequence[Offer], rows: Sequence[_Row]) -> None:
+    def __init__(
+        self, family: str, offers: Sequence[Offer], rows: Sequence[_Row], needs_port: bool
+    ) -> None:
+        self._needs_port = needs_port
         self._family = family
         self._rows = rows
         self._leader_offers = [each for each in offers if each.is_leader_only]
@@ -335,7 +343,7 @@ class _Family:
             best = _of_best_srv_priority(tier)
             for row in best:
                 row.is_chosen = True
-            count = len({row.key for row in best if not row.is_refused})
+            count = len({row.key for row in best if row.can_serve(self._needs_port)})
             is_served |= count > 0
             is_recovering = priority < self._in_use and any(
                 self._family in each.recovering for each in offers
@@ -369,7 +377,7 @@ class _Family:
     def _hand_over(self, chosen: Sequence[_Row]) -> None:
         ready = [row for row in chosen if row.state is State.READY]
         coming = [row for row in ready if not (row.is_stored or row.is_refused)]
-        is_covered = any(row.is_stored for row in ready)
+        is_covered = any(row.is_stored and row.can_serve(self._needs_port) for row in ready)
         if coming and is_covered:  # A second copy of what is stored will never come.
             stored = {(r.key[0], port) for r in ready if r.is_stored for port in _ports(r)}
             coming = [r for r in coming if any((r.key[0], p) not in stored for p in _ports(r))]

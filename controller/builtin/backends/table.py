@@ -52,6 +52,7 @@ from slicekit.controller.builtin.backends.target_service import (
     Leftovers,
     is_external_name,
     leftovers_of,
+    needs_port,
     stored_by_owner,
 )
 from slicekit.controller.builtin.backends.wakeup import Wakeup
@@ -218,6 +219,7 @@ class Table:
             offers,
             remains=self._remains(stored, now),
             is_always_ready=spec.get("publishNotReadyAddresses", False),
+            needs_port=needs_port(spec),
         )
         deadlines += self._writing_until.values()
         if is_external_name(spec):

@@ -55,6 +55,11 @@ def is_external_name(service_spec: Object) -> bool:
     return service_spec.get("type") == "ExternalName"
 
 
+def needs_port(service_spec: Object) -> bool:
+    """Whether an endpoint without ports is of no use. A headless Service's is still in DNS."""
+    return bool(service_spec.get("ports")) and not headless_label(service_spec)
+
+
 def template(backend: Owner[Any], service: Object) -> Template:
     """Slices carry the two labels by which a proxy tells that a Service is not its business."""
     name = backend.spec.service_name

@@ -173,6 +173,23 @@ def test_the_fallback_serves_while_the_primary_cannot_be_stored(site, outcome):
     assert site.settle(400) == [{A, FAR}, {A}]
 
 
+@pytest.mark.parametrize("spec", [{"addresses": [A]}, {"selector": {}}])
+def test_the_fallback_serves_while_the_primary_has_no_port(site, spec):
+    site.set_service(ports=[PORTS[0] | {"targetPort": "postgres"}])
+    site.set_pod("a", A)
+    site.set_backend("main", **spec)
+    site.set_backend("far", addresses=[FAR], priority=1, ports=[{"name": "sql", "port": 5432}])
+    site.settle()
+    assert FAR in site.serving()
+    assert site.reason() == "PortNotResolved"
+    assert site.status()["activeBackends"] == ["ExternalBackend/far"]
+    site.restart()
+    assert site.settle(20) == []
+    site.set_service()
+    site.settle()
+    assert (site.listed(), site.reason()) == ([A], "Published")
+
+
 def test_the_status_counts_what_is_stored(site):
     site.set_backend("main", addresses=[A, B, C, FAR])
     site.settle()
