@@ -55,7 +55,7 @@ class Outlook:
     backends: int
     active: tuple[str, ...]
     is_starting: bool
-    has_leader: bool
+    families_with_leader: Collection[str]
     has_several_clusters: bool
     passing: Collection[str]
     """The addresses that pass some backend's probe, if there are several backends."""
@@ -103,9 +103,8 @@ class Report:
             k[0] for k, v in route.verdicts.items() if v.reason is Reason.SEVERAL_LEADERS
         ]:
             yield "SeveralLeaders", f"{min(rivals)} says that it leads, and so does another address"
-        if offer.is_leader_only and outlook.has_leader:
-            return
-        hopeful = {family_of(k[0]) for k, h in offer.health.items() if h in PASSING}
+        hopeful = set(outlook.families_with_leader if offer.is_leader_only else ())
+        hopeful |= {family_of(k[0]) for k, h in offer.health.items() if h in PASSING}
         hopeful |= {family_of(k[0]) for k in offer.health if not monitor.failure(k)}
         for family in sorted({family_of(key[0]) for key in offer.health} - hopeful):
             key = min((key for key in offer.health if family_of(key[0]) == family), key=_order)

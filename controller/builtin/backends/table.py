@@ -307,11 +307,13 @@ def _outlook(offers: Collection[Offer], routes: dict[str, Route], stored: _Store
         backends=len(offers),
         active=tuple(sorted(k for k, v in routes.items() if v.is_active)[:MOST_ACTIVE_LISTED]),
         is_starting=is_starting,
-        has_leader=any(
-            each.is_leader_only and health in PASSING
+        families_with_leader={
+            family_of(key[0])
             for each in offers
-            for health in each.health.values()
-        ),
+            if each.is_leader_only
+            for key, health in each.health.items()
+            if health in PASSING
+        },
         has_several_clusters=len({each["spec"].get("cluster") for each in pod_backends}) > 1,
         passing=healthy,
         has_leftovers=bool(stored.leftovers.command),

@@ -414,6 +414,14 @@ def test_a_leader_may_have_an_srv_record_for_each_port_but_not_two_for_one(site)
     assert (site.listed(), site.reason()) == ([], "SeveralLeaders")
 
 
+def test_a_family_without_a_leader_is_reported(new_site):
+    site = new_site(ipFamilies=["IPv4", "IPv6"])
+    site.machines["fd00::1"] = SILENT
+    site.set_backend("main", addresses=[A, "fd00::1"], probe=LEADER)
+    site.settle()
+    assert (site.listed(), site.reason()) == ([A], "AllProbesFailing")
+
+
 def test_a_silent_leader_stays_until_the_threshold_or_a_successor(site):
     patroni(site, A)
     site.set_backend("main", addresses=[A, B], probe=LEADER)
