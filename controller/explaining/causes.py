@@ -11,7 +11,10 @@ _REASONS: dict[str, tuple[str, str | None]] = {
         "it fails its probe, but no address is healthy",
         "mend the servers, and check that the controller's Pods can reach them",
     ),
-    "Handover": ("it waits for the write that moves the traffic", "wait a few seconds"),
+    "Handover": (
+        "it waits for the write that moves the traffic",
+        "wait a few seconds, or see its backend's problem",
+    ),
     "Standby": (
         "a backend with a lower priority number has the traffic",
         "nothing, or give this backend the same spec.priority",
@@ -60,6 +63,11 @@ _REASONS: dict[str, tuple[str, str | None]] = {
     "ItemSkipped": ("", "mend the item, or the admission policy that refuses it"),
     "ProbeNotAllowed": ("", "drop spec.probe, or select other Pods"),
     "LeftoverEndpoints": ("", "delete them, or make the backends agree with them"),
+    "BackendGone": (
+        "no backend of the Service keeps this slice up to date",
+        "delete it, unless it goes by itself within seconds",
+    ),
+    "SecretNotUsable": ("", "mend the Secret or its annotation; until then, nothing is probed"),
     "AllProbesFailing": ("", "mend the servers, or spec.probe"),
     "SourceFailed": ("", _LOGS),
     "DNSFailed": ("", "mend the name, or the controller's --nameserver"),

@@ -9,11 +9,12 @@ import attrs
 
 from slicekit.controller.builtin.backends.allowlist import parse_address
 from slicekit.controller.builtin.backends.multus import network_addresses
+from slicekit.controller.builtin.backends.spec import BACKENDS
 from slicekit.controller.builtin.pods import pod_addresses
 from slicekit.controller.explaining.causes import cause
 from slicekit.controller.explaining.explanation import Cause, Entry, Explanation
 from slicekit.controller.kinds import Object, field_at
-from slicekit.controller.writing.marks import controller_reference
+from slicekit.controller.writing.marks import OWNER_ANNOTATION, controller_reference
 from slicekit.labels import Selector
 from slicekit.labels.identity import ENDPOINTSLICE_PREFIX, manager_label
 
@@ -101,6 +102,7 @@ class _Explainer:
         elif not any(each.is_served for each in entries):
             yield subject, cause("NoAddress")
         yield from scene.troubles.items()
+        yield from () if scene.unread else self._abandoned_slices()
         for owner, _, namespace, selector in self._selectors():
             pods = (p for p in scene.pods if p["metadata"]["namespace"] == namespace)
             if not scene.unread and not any(selector.matches(_labels(pod)) for pod in pods):
@@ -118,6 +120,15 @@ class _Explainer:
             if "cluster" in backend["spec"] or _uncounted(backend)
         ]
         return cause("NotListed", "; ".join(hidden))
+
+    def _abandoned_slices(self) -> Iterator[tuple[str, Cause]]:
+        kinds = {kind.resource: kind.name for kind in BACKENDS}
+        for metadata in (each["metadata"] for each in self._scene.slices):
+            owner = metadata.get("annotations", {}).get(OWNER_ANNOTATION, "")
+            resource, _, name = owner.partition("/")
+            if resource in kinds and f"{kinds[resource]}/{name}" not in self._scene.backends:
+                words = f"it was written for {kinds[resource]}/{name}"
+                yield f"EndpointSlice/{metadata['name']}", cause("BackendGone", words)
 
     def _unusable(self) -> Cause | None:
         if not self._scene.service:

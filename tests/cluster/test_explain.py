@@ -119,7 +119,10 @@ def test_each_address_of_a_services_backends_has_its_cause(cluster, namespace, e
     api.delete(api.get("Lease", identity, namespace))
     problems = {each["object"]: each["reason"] for each in explain("db")["problems"]}
     assert problems["ExternalBackend/fallback"] == "Outdated"
-    assert "NoLease" in problems.values()
+    assert "NoLease" in problems.values() and "BackendGone" not in problems.values()
+    api.delete(pods.manifest("pods"))
+    (gone,) = (each for each in explain("db")["problems"] if each["reason"] == "BackendGone")
+    assert "PodBackend/pods" in gone["message"]
 
 
 def test_a_service_of_kubernetes_own_is_explained_with_few_rights(cluster, namespace, explain):
