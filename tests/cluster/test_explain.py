@@ -45,6 +45,15 @@ def explain(cluster, namespace):
     return explain
 
 
+@pytest.fixture
+def grants(cluster):
+    """Other tests of this server begin without the CRD."""
+    crd = cluster.api.create(GRANT_CRD)
+    yield
+    cluster.api.delete(crd)
+    eventually(lambda: crd["metadata"]["name"] not in str(cluster.api.list(crd["kind"])))
+
+
 def verdicts(explanation):
     return {
         each["address"] or each["pod"]: (each["traffic"], each["reason"])
@@ -57,11 +66,10 @@ def test_every_reason_of_a_backends_address_has_a_meaning():
     assert not [each for each in listed if not cause(each).message]
 
 
-def test_each_address_of_a_services_backends_has_its_cause(cluster, namespace, explain):
+def test_each_address_of_a_services_backends_has_its_cause(cluster, namespace, explain, grants):
     api, identity = cluster.api, f"{namespace}.example.com"
     machines = Backends(cluster, namespace, ExternalBackend, identity)
     pods = Backends(cluster, namespace, PodBackend, identity)
-    api.apply(GRANT_CRD)
     api.apply(node("one"))
     elsewhere = f"{namespace}-other"
     api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": elsewhere}})
