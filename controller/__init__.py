@@ -17,6 +17,7 @@ from slicekit.controller.crd.resources import custom_resource
 from slicekit.controller.kinds import NAMESPACE, NODE, POD, SECRET, SERVICE, Kind, Object
 from slicekit.controller.planning.configmaps import ConfigMaps, JsonLists, Secrets
 from slicekit.controller.planning.endpointslices import EndpointSlices, endpoint
+from slicekit.controller.planning.importedslices import ImportedSlices
 from slicekit.controller.planning.items import Item
 from slicekit.controller.planning.objects import Objects
 from slicekit.controller.planning.resourceslices import ResourceSlices
@@ -34,6 +35,7 @@ __all__ = [
     "Controller",
     "DropLimit",
     "EndpointSlices",
+    "ImportedSlices",
     "Item",
     "JsonLists",
     "Kind",

@@ -13,12 +13,14 @@ from slicekit.controller.planning.configmaps import (
     Secrets,
 )
 from slicekit.controller.planning.endpointslices import EndpointCodec, EndpointSlices
+from slicekit.controller.planning.importedslices import ImportedCodec, ImportedSlices
 from slicekit.controller.planning.items import BadItem, Defaults, Item, Slot
 from slicekit.controller.planning.objects import ObjectCodec, Objects
 from slicekit.controller.planning.resourceslices import DeviceCodec, ResourceSlices
 from slicekit.controller.planning.shapes import Shape
 
 _CODECS: dict[type[Shape], type[Codec]] = {
+    ImportedSlices: ImportedCodec,
     EndpointSlices: EndpointCodec,
     ConfigMaps: ConfigMapCodec,
     Secrets: SecretCodec,

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from types import EllipsisType
-from typing import Any
+from typing import Any, ClassVar
 
 from slicekit.controller.errors import Misuse
-from slicekit.controller.kinds import ENDPOINT_SLICE, SERVICE, Object
+from slicekit.controller.kinds import ENDPOINT_SLICE, SERVICE, Kind, Object, Path
 from slicekit.controller.planning.addresses import address_problem, address_type, normal_address
 from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.items import BadKey, Entries, Item
@@ -22,6 +22,9 @@ _SMALL_COST = 0.45
 class EndpointSlices(Shape):
     """Children that hold what `endpoint()` returns."""
 
+    _labels: ClassVar[tuple[Path, ...]] = ()
+    """The paths of the labels that are in the header."""
+
     def __init__(
         self,
         *,
@@ -35,7 +38,7 @@ class EndpointSlices(Shape):
         super().__init__(
             ENDPOINT_SLICE,
             "endpoints",
-            header=("addressType", "ports"),
+            header=("addressType", "ports", *self._labels),
             immutable=("addressType",),
             max_items=max_items,
             fill_items=fill_items,
@@ -135,7 +138,7 @@ class EndpointCodec(Codec):
     trigger_annotation = "endpoints.kubernetes.io/last-change-trigger-time"
     empty_group = {"addressType": "IPv4"}  # noqa: RUF012
     most_items = MAX_ENDPOINTS
-    parent_kind = SERVICE
+    parent_kind: ClassVar[Kind | None] = SERVICE
     is_harmless_when_empty = True
 
     def cost(self, entries: Entries) -> float:

@@ -22,14 +22,15 @@ def pods(pool: sk.Owner[HybridPool], pod: sk.Object) -> Iterator[sk.Item]:
 
 
 async def inventory(method: str, pool: sk.Owner[HybridPool]) -> list[str]:
-    """PUT opens the pool and lists its machines. DELETE closes it. Both may be repeated."""
+    """GET lists the pool's machines, PUT also opens it, and DELETE closes it. All may repeat."""
     url = f"{os.environ['INVENTORY_URL'].rstrip('/')}/{pool.namespace}/{pool.name}"
     async with aiohttp.request(method, url, raise_for_status=True) as response:
         return list(await response.json())
 
 
 async def machines(pool: sk.Owner[HybridPool]) -> list[sk.Item]:
-    return [sk.endpoint(ip, ports={"http": pool.spec.port}) for ip in await inventory("PUT", pool)]
+    found = await inventory("GET" if pool.is_planning else "PUT", pool)
+    return [sk.endpoint(ip, ports={"http": pool.spec.port}) for ip in found]
 
 
 POD = sk.POD.only("status.podIP", "status.conditions.type", "status.conditions.status")

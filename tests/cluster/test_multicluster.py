@@ -55,6 +55,7 @@ def test_exports_become_imports_although_one_remote_is_down_from_the_start(clust
         for each in api.list("EndpointSlice", namespace):
             labels = each["metadata"]["labels"]
             assert "kubernetes.io/service-name" not in labels
+            assert labels["endpointslice.kubernetes.io/managed-by"] == controller.identity
             key = labels[LABEL + "service-name"], labels[LABEL + "source-cluster"]
             found[key] = sorted(endpoint["addresses"][0] for endpoint in each["endpoints"])
         web = api.find("ServiceImport", "web", namespace) or {}

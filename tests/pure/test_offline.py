@@ -183,3 +183,27 @@ def test_a_slip_in_the_test_is_named():
         ):
             with pytest.raises(SlicekitError, match=words):
                 slip()
+
+
+def test_an_import_keeps_protocols_and_hostnames_and_nothing_that_is_local_to_its_cluster():
+    def named(api_version, kind, **fields):
+        metadata = {"name": "dns", "labels": {"kubernetes.io/service-name": "dns"}}
+        return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+    port = {"name": "dns", "port": 53, "protocol": "UDP"}
+    portable = {"addresses": ["10.1.0.1"], "conditions": {"ready": True}, "hostname": "dns-0"}
+    endpoints = [portable | {"nodeName": "a", "targetRef": {"kind": "Pod", "name": "dns-0"}}]
+    exported = (
+        named("v1", "Service", spec={"ports": [port | {"targetPort": 53}]}),
+        named("multicluster.x-k8s.io/v1alpha1", "ServiceExport"),
+        named("discovery.k8s.io/v1", "EndpointSlice", addressType="IPv4", endpoints=endpoints),
+    )
+    owner = named("example.com/v1", "ClusterSet", spec={"clusters": ["east", "west"]})
+    with offline(example("multicluster.py"), owner, remotes=["east", "west"]) as controllers:
+        for cluster in "east", "west":
+            controllers.apply(*exported, cluster=cluster)
+        controllers.settle()
+        assert controllers.problems("dns") == {}
+        assert controllers.objects("ServiceImport")[0]["spec"]["ports"] == [port]
+        slices = controllers.objects("EndpointSlice")
+        assert [each["endpoints"] for each in slices] == [[portable], [portable]]
