@@ -11,6 +11,7 @@ Such an item is *kept*, and stays desired, in one of these states:
 | unexplained | may belong to something unreadable | that is mended, or `unexplained_wait` ends |
 | dropped | exceeds the DropLimit | enough items are back |
 | emptied | was among the last of its published name | `empty_wait` ends, or the name has an item |
+| refilled | was emptied, and its name has an item again | the whole answer has come |
 | going | is being removed | the next batch |
 
 An item that is given again stops being kept.
@@ -76,8 +77,9 @@ class Removals:
         self._dropped: _State = {}
         self._newcomers: dict[Slot, None] = {}  # Those that have come since the guard tripped.
         self._emptied: dict[_Name, tuple[float, _State]] = {}  # With since when, in that order.
+        self._refilled: _State = {}
         self._going: _State = {}
-        self._passing = self._inherited, self._gone, self._absent, self._going
+        self._passing = self._inherited, self._gone, self._absent, self._refilled, self._going
 
     def __contains__(self, slot: Slot) -> bool:
         return slot in self._kept.get(item_id(slot), ())
@@ -108,7 +110,7 @@ class Removals:
             if self._dropped:
                 self._newcomers[slot] = None
         if name in self._emptied:
-            self._keep_all(self._emptied.pop(name)[1], self._absent)
+            self._keep_all(self._emptied.pop(name)[1], self._refilled)
 
     def record_lost(self, slot: Slot, left_out_by: Hashable) -> None:
         """Notes that an item has lost its last record. `left_out_by` is as in `_State`."""
@@ -140,7 +142,7 @@ class Removals:
         for identity in filter(None, flaws) if self._emptied else ():
             _, emptied = self._emptied.get(identity[:-1], (0, {}))
             if any(slot in emptied for slot in self._kept.get(identity, ())):
-                self._keep_all(self._emptied.pop(identity[:-1])[1], self._absent)
+                self._keep_all(self._emptied.pop(identity[:-1])[1], self._refilled)
         # Which item a malformed key stands for can only be guessed: one that went as it came.
         junk, garbled = flaws.count(None), self._garbled.pop(key, {})
         room = min(junk, len(garbled) + max(junk - before.count(None), 0))
@@ -164,12 +166,7 @@ class Removals:
 
     def record_first_answer(self, left_out_by: Hashable) -> None:
         missing = self._gone if left_out_by is None else self._absent
-        has_junk = None in self._malformed
-        for slot in list(self._inherited):
-            is_unexplained = self.unknown or (has_junk and self._may_guess(slot))
-            is_malformed = item_id(slot) in self._malformed
-            state = self._unexplained if is_unexplained and not is_malformed else missing
-            self._keep(slot, state, left_out_by)
+        self._keep_missing(dict.fromkeys(self._inherited, left_out_by), missing)
 
     def withdraw(self, slots: Iterable[Slot]) -> None:
         """Removes kept items, whatever they wait for."""
@@ -197,6 +194,9 @@ class Removals:
 
         Without `is_complete`, a whole answer is still arriving, and what it lacks is not judged.
         """
+        if self._refilled and is_complete:
+            self.unknown |= self.unreadable
+            self._keep_missing(self._refilled, self._absent)
         if self._unexplained and not (self.unknown or None in self._malformed):
             self._keep_all(self._unexplained, self._absent)
         self._unexplained_since = (
@@ -290,12 +290,21 @@ class Removals:
         """False for an item that may grant something."""
         return self._desired.codec(slot).shape.wait_when_empty
 
+    def _keep_missing(self, items: _State, missing: _State) -> None:
+        """For items whose records are not known: whatever is unreadable may be giving them."""
+        has_junk = None in self._malformed
+        for slot, left_out_by in list(items.items()):
+            is_unexplained = self.unknown or (has_junk and self._may_guess(slot))
+            is_malformed = item_id(slot) in self._malformed
+            state = self._unexplained if is_unexplained and not is_malformed else missing
+            self._keep(slot, state, left_out_by)
+
     def _apply_limit(self, guard: DropGuard, lost: _State, now: float, is_complete: bool) -> _State:
         """Returns the items that the limit lets go."""
         unjudged = self._inherited, self._last_good, self._unexplained, *self._garbled.values()
         count = self._given + sum(map(len, unjudged))
         if not is_complete:  # A list brings its new members before it takes the old ones away.
-            count = min(count + len(self._absent), guard.count)
+            count = min(count + len(self._absent) + len(self._refilled), guard.count)
         if not guard.is_exceeded(count, now, is_tripped=bool(self._dropped)):
             self._newcomers.clear()
             return lost | self._dropped

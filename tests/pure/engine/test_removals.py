@@ -291,6 +291,21 @@ def test_an_empty_answer_is_not_confirmed_by_one_that_is_malformed(how, junk):
 
 
 @pytest.mark.parametrize("how", WHOLE_ANSWERS)
+@pytest.mark.parametrize(
+    "junk",
+    [
+        hosts(range(2, 21), address="10.0.0.{}:80"),
+        dict.fromkeys(hosts(range(2, 21)), unreadable),
+    ],
+)
+def test_one_good_item_among_junk_does_not_end_the_wait_of_the_others(how, junk):
+    inventory = endpoints(how)
+    assert inventory.answer({}) + inventory.answer(hosts([1]) | junk, 700) == []
+    inventory.answer(hosts([1, 2]), 70)
+    assert (inventory.addresses, inventory.world.reason()) == ([1, 2], "Published")
+
+
+@pytest.mark.parametrize("how", WHOLE_ANSWERS)
 def test_one_item_that_was_always_junk_does_not_prolong_the_wait(how):
     inventory = Inventory(how, EndpointSlices(), hosts(range(1, 21)) | one(None))
     assert inventory.answer(one(None), 400) == ["delete"]
