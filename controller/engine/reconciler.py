@@ -313,7 +313,9 @@ class Reconciler:
         if not intent.owner:
             return None
         wake, may_wait = partial(context.enqueue, self.key), context.settings.removal_waits
-        lent = FeedContext(children, context.runner, context.failures, wake, may_wait)
+        lent = FeedContext(
+            children, children.retained, context.runner, context.failures, wake, may_wait
+        )
         if intent.is_several:
             return SeveralFeeds(lent, children, self._source_feed, intent.owner, intent.parts)
         return self._source_feed(lent, intent.owner, intent.parts[0])

@@ -1,6 +1,6 @@
 """An owner's desired items, as its sources see them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
 from slicekit.controller.api.owner import NotReady
@@ -15,6 +15,8 @@ Encoded = dict[Slot, tuple[bytes, str]]
 """Items by slot, each with its cohort."""
 Flaws = Sequence[ItemId | None]
 """For each malformed item, which one it is. None if its key is what is wrong."""
+Retained = Callable[[ItemId], Iterable[tuple[Slot, bytes]]]
+"""Gives what is stored for an item, if that is a whole object which has outlasted it."""
 
 
 class Desired(Protocol):

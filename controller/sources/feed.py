@@ -27,7 +27,7 @@ from slicekit.controller.cache.dependencies import Call, NotCached
 from slicekit.controller.cache.views import Lag
 from slicekit.controller.planning.items import BadItem, Item, Slot
 from slicekit.controller.problems import Hold, Problem, Wait
-from slicekit.controller.sources.desired import Desired, Encoded, Flaws, check_count
+from slicekit.controller.sources.desired import Desired, Encoded, Flaws, Retained, check_count
 from slicekit.controller.sources.failures import Failures
 from slicekit.controller.sources.merge import conflict, resolve
 from slicekit.controller.sources.records import Records
@@ -82,6 +82,7 @@ class Change(enum.IntEnum):
 @attrs.frozen
 class FeedContext:
     desired: Desired
+    retained: Retained
     runner: Runner
     failures: Failures
     wake: Callable[[], None]
@@ -245,7 +246,7 @@ class SourceFeed(Feed):
     """Runs one part."""
 
     def __init__(self, context: FeedContext, source: Source[Any]) -> None:
-        self.records = Records(context.desired, source, may_wait=context.may_wait)
+        self.records = Records(context.desired, source, context.retained, may_wait=context.may_wait)
         self._context = context
 
     @property

@@ -5,7 +5,7 @@ from itertools import chain
 
 from slicekit.controller.api.sources import Source
 from slicekit.controller.planning.items import Slot, item_id
-from slicekit.controller.sources.desired import Desired, Encoded, Flaws, check_count
+from slicekit.controller.sources.desired import Desired, Encoded, Flaws, Retained, check_count
 from slicekit.controller.sources.merge import Merge
 from slicekit.controller.sources.removals import WHOLE_ANSWER, Removals
 
@@ -16,12 +16,14 @@ class Records:
     An answer is *inferred* if it says what there is, as a poll does, and not what has gone.
     """
 
-    def __init__(self, desired: Desired, source: Source, *, may_wait: bool) -> None:
+    def __init__(
+        self, desired: Desired, source: Source, retained: Retained, *, may_wait: bool
+    ) -> None:
         self.is_known = False
         """Whether the source has given one whole answer."""
         self.has_inherited = False
         """Whether the stored items are accounted for, so that the desired ones may be written."""
-        self.removals = Removals(desired, source, may_wait=may_wait)
+        self.removals = Removals(desired, source, retained, may_wait=may_wait)
         self._desired = desired
         self._merge: Merge[Hashable] = Merge(desired)
         self.conflicts = self._merge.conflicts

@@ -33,7 +33,7 @@ from itertools import chain, islice
 from slicekit.controller.api.sources import Source
 from slicekit.controller.planning.items import ItemId, Slot, item_id
 from slicekit.controller.problems import ALLOW_DROP_ADVICE, Problem, Wait
-from slicekit.controller.sources.desired import BATCH, Desired, Flaws
+from slicekit.controller.sources.desired import BATCH, Desired, Flaws, Retained
 from slicekit.controller.sources.guard import DropGuard
 
 WHOLE_ANSWER = ""
@@ -52,7 +52,9 @@ def _name_of(slot: Slot) -> _Name:
 class Removals:
     """The kept items of one source. It is told of each item that comes or loses its last record."""
 
-    def __init__(self, desired: Desired, source: Source, *, may_wait: bool) -> None:
+    def __init__(
+        self, desired: Desired, source: Source, retained: Retained, *, may_wait: bool
+    ) -> None:
         self.unknown: set[Hashable] = set()
         """The records that have never been readable. Any stored item may be theirs."""
         self.unreadable: set[Hashable] = set()
@@ -60,6 +62,7 @@ class Removals:
         self.flaws: dict[Hashable, Flaws] = {}
         """Of the records that have malformed items."""
         self._desired = desired
+        self._retained = retained
         self._empty_wait = source.empty_wait if may_wait else 0
         self._unexplained_wait = source.unexplained_wait if may_wait else 0
         self._guard = DropGuard(source.max_drop) if source.max_drop else None
@@ -139,7 +142,10 @@ class Removals:
                     if slot in self._last_good:
                         self._keep(slot, missing, left_out_by)
                         lost.append(slot)
-        for identity in filter(None, flaws) if self._emptied else ():
+        for identity in filter(None, flaws):
+            for slot, data in self._retained(identity):
+                self._keep(slot, self._last_good, left_out_by)
+                self._desired.put(slot, data)
             _, emptied = self._emptied.get(identity[:-1], (0, {}))
             if any(slot in emptied for slot in self._kept.get(identity, ())):
                 self._keep_all(self._emptied.pop(identity[:-1])[1], self._refilled)

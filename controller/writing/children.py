@@ -20,7 +20,7 @@ from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.audit import audit
 from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.codecs import Encoder
-from slicekit.controller.planning.items import Destination, Entries, Item, Slot
+from slicekit.controller.planning.items import Destination, Entries, Item, ItemId, Slot
 from slicekit.controller.problems import Hold, Problem, Wait
 from slicekit.controller.timers import Timers
 from slicekit.controller.writing.child import Child
@@ -177,15 +177,27 @@ class Children:
     def stored(self) -> Iterator[tuple[Destination, Entries, str]]:
         """Each child's items and origins, without those of an earlier owner of the same name."""
         for shape, cache in enumerate(self._caches):
-            stamp = self.blueprints[shape].stamp
             for key, child in cache.of_owner(self._owner_key).items():
-                metadata = child.metadata
-                reference = controller_reference(metadata)
-                is_current = stamp and (not reference or reference["uid"] == stamp.owner_uid)
-                if is_current and not child.is_stray:
+                if self._is_current(shape, child):
                     name = child.item_name and self._other_name(shape, key, child)
-                    origins = (metadata.get("annotations") or {}).get(ORIGINS_ANNOTATION, "")
+                    origins = (child.metadata.get("annotations") or {}).get(ORIGINS_ANNOTATION, "")
                     yield Destination(shape, name, child.group), child.entries, origins
+
+    def retained(self, identity: ItemId) -> Iterator[tuple[Slot, bytes]]:
+        """Implements `Retained`."""
+        shape, name, item_key = identity
+        children, cache = self._sets.get((shape, name)), self._caches[shape]
+        if children and cache.marks.codec.shape.delete_after and not children.index.desired_count:
+            for key in list(self._by_name.get((shape, name), ())):
+                child = cache.get(key)
+                if child and self._is_current(shape, child) and item_key in child.entries:
+                    yield (Destination(shape, name, child.group), item_key), child.entries[item_key]
+
+    def _is_current(self, shape: int, child: Child) -> bool:
+        stamp, reference = self.blueprints[shape].stamp, controller_reference(child.metadata)
+        if not stamp or child.is_stray:
+            return False
+        return not reference or reference["uid"] == stamp.owner_uid
 
     def record_origin_change(self, slot: Slot) -> None:
         """An item that is not stored yet needs nothing: its write will say where it comes from."""

@@ -237,6 +237,18 @@ def test_a_service_outlasts_its_endpoints_and_is_the_same_when_they_come_back(en
     assert (world.run(290), world.run(20)) == (["delete"], ["delete"])
 
 
+@pytest.mark.parametrize("how", WHOLE_ANSWERS)
+def test_a_retained_service_stays_while_its_item_is_back_but_malformed(how):
+    inventory = Inventory(how, SERVICES, one(SERVICES.item("web", {"spec": {}})), empty_wait=0)
+    malformed = one(SERVICES.item("web", {"spec": {"ports": {80}}}))
+    assert inventory.answer({}) + inventory.answer(malformed, 700) == []
+    assert (inventory.world.reason(), inventory.world.metric("removals_waiting")) == (
+        "ItemSkipped",
+        0,
+    )
+    assert (inventory.answer({}, 290), inventory.world.run(30)) == ([], ["delete"])
+
+
 @pytest.mark.parametrize(("options", "verbs"), [({}, []), ({"delete_after": 0}, ["delete"])])
 def test_a_claim_goes_only_if_the_author_asks(options, verbs):
     claims = Objects(Kind("v1", "PersistentVolumeClaim"), **options)
