@@ -125,6 +125,12 @@ class ChildCache:
         self._set(key, child, is_ours=True)
         return child
 
+    def record_emptied(self, key: str, reply: bytes) -> Child | None:
+        """For a whole object, which then matches no manifest."""
+        child = observed_child(self.marks, self._read_reply(key, reply), reply, None)
+        self._set(key, child, is_ours=True)
+        return child
+
     def record_deleted(self, key: str) -> None:
         """No floor is needed: the precondition proves that only echoes precede the deletion."""
         self._set(key, None, is_ours=True)

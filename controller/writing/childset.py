@@ -470,6 +470,8 @@ class ChildSet:
             child, action = self.cache.get(write.name), Action.WRITE
             if child and write.verb == "delete" and self._must_empty_first(child):
                 write = attrs.evolve(write, verb="update")
+                if child.whole:
+                    return Step(action, write.name, write)
             if child and not child.is_verified and write.name not in self._demanded:
                 if is_stored_already(codec, child, self.blueprint.stamp, write):
                     self._record_equivalent(child, write)
@@ -491,14 +493,19 @@ class ChildSet:
                 return Step(action, key, write, Urgency.RETRY if self._failures else urgency)
 
     def _must_empty_first(self, child: Child) -> bool:
-        """A slice that a finalizer holds would go on getting traffic, or showing revoked keys."""
+        """A child that a finalizer holds would go on getting traffic, or showing revoked keys."""
         codec = self.cache.marks.codec
+        # A refused update must not keep it from being deleted.
+        if self._failures or not (
+            self.planner.policy.may_update and child.metadata.get("finalizers")
+        ):
+            return False
+        if child.whole:
+            return codec.is_secret and child.whole.has_data
         return (
-            (codec.is_harmless_when_empty or (codec.is_secret and not codec.is_whole_object))
-            and bool(child.entries and child.metadata.get("finalizers"))
+            (codec.is_harmless_when_empty or codec.is_secret)
+            and bool(child.entries)
             and child.ownership(self.blueprint.stamp) is not Ownership.SUPERSEDED
-            and self.planner.policy.may_update
-            and not self._failures  # A refused update must not keep it from being deleted.
         )
 
     def _is_urgent(self, write: Write) -> bool:
@@ -555,13 +562,13 @@ class ChildSet:
     def _name_new_child(self, write: Write, now: float) -> str | None:
         """Also reports the names that others have taken."""
         assert self.blueprint.stamp
-        key, messages = self.names.choose(self.blueprint.stamp)
+        key, problems = self.names.choose(self.blueprint.stamp)
         if key is None:
-            self._get_obstacles().block(write.target, "NameTaken", messages[0], now)
+            self._get_obstacles().block(write.target, problems[0].reason, problems[0].message, now)
             self._failures += 1
             self.names.forget_taken()  # The retry finds out whether it is still there.
-        for message in messages if key else ():
-            self._context.warn(self.owner_key, Problem("NameTaken", message))
+        for problem in problems if key else ():
+            self._context.warn(self.owner_key, problem)
         return key
 
     def _report_strays(self) -> None:
@@ -598,11 +605,12 @@ class ChildSet:
     ) -> Request:
         cache, write, stamp = self.cache, step.write, self.blueprint.stamp
         child, slice_ = cache.get(step.key), self.index.slices.get(step.key)
+        is_closed = slice_ and slice_.is_closed and step.action is Action.WRITE
         if write is None:
             request = read_request(cache.marks, step.key)
         elif child and write.verb == "delete":
             request = delete_request(cache.marks, step.key, child)
-        elif child and slice_ and slice_.is_closed and step.action is Action.WRITE:
+        elif child and (is_closed or (child.whole and not write.entries)):
             request, stamp = emptying_request(cache.marks, step.key, child), None
         elif stamp and cache.marks.codec.is_whole_object:
             request = object_request(
@@ -700,6 +708,10 @@ class ChildSet:
             self._demanded -= {key}
         if write.verb == "delete":
             cache.record_deleted(key)
+        elif cache.marks.codec.is_whole_object and not write.entries:
+            emptied = cache.record_emptied(key, reply)
+            if emptied and emptied.whole and emptied.whole.has_data:  # Admission has put it back.
+                self._failures, is_complete = self._failures + 1, False
         else:
             child = cache.record_written(key, step.stamp, write, request, reply)
             entries, is_complete = child.entries, child.is_verified
@@ -742,7 +754,8 @@ class ChildSet:
         if not isinstance(outcome, ApiError):
             self.cache.record_read(key, outcome)
             if self.cache.get(key) is None:
-                self.names.record_taken(key, until=now + RETRY_SECONDS)
+                is_going = "deletionTimestamp" in orjson.loads(outcome)["metadata"]
+                self.names.record_taken(key, until=now + RETRY_SECONDS, is_going=is_going)
                 self._get_obstacles().record_name_conflict()
         elif outcome.status == 404 and not outcome.kind_is_missing:
             self.cache.record_read(key, None)

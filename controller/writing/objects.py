@@ -70,6 +70,11 @@ class StoredObject:
         return named_part(self.content, self.fields).get("status")
 
     @property
+    def has_data(self) -> bool:
+        """For a Secret."""
+        return any((self.content.get("data") or {}).values())
+
+    @property
     def is_headless(self) -> bool:
         return _is_headless(self.content)
 

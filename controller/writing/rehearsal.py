@@ -66,9 +66,9 @@ class Rehearsal:
             key: str | None = write.name
             if not key:
                 assert stamp
-                key, messages = children.names.choose(stamp, user_of)
+                key, problems = children.names.choose(stamp, user_of)
                 if key is None:
-                    return messages[0]
+                    return problems[0].message
             is_unseen = not write.name and (kind, key) not in self._users
             if is_unseen and stamp and stamp.has_fixed_names and await self._exists(kind, key):
                 children.names.record_taken(key)

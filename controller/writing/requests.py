@@ -10,6 +10,7 @@ from slicekit.controller.kinds import Object, split_key
 from slicekit.controller.kube.client import JSON, MERGE_PATCH
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.items import Tally
+from slicekit.controller.planning.objects import LAST_APPLIED_ANNOTATION
 from slicekit.controller.planning.writes import Write
 from slicekit.controller.problems import Problem
 from slicekit.controller.writing.child import Child
@@ -112,9 +113,21 @@ def delete_request(marks: Marks, key: str, child: Child) -> Request:
 
 
 def emptying_request(marks: Marks, key: str, child: Child) -> Request:
-    """Takes the items out of a superseded child, and leaves its marks as they are."""
-    body = marks.codec.body(child.metadata, child.group, {}, child.tally)
-    return Request("PUT", marks.codec.shape.kind.path(*split_key(key)), body)
+    """Takes the items out of a superseded child, or the values out of a whole Secret.
+
+    It leaves the marks as they are.
+    """
+    path = marks.codec.shape.kind.path(*split_key(key))
+    if not child.whole:
+        return Request("PUT", path, marks.codec.body(child.metadata, child.group, {}, child.tally))
+    secret = child.whole.content
+    # Other types must have certain keys.
+    data = None if secret.get("type", "Opaque") == "Opaque" else dict.fromkeys(secret["data"], "")
+    metadata = {
+        "resourceVersion": child.metadata["resourceVersion"],
+        "annotations": {LAST_APPLIED_ANNOTATION: None},
+    }
+    return Request("PATCH", path, {"metadata": metadata, "data": data}, MERGE_PATCH, is_secret=True)
 
 
 def write_request(

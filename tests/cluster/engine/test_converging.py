@@ -79,6 +79,7 @@ def test_a_slice_of_secrets_keeps_no_copy_of_its_old_values(cluster, namespace, 
     ("shape", "item", "payload"),
     [
         (Secrets(), Item("1", key="a"), "data"),
+        (SECRETS, SECRETS.item("it", {"stringData": {"a": "1"}}), "data"),
         (EndpointSlices(), endpoint("10.0.0.1"), "endpoints"),
     ],
 )

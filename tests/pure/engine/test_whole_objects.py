@@ -1,0 +1,64 @@
+"""Whole Secrets and ConfigMaps keep no key that their item has lost."""
+
+import pytest
+from simulation.world import IDENTITY, Shelf, World
+
+from slicekit.controller import SECRET, Controller, Objects, Polled
+from slicekit.controller.testing.store import failure
+
+SECRETS = Objects(SECRET)
+DATA = {"data": {"a": "MQ=="}}
+
+
+def world_of(shape, manifests):
+    """`manifests` are by name, and may be changed."""
+
+    async def fetch(_):
+        return [shape.item(name, manifest) for name, manifest in manifests.items()]
+
+    world = World(
+        Controller(IDENTITY, owner=Shelf, children=shape, source=Polled(fetch, interval=1))
+    )
+    world.add_shelf()
+    assert world.run() == ["create"]
+    return world
+
+
+def edit_metadata(world, plural, **fields):
+    obj = world.children(plural)["it"]
+    world.store.put(plural, {**obj, "metadata": obj["metadata"] | fields})
+
+
+@pytest.mark.parametrize(("type_", "left"), [("Opaque", None), ("kubernetes.io/tls", {"a": ""})])
+def test_a_secret_with_a_finalizer_is_emptied_before_it_is_deleted(type_, left):
+    world = world_of(SECRETS, manifests := {"it": {**DATA, "type": type_}})
+    edit_metadata(world, "secrets", finalizers=["example.com/hold"])
+    manifests.clear()
+    assert (world.run(), world.reason()) == (["update", "delete"], "Published")
+    assert world.store.logs["secrets"][-1].old.get("data") == left
+
+
+@pytest.mark.parametrize("admission", ["refuses", "undoes"])
+def test_a_secret_that_cannot_be_emptied_is_deleted_all_the_same(admission):
+    def admit(plural, obj):
+        if plural == "secrets" and admission == "refuses":
+            raise failure(422)
+        return obj | DATA if plural == "secrets" else obj
+
+    world = world_of(SECRETS, manifests := {"it": DATA})
+    edit_metadata(world, "secrets", finalizers=["example.com/hold"])
+    world.store.admit = admit
+    manifests.clear()
+    world.run(10)
+    assert [each.verb for each in world.requests] == ["create", "update", "delete"]
+    assert world.reason() == "Published"
+
+
+def test_the_owner_says_that_a_desired_object_is_being_deleted():
+    world = world_of(SECRETS, {"it": DATA})
+    edit_metadata(world, "secrets", finalizers=["example.com/hold"])
+    world.store.request_deletion("secrets", "shop/it")
+    assert (world.run(20), world.reason()) == ([], "Deleting")
+    assert "Secret shop/it is being deleted" in world.ready()["message"]
+    world.store.delete("secrets", "shop/it")
+    assert (world.run(70), world.reason()) == (["create"], "Published")
