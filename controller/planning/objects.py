@@ -8,7 +8,7 @@ import attrs
 import orjson
 
 from slicekit.controller.encoding import canonical
-from slicekit.controller.kinds import Kind, Object, field_at, key_of
+from slicekit.controller.kinds import CONFIG_MAP, SECRET, Kind, Object, field_at, key_of
 from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.configmaps import secret_data
 from slicekit.controller.planning.items import Entries, Group, Item, Tally
@@ -125,7 +125,8 @@ class ObjectCodec(Codec):
 
     def _payload(self, child: Object) -> Iterator[tuple[str | None, Any]]:
         """Our marks stay in it, so that it never passes for a manifest without being compared."""
-        named = named_part(child, applied_fields(child["metadata"]))
+        fields = with_presumed_fields(applied_fields(child["metadata"]), self.shape.kind, child)
+        named = named_part(child, fields)
         named.setdefault("metadata", {"labels": child["metadata"]["labels"]})
         yield child["metadata"]["name"], self.stored_form(named)
 
@@ -140,6 +141,17 @@ def applied_fields(metadata: Object) -> Fields:
     fields = _managed_fields(field_at(next(ours, None), "fieldsV1") or {})
     maps = fields.pop("metadata", None) or {}
     return fields | {"metadata": {part: maps.get(part) or {} for part in _METADATA_MAPS}}
+
+
+def with_presumed_fields(fields: Fields, kind: Kind, stored: Object) -> Fields:
+    """Once the record is lost, keys count as the last manifest's, since they may grant something.
+
+    Any record names our labels. The Secret of a service account is filled by Kubernetes.
+    """
+    is_token = stored.get("type") == "kubernetes.io/service-account-token"
+    if field_at(fields, "metadata.labels") or kind not in (SECRET, CONFIG_MAP) or is_token:
+        return fields
+    return fields | {"data": "", "binaryData": ""}
 
 
 def applied_key(metadata: Object) -> str | None:

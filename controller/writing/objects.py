@@ -18,6 +18,7 @@ from slicekit.controller.planning.objects import (
     APPLIED_ANNOTATION,
     LAST_APPLIED_ANNOTATION,
     applied_fields,
+    with_presumed_fields,
 )
 from slicekit.controller.planning.writes import Write
 from slicekit.controller.writing.marks import Stamp
@@ -105,7 +106,8 @@ class Difference:
         cls, stamp: Stamp, stored: StoredObject, write: Write, *, is_verified: bool = False
     ) -> "Difference":
         """If it `is_verified`, admission has made the additions to its lists, so they stay."""
-        codec, found, before = stamp.marks.codec, stored.content, stored.fields
+        codec, found = stamp.marks.codec, stored.content
+        before = with_presumed_fields(stored.fields, codec.shape.kind, found)
         body, (data,) = manifest_body(stamp, key_of(found), write), write.entries.values()
         now = applied_fields(body["metadata"])
         annotations = found["metadata"].get("annotations") or {}

@@ -4,6 +4,7 @@ import pytest
 from simulation.world import IDENTITY, Shelf, World
 
 from slicekit.controller import SECRET, Controller, Objects, Polled
+from slicekit.controller.kinds import CONFIG_MAP
 from slicekit.controller.testing.store import failure
 
 SECRETS = Objects(SECRET)
@@ -62,3 +63,23 @@ def test_the_owner_says_that_a_desired_object_is_being_deleted():
     assert "Secret shop/it is being deleted" in world.ready()["message"]
     world.store.delete("secrets", "shop/it")
     assert (world.run(70), world.reason()) == (["create"], "Published")
+
+
+@pytest.mark.parametrize(
+    ("shape", "field"),
+    [(SECRETS, "data"), (Objects(CONFIG_MAP), "data"), (Objects(CONFIG_MAP), "binaryData")],
+)
+def test_dropped_keys_go_although_the_record_of_the_last_manifest_is_lost(shape, field):
+    world, plural = world_of(shape, manifests := {"it": {field: {"a": "MQ=="}}}), shape.kind.plural
+    world.leader.kill()
+    annotations = dict(world.children(plural)["it"]["metadata"]["annotations"])
+    del annotations["slicekit.dev/applied"]
+    edit_metadata(world, plural, annotations=annotations)
+    manifests["it"] = {}
+    world.restart()
+    assert (world.run(), field in world.children(plural)["it"]) == (["update"], False)
+
+    # With the record back, what others fill in is theirs.
+    world.store.put(plural, world.children(plural)["it"] | DATA)
+    world.restart()
+    assert (world.run(), world.children(plural)["it"]["data"]) == ([], DATA["data"])
