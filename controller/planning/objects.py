@@ -1,5 +1,6 @@
 """Whole objects as children: each item is one object, with exactly the name that it is given."""
 
+import base64
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -27,7 +28,7 @@ LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 
 _NOT_CONTENT = ("apiVersion", "kind", "metadata")
 _METADATA_MAPS = ("labels", "annotations")
-
+_SECRET_FIELDS = {"data": Mapping, "stringData": Mapping, "type": str, "immutable": bool}
 
 _KEPT_SECONDS = {
     "services": 300,  # A new one would have other addresses.
@@ -92,6 +93,8 @@ class ObjectCodec(Codec):
             raise ValueError("its metadata has another name")
         if others := metadata.keys() - {"name", *_METADATA_MAPS}:
             raise ValueError(f"its metadata may have labels and annotations, not {min(others)}")
+        if self.is_secret:
+            _check_secret(item.value)
 
     def name_problem(self, name: str) -> str | None:
         return subdomain_problem(name)
@@ -129,6 +132,25 @@ class ObjectCodec(Codec):
         named = named_part(child, fields)
         named.setdefault("metadata", {"labels": child["metadata"]["labels"]})
         yield child["metadata"]["name"], self.stored_form(named)
+
+
+def _check_secret(manifest: Mapping[str, Any]) -> None:
+    """The server would refuse these too, in words that may quote a value and so are never shown."""
+    for field, value in manifest.items():
+        if value is None or field in _NOT_CONTENT:
+            continue
+        if field not in _SECRET_FIELDS:
+            raise ValueError(f"a Secret has no field {field!r:.100}")
+        if not isinstance(value, _SECRET_FIELDS[field]):
+            raise ValueError(f"its {field} cannot be of type {type(value).__name__}")
+    for key, text in (manifest.get("data") or {}).items():
+        try:
+            if text is not None:
+                base64.b64decode(text.replace("\r", "").replace("\n", ""), validate=True)
+        except (AttributeError, TypeError, ValueError):
+            raise ValueError(
+                f"data[{key!r:.100}] is not base64; plain text goes in stringData"
+            ) from None
 
 
 def applied_fields(metadata: Object) -> Fields:

@@ -83,3 +83,19 @@ def test_dropped_keys_go_although_the_record_of_the_last_manifest_is_lost(shape,
     world.store.put(plural, world.children(plural)["it"] | DATA)
     world.restart()
     assert (world.run(), world.children(plural)["it"]["data"]) == ([], DATA["data"])
+
+
+@pytest.mark.parametrize(
+    ("manifest", "words"),
+    [
+        ({"stringdata": {"a": "hunter2"}}, "no field 'stringdata'"),
+        ({"data": {"a": "hunter2!"}}, "data['a'] is not base64"),
+        ({"data": "hunter2"}, "its data cannot be of type str"),
+    ],
+)
+def test_a_faulty_secret_has_its_field_named_and_never_its_value(manifest, words, caplog):
+    world = world_of(SECRETS, manifests := {"it": {"data": {"a": "MTIz\nMQ==\n"}}})
+    manifests["it"] = manifest
+    assert (world.run(), world.reason()) == ([], "ItemSkipped")
+    assert words in world.ready()["message"]
+    assert "hunter2" not in str(world.store.objects) + caplog.text
