@@ -36,6 +36,7 @@ _NO_ANSWER = Hold("Polling", "the source has not answered yet")
 _LATE = Problem(
     "Behind", "the poll has outlasted its timeout, since other owners' polls came first"
 )
+_OVERTAKEN = Problem("Behind", "the spec keeps changing before the source has answered")
 
 
 class PollFeed(SourceFeed):
@@ -56,7 +57,7 @@ class PollFeed(SourceFeed):
         self._as_of: float | None = None  # When the last poll started, unless it has failed.
         self._is_answered = False  # Whether a poll has ended since the owner's spec changed.
         self._lookup_problem: Problem | None = None  # If the last poll ended at a lookup.
-        self._late_at = math.inf  # When the poll that is running should have ended.
+        self._unanswered_since = math.inf  # The start of the first poll since one has ended.
         self._is_late = False
         self._poll_at = 0.0
         self._delay = math.inf  # A request for a poll, which `advance` turns into `_poll_at`.
@@ -79,7 +80,7 @@ class PollFeed(SourceFeed):
     @property
     def overdue_problem(self) -> Problem | None:
         if self._cancel and self._is_late:
-            return _LATE
+            return _OVERTAKEN if self._started_at > self._unanswered_since else _LATE
         return self._lookup_problem or (self._trigger.lookup_problem if self._trigger else None)
 
     def own_problems(self) -> Iterable[Problem]:
@@ -121,8 +122,9 @@ class PollFeed(SourceFeed):
         if not self._cancel:
             return min(wake_at, self._poll_at)
         # A late poll is not cancelled, since it would lose its place in the runner's queue.
-        self._is_late = now >= self._late_at
-        return wake_at if self._is_late else min(wake_at, self._late_at)
+        late_at = self._unanswered_since + self._source.timeout + _LATE_SECONDS
+        self._is_late = now >= late_at
+        return wake_at if self._is_late else min(wake_at, late_at)
 
     def resync(self) -> Iterator[str | None]:
         is_applied = self._as_of is not None and not self._is_applying
@@ -145,7 +147,7 @@ class PollFeed(SourceFeed):
             self._call.close()
         self._call = TaskCall(lambda: self.poll_in(0), lambda: None)
         self._call.poll_in, self._started_at = self.poll_in, now
-        self._poll_at, self._late_at = math.inf, now + self._source.timeout + _LATE_SECONDS
+        self._poll_at, self._unanswered_since = math.inf, min(self._unanswered_since, now)
         self._cancel = self._context.runner.poll(
             self._source,
             self._owner,
@@ -172,7 +174,7 @@ class PollFeed(SourceFeed):
             yield from self._answer.apply(difference)
 
     def _poll_ended(self, error: BaseException | None) -> None:
-        self._cancel, self._is_applying = None, False
+        self._cancel, self._is_applying, self._unanswered_since = None, False, math.inf
         self._as_of = None if error else self._started_at
         self._context.wake()
         error = error and first_leaf(error)

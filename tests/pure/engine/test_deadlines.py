@@ -224,3 +224,18 @@ def test_a_shared_resource_that_hangs_as_it_opens_is_opened_again():
     assert "a shared resource has not opened in 60 s" in world.ready()["message"]
     world.run(100)
     assert (len(attempts), world.files(), world.reason()) == (2, {"file": "text"}, "Published")
+
+
+def test_a_spec_that_keeps_changing_does_not_put_off_the_deadline_of_a_poll():
+    async def fetch(shelf):
+        return [FILE] if shelf.spec.colour == "red" else await forever()
+
+    world = world_of(Polled(fetch, timeout=10))
+    world.run()
+    for number in range(6):
+        world.add_shelf(colour=str(number))
+        world.run(4)
+    assert (world.ready()["status"], world.reason()) == ("False", "Behind")
+    assert "the spec keeps changing" in world.ready()["message"]
+    world.add_shelf()
+    assert (world.run(), world.reason()) == ([], "Published")
