@@ -123,10 +123,13 @@ class SharedCache:
             self._asking = self.cluster.spawn(self._ask_for_right())
 
     async def _ask_for_right(self) -> None:
-        """Lists one object of all namespaces, before any watch that works is given up for that."""
-        selector = str(self.kind.selector or "")
+        """Tries to list and watch all namespaces, before any watch that works is given up."""
+        everywhere = Collection(
+            self.cluster.client, self.kind, selector=str(self.kind.selector or "")
+        )
         try:
-            await Collection(self.cluster.client, self.kind, selector=selector).check_readable()
+            await everywhere.check_readable()
+            await everywhere.check_watchable()
         except ApiError as error:
             if error.status == 404:  # One watch can wait for the kind as well as many.
                 self._record_right(True, None)

@@ -72,6 +72,18 @@ class Collection:
         ) as pages:
             await anext(pages)
 
+    async def check_watchable(self) -> None:
+        """Raises ApiError unless the collection can be watched.
+
+        The oldest version gets an answer at once: its next event, or word that it has expired.
+        """
+        try:
+            async with aclosing(self.lines(1, seconds=1, silence=PROBE_SECONDS)) as batches:
+                await anext(batches, None)
+        except ApiError as error:
+            if error.status != 410:
+                raise
+
     def lines(self, version: int, seconds: int, silence: float) -> AsyncGenerator[list[bytes]]:
         """The events after `version`, in batches, until the server ends them after `seconds`."""
         params = {

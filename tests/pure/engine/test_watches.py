@@ -205,6 +205,23 @@ def test_watches_widen_only_once_the_right_exists():
     assert list(link.watches.values()) == [("", "")]
 
 
+def test_the_right_to_list_all_namespaces_is_not_enough_to_widen():
+    def lines(path, params, **options):
+        if "/namespaces/" not in path:
+            raise failure(403, "forbidden")
+        return wire.lines(path, params, **options)
+
+    names = namespaces(MAX_NAMESPACES + 1)
+    world = world_with_shelves(remote_books(), names, remotes={"east": ()})
+    wire = Wire(world.leader, "east")
+    world.leader.clients["east"].lines = lines
+    world.run(10)
+    lists = len(wire.lists)
+    world.run(100)
+    assert len(world.leader.link(BOOK, "east").watches) == len(names)
+    assert [path for path in wire.lists[lists:] if "/namespaces/" in path] == []
+
+
 def test_owners_past_the_bound_hear_of_a_remote_that_cannot_be_reached():
     names = namespaces(MAX_NAMESPACES + 4)
     world = world_with_shelves(remote_books(), names, remotes={"east": ()})
