@@ -121,10 +121,8 @@ class Supervisor:
         """Starts it if that is due. Returns whether it did, and when to be called again."""
         if self._is_heard:
             # The jitter spreads out the restarts of owners that started together.
-            self._is_heard, self._silent_at = (
-                False,
-                now + self._max_silence * random.uniform(0.9, 1),
-            )
+            self._silent_at = now + self._max_silence * random.uniform(0.9, 1)
+            self._is_heard = False
         if self._cancel and now >= self._silent_at:
             self.stop()
         if self._cancel:

@@ -92,11 +92,12 @@ class Records:
             count += 1
             if slot not in self._merge:
                 others[slot] = data
-        # An item that is given, and stored in another group only, has moved.
-        stored = {slot for slot, _ in self._desired.published()} if others else set()
-        moved = {item_id(slot) for slot in self._merge if slot not in stored} if others else ()
-        kept = ((slot, data) for slot, data in others.items() if item_id(slot) not in moved)
-        self.removals.inherit(kept, count)
+        if others:
+            # An item that is given, and stored in another group only, has moved.
+            stored = {slot for slot, _ in self._desired.published()}
+            moved = {item_id(slot) for slot in self._merge if slot not in stored}
+            others = {slot: data for slot, data in others.items() if item_id(slot) not in moved}
+        self.removals.inherit(others.items(), count)
 
     def adopt(self, items: dict[Slot, bytes]) -> None:
         """Keeps items that may be this source's, until its first answer."""

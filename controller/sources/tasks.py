@@ -124,9 +124,8 @@ class TaskRunner:
         # Owners that are known to fail, and may hang, take no place from their healthy neighbours.
         self._retries: FairQueue[_Job] = FairQueue(shared=60, reserved=2, total=100)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._stopping: dict[
-            asyncio.Task[None], object
-        ] = {}  # Their jobs are over. With the owner.
+        # The tasks whose jobs are over, each with its owner.
+        self._stopping: dict[asyncio.Task[None], object] = {}
 
     def poll(
         self,
