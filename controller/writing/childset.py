@@ -468,7 +468,7 @@ class ChildSet:
                 return None
             write, is_urgent = due
             child, action = self.cache.get(write.name), Action.WRITE
-            if child and write.verb == "delete" and self._must_empty_first(child):
+            if child and write.verb == "delete" and self._must_empty_first(child, write):
                 write = attrs.evolve(write, verb="update")
                 if child.whole:
                     return Step(action, write.name, write)
@@ -492,20 +492,23 @@ class ChildSet:
                 urgency = Urgency.URGENT if is_urgent else Urgency.QUIET
                 return Step(action, key, write, Urgency.RETRY if self._failures else urgency)
 
-    def _must_empty_first(self, child: Child) -> bool:
-        """A child that a finalizer holds would go on getting traffic, or showing revoked keys."""
+    def _must_empty_first(self, child: Child, delete: Write) -> bool:
+        """A child that a finalizer holds would go on getting traffic, or showing revoked keys.
+
+        A refused update must not keep it from being deleted.
+        """
         codec = self.cache.marks.codec
-        # A refused update must not keep it from being deleted.
-        if self._failures or not (
-            self.planner.policy.may_update and child.metadata.get("finalizers")
-        ):
+        if not (self.planner.policy.may_update and child.metadata.get("finalizers")):
             return False
         if child.whole:
-            return codec.is_secret and child.whole.has_data
+            update = attrs.evolve(delete, verb="update").target
+            is_refused = self._obstacles and self._obstacles.has_failed(update)
+            return codec.is_secret and child.whole.has_data and not is_refused
         return (
             (codec.is_harmless_when_empty or codec.is_secret)
             and bool(child.entries)
             and child.ownership(self.blueprint.stamp) is not Ownership.SUPERSEDED
+            and not self._failures
         )
 
     def _is_urgent(self, write: Write) -> bool:
@@ -710,8 +713,9 @@ class ChildSet:
             cache.record_deleted(key)
         elif cache.marks.codec.is_whole_object and not write.entries:
             emptied = cache.record_emptied(key, reply)
-            if emptied and emptied.whole and emptied.whole.has_data:  # Admission has put it back.
-                self._failures, is_complete = self._failures + 1, False
+            if emptied and emptied.whole and emptied.whole.has_data:
+                self._block(write.target, "admission puts its data back", now)
+                is_complete = False
         else:
             child = cache.record_written(key, step.stamp, write, request, reply)
             entries, is_complete = child.entries, child.is_verified

@@ -99,3 +99,12 @@ def test_a_faulty_secret_has_its_field_named_and_never_its_value(manifest, words
     assert (world.run(), world.reason()) == ([], "ItemSkipped")
     assert words in world.ready()["message"]
     assert "hunter2" not in str(world.store.objects) + caplog.text
+
+
+@pytest.mark.parametrize("status", [429, 500])
+def test_a_passing_failure_does_not_let_a_secret_go_with_its_values(status):
+    world, errors = world_of(SECRETS, manifests := {"it": DATA}), [failure(status)]
+    edit_metadata(world, "secrets", finalizers=["example.com/hold"])
+    world.intercept = lambda sent: errors.pop() if errors and sent.verb == "update" else None
+    manifests.clear()
+    assert (world.run(10), errors) == (["update", "delete"], [])
