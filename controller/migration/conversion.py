@@ -175,6 +175,7 @@ def _specs(
             by_address[_allow(conversion, parse_address(member.address))].append(member)
         except ValueError:
             raise _Impossible(f"{member.address!r} is not an IP address") from None
+    _check_addresses(service, by_address)
     by_ports = defaultdict[_Ports, list[Object]](list)
     for address, listings in by_address.items():
         for ports, is_ready in _port_sets(address, listings, wanted):
@@ -211,6 +212,26 @@ def _check_is_by_hand(old: _Old) -> None:
         raise _Impossible(f"{old.reference} has the label skip-mirror, so it moves no traffic")
     if isinstance(old, Slice) and old.address_type == "FQDN":
         raise _Impossible(f"{old.reference} has names, which kube-proxy ignores; use dnsNames")
+
+
+def _check_addresses(service: Service | None, by_address: dict[Address, list[Member]]) -> None:
+    is_single_stack = service is not None and service.spec.ip_family_policy == "SingleStack"
+    families = service.spec.ip_families if service and is_single_stack else ()
+    with_ready = {key.version for key, them in by_address.items() if all(m.is_ready for m in them)}
+    for address, listings in by_address.items():
+        if families and f"IPv{address.version}" not in families:
+            raise _Impossible(
+                f"{address} is not in its ipFamilies; remove it, or make the Service dual-stack"
+            )
+        if len(names := sorted({each.hostname for each in listings if each.hostname})) > 1:
+            raise _Impossible(
+                f"{address} has the hostnames {', '.join(names)}, and a backend gives it only one"
+            )
+        if address.version not in with_ready and any(each.is_draining for each in listings):
+            raise _Impossible(
+                f"{address} is terminating, but gets traffic since no address is ready; "
+                "a backend would send it none"
+            )
 
 
 def _port_sets(
@@ -280,6 +301,9 @@ def _losses(
             yield f"if {manager} is a program that updates the addresses, a backend will not follow"
     if any(each.target for each in members):
         yield "targetRef is not carried over; to follow Pods, use a PodBackend"
+    listed = {(m.address, port, m.is_ready) for m in members for port in m.ports}
+    for address in sorted({a for a, port, is_ready in listed if (a, port, not is_ready) in listed}):
+        yield f"{address} is listed both as ready and as not ready, and is taken as not ready"
     if any(each.has_hints for each in members):
         yield "hints are not carried over; they follow from zones and trafficDistribution"
     wanted = {each.name: each for each in service.spec.ports} if service else {}

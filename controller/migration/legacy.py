@@ -57,6 +57,8 @@ class Member(NamedTuple):
     target: Reference | None
     zone: str | None = None
     has_hints: bool = False
+    is_draining: bool = False
+    """It terminates but still serves, so it gets traffic while no address is ready."""
 
 
 class _ServiceSpec(_Part, frozen=True):
@@ -65,6 +67,7 @@ class _ServiceSpec(_Part, frozen=True):
     ports: tuple[ServicePort, ...] = ()
     external_name: str = ""
     ip_families: tuple[str, ...] = ()
+    ip_family_policy: str = ""
     publish_not_ready_addresses: bool = False
 
 
@@ -144,7 +147,8 @@ class Slice(_Whole, frozen=True):
         )
         for it in self.endpoints:
             details = it.hostname, it.node_name, it.target_ref, it.zone, bool(it.hints)
-            yield Member(it.addresses[0], it.conditions.ready, ports, *details)
+            is_draining = it.conditions.serving and it.conditions.terminating
+            yield Member(it.addresses[0], it.conditions.ready, ports, *details, is_draining)
 
 
 Legacy = Service | Endpoints | Slice

@@ -10,6 +10,7 @@ from slicekit.controller.cli import main
 A, B, C = "192.0.2.2", "192.0.2.3", "2001:db8::1"
 SQL = {"name": "sql", "port": 5432}
 STATS = {"name": "stats", "port": 9187}
+DRAINING = {"addresses": [A], "conditions": {"ready": False, "terminating": True}}
 
 
 def manifest(kind, metadata=None, api_version="v1", **body):
@@ -120,6 +121,10 @@ def specs(result):
             [service(type="ExternalName", externalName=A)],
             [{"addresses": [A], "publishAhead": True}],
         ),
+        (
+            [service(), slice_(DRAINING, {"addresses": [B]})],
+            [{"addresses": [B], "endpoints": [{"address": A, "ready": False}]}],
+        ),
         ([service(selector={"app": "db"}), endpoints()], []),
         ([service(), slice_({"addresses": [A]}, annotations={"slicekit.dev/owner": "a/b"})], []),
     ],
@@ -152,6 +157,15 @@ def test_more_addresses_than_a_backend_takes_are_divided():
         ),
         ([service(), slice_({"addresses": ["db.test"]}, family="FQDN")], "use dnsNames"),
         ([service(selector={"a": "b"}), slice_({"addresses": [A]})], "both a selector and"),
+        (
+            [service(), endpoints(subset({"ip": A, "hostname": "a"}, {"ip": A, "hostname": "b"}))],
+            "has the hostnames a, b",
+        ),
+        ([service(), slice_(DRAINING)], "gets traffic since no address is ready"),
+        (
+            [service(ipFamilies=["IPv4"], ipFamilyPolicy="SingleStack"), endpoints(subset(A, C))],
+            "is not in its ipFamilies",
+        ),
         ([service(type="ExternalName", externalName="a.b.svc.cluster.local")], "can stay one"),
     ],
 )
@@ -160,6 +174,13 @@ def test_a_service_that_cannot_be_carried_over_is_left_out_whole(objects, words)
     assert specs(result) == []
     assert words in result.stderr.partition("Left out")[2]
     assert "kubectl delete" not in result.stderr
+
+
+def test_listings_that_disagree_are_named():
+    unready = slice_({"addresses": [A], "conditions": {"ready": False}}, name="db-2")
+    result = migrate(service(), slice_({"addresses": [A]}, {"addresses": [B]}), unready)
+    assert f"{A} is listed both as ready and as not ready" in result.stderr
+    assert f"{B} is listed" not in result.stderr
 
 
 def test_the_report_has_the_ranges_the_steps_and_the_losses():
