@@ -19,6 +19,7 @@ from slicekit.controller.explaining.service import explain_service
 from slicekit.controller.kinds import SERVICE, Kind
 from slicekit.controller.kube.client import Client, Target, connect
 from slicekit.controller.kube.discovery import Discovery
+from slicekit.controller.kube.errors import ApiError
 from slicekit.labels.syntax import dns_label_problem
 
 _SHORT_NAMES = {"": SERVICE, "svc": SERVICE, "pbe": POD_BACKEND, "ebe": EXTERNAL_BACKEND}
@@ -88,7 +89,7 @@ def command(
 
 
 async def _kind(client: Client, text: str, controllers: Sequence[Controller]) -> Kind:
-    """From a kind or its plural, with its group after a dot unless it is known here."""
+    """From a kind or its plural, with its group after a dot if several groups have it."""
     if text in _SHORT_NAMES:
         return _SHORT_NAMES[text]
     for kind in (SERVICE, *BACKENDS, *(kind_of(each.owner) for each in controllers)):
@@ -96,7 +97,21 @@ async def _kind(client: Client, text: str, controllers: Sequence[Controller]) ->
             return kind
     name, _, group = text.partition(".")
     discovery = Discovery(client)
-    for version in await discovery.api_versions(group):
-        if resource := await discovery.find(version, name):
-            return resource.kind
-    raise SlicekitError(f"the server has no {text}; give PLURAL.GROUP/NAME, or --controller")
+    found: dict[str, Kind] = {}
+    for each in [group] if group else await discovery.groups():
+        try:
+            for version in await discovery.api_versions(each):
+                for kind, _ in await discovery.resources(version):
+                    if name in (kind.name.lower(), kind.plural):
+                        found.setdefault(each, kind)
+        except ApiError:
+            if group or not each:  # Another group's aggregated server may well be down.
+                raise
+        if "" in found:
+            return found[""]
+    if len(found) > 1:
+        choices = " or ".join(kind.resource for kind in found.values())
+        raise SlicekitError(f"{text} is ambiguous; give {choices}")
+    if not found:
+        raise SlicekitError(f"found no kind {text} on the server; give PLURAL.GROUP/NAME")
+    return found.popitem()[1]

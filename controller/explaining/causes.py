@@ -51,10 +51,11 @@ _REASONS: dict[str, tuple[str, str | None]] = {
     "ServiceHasSelector": ("", "remove the Service's selector"),
     "ServiceIsExternalName": (
         "the Service is an ExternalName, which uses no endpoints",
-        "give it type ClusterIP",
+        "nothing, or to use a backend, give it type ClusterIP once that has no other problem",
     ),
     "PortNotFound": ("", "use the name and protocol of the Service's port"),
-    "PortNotResolved": ("", "give the container's port that name, or give the port's number"),
+    "PortNotResolved": ("", "give the port's number, or that name to a container's port"),
+    "NodeNotFound": ("", "have the Pod's Node join the cluster, or delete the Pod"),
     "LocalTrafficPolicy": (
         "the Service's internalTrafficPolicy is Local, and the address is on no Node",
         "set the policy to Cluster, or give the address a nodeName",
@@ -93,9 +94,20 @@ _REASONS: dict[str, tuple[str, str | None]] = {
         "pass the controller's file with --controller, to ask its source",
     ),
 }
+_DETAIL_SUFFICES = "ServiceNotFound", "ServiceIsExternalName", "WrongAddressFamily"
+"""What a status says with these repeats their meaning."""
 
 
 def cause(reason: str, detail: str | None = None, since: str | None = None) -> Cause:
     """`detail` is what a status, a Pod or an Event has said."""
-    meaning, advice = _REASONS.get(reason, ("", "look the reason up in the manual"))
+    meaning, advice = _REASONS.get(reason, ("", "look the reason up in docs/reasons.md"))
+    if detail and reason in _DETAIL_SUFFICES:
+        meaning = ""
     return Cause(reason, ": ".join(filter(None, [meaning, detail])), since, advice)
+
+
+def event_cause(reason: str, message: str | None, since: str) -> Cause:
+    """Anyone may record an Event, so the manual need not know its reason."""
+    if reason in _REASONS:
+        return cause(reason, message, since)
+    return Cause(reason, message or "", since)

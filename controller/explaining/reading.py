@@ -10,7 +10,7 @@ from slicekit.controller.admin.inventory import Inventory, OwnerName, OwnerState
 from slicekit.controller.admin.survey import Holding
 from slicekit.controller.builtin.backends.spec import BACKENDS
 from slicekit.controller.engine.events import EVENT
-from slicekit.controller.explaining.causes import cause
+from slicekit.controller.explaining.causes import cause, event_cause
 from slicekit.controller.explaining.explanation import Cause
 from slicekit.controller.explaining.service import Scene
 from slicekit.controller.kinds import ENDPOINT_SLICE, POD, SERVICE, Kind, Object, key_of
@@ -59,7 +59,9 @@ class Reader:
             return []
         events.sort(key=lambda each: each["metadata"]["creationTimestamp"], reverse=True)
         return [
-            cause(it.get("reason", ""), it.get("message"), it["metadata"]["creationTimestamp"])
+            event_cause(
+                it.get("reason", ""), it.get("message"), it["metadata"]["creationTimestamp"]
+            )
             for it in events[:_MOST_EVENTS]
         ]
 

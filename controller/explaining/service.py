@@ -1,5 +1,6 @@
 """Explaining a Service. Its slices say who gets traffic, and statuses and Pods say why. No I/O."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -42,7 +43,9 @@ class Scene:
 
 
 def explain_service(scene: Scene, wanted: str | None) -> Explanation:
-    """`wanted` is one address or the name of a Pod. None stands for all."""
+    """`wanted` is one address, whose port is ignored, or the name of a Pod. None stands for all."""
+    if with_port := re.fullmatch(r"([\d.]+):\d+|\[(.+)\](?::\d+)?", wanted or ""):
+        wanted = with_port[1] or with_port[2]
     explainer = _Explainer(scene, wanted and _normal(wanted))
     everything = explainer.entries()
     entries = [each for each in everything if explainer.is_wanted(each.key, each.pod)]
@@ -149,6 +152,9 @@ class _Explainer:
             # A backend knows why it lists an address as it does, but a Pod's own words say more.
             if row and (not why or why.reason == "NotReady"):
                 why = self._from_status(owner or "", row)
+            trouble = self._scene.troubles.get(owner or "")
+            if why and why.reason == "PortNotFound" and trouble:
+                why = trouble if trouble.reason == "PortNotResolved" else why
             yield Entry(
                 key=address,
                 is_served=is_served,
@@ -169,9 +175,11 @@ class _Explainer:
         if unusable := self._unusable():
             return False, unusable
         if slice_["addressType"] not in spec["ipFamilies"]:
-            return False, cause("WrongAddressFamily", slice_["addressType"])
+            return False, cause("WrongAddressFamily")
         ports = spec.get("ports") or ()
-        offered = {(p.get("name", ""), p["protocol"]) for p in slice_.get("ports") or ()}
+        # kube-proxy ignores a port that has no number.
+        numbered = [each for each in slice_.get("ports") or () if each.get("port")]
+        offered = {(each.get("name", ""), each["protocol"]) for each in numbered}
         lacking = [p for p in ports if (p.get("name", ""), p["protocol"]) not in offered]
         why = _port_cause(lacking, offered, pod) if lacking else None
         if why and len(lacking) == len(ports) and not is_headless:
@@ -296,19 +304,25 @@ class _Explainer:
 
 
 def _with_rival(entry: Entry, serving: Iterable[Entry]) -> Entry:
-    """Proxies merge a Service's slices, so one ready listing is enough."""
+    """Proxies merge a Service's slices. Of two listings, kube-proxy keeps either."""
     if not entry.is_served and entry.cause:
         for other in serving:
             if not entry.ports or set(entry.ports) & set(other.ports):
-                who = other.owner or other.manager or other.child
+                who = other.owner or other.manager or "someone"
                 words = f"{entry.cause.message}; but {who} lists it as ready in {other.child}"
                 why = attrs.evolve(entry.cause, message=words)
+                if entry.child:
+                    words += ", and each kube-proxy follows either listing"
+                    why = attrs.evolve(why, message=words, advice="remove one of the listings")
                 return attrs.evolve(entry, is_served=True, cause=why)
     return entry
 
 
 def _port_cause(lacking: list[Object], offered: set[tuple[str, str]], pod: Object | None) -> Cause:
-    names = [each["targetPort"] for each in lacking if isinstance(each["targetPort"], str)]
+    containers = field_at(pod, "spec.containers") or ()
+    present = {port.get("name") for each in containers for port in each.get("ports") or ()}
+    targets = [each["targetPort"] for each in lacking]
+    names = [each for each in targets if isinstance(each, str) and each not in present]
     if pod and names:
         return cause("PortNotResolved", f"no container has a port named {', '.join(names)}")
 

@@ -157,6 +157,13 @@ def test_a_service_of_kubernetes_own_is_explained_with_few_rights(cluster, names
     assert "there is no Service absent" in absent.stderr
 
 
+@pytest.mark.parametrize("kind", ["role", "roles", "Role.rbac.authorization.k8s.io"])
+def test_a_kind_is_named_as_for_kubectl(cluster, namespace, explain, kind):
+    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role"}
+    cluster.api.create(role | {"metadata": {"name": "a", "namespace": namespace}})
+    assert explain(f"{kind}/a")["subject"] == f"Role {namespace}/a"
+
+
 def test_an_item_of_another_owner_is_explained_by_its_key(cluster, namespace, tmp_path):
     (file := tmp_path / "files.py").write_text(FILES)
     owner = cluster.api.create(service("web", namespace, annotations={"files": "kept old"}))
