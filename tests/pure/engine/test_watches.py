@@ -371,7 +371,9 @@ def test_no_owner_stays_ready_when_a_process_starts_without_the_kind_of_the_chil
     assert world.leader.manager.unready() == []
 
 
-def test_a_failing_lookup_is_reported_although_its_name_has_stray_bytes():
+def test_a_failing_lookup_is_reported_although_its_name_has_stray_bytes(caplog):
+    caplog.set_level("ERROR", "slicekit")  # pytest-xdist cannot pass on a log with such bytes.
+
     def template(shelf):
         shelf.get(SECRET, "\udcff")
         return Template()
