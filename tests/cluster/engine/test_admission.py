@@ -37,7 +37,8 @@ class Backends(Library):
         async def fetch(_):
             return self.items
 
-        shape, source = EndpointSlices(max_items=max_items), Polled(fetch, interval=None)
+        shape = EndpointSlices(max_items=max_items)
+        source = Polled(fetch, interval=None, empty_wait=0)
         controller = Controller(IDENTITY, owner=Owner, children=shape, source=source)
         return engine(self.cluster, self.namespace, controller, is_batching=False)
 
