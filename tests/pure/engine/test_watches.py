@@ -328,8 +328,17 @@ def test_nothing_is_polled_or_sent_while_the_kind_of_the_owners_is_gone():
     assert (world.reason(), int(world.files()["polls"]) > before) == ("Published", True)
 
 
-@pytest.mark.parametrize("namespace", [1, ["a"], "a/b", "\ud800"], ids=ascii)
-def test_a_selection_in_an_impossible_namespace_is_its_owners_problem_alone(namespace):
+@pytest.mark.parametrize(
+    ("namespace", "reason"),
+    [
+        (1, "SourceFailed"),
+        (["a"], "SourceFailed"),
+        ("a/b", "BadNamespace"),
+        ("\ud800", "BadNamespace"),
+    ],
+    ids=ascii,
+)
+def test_a_selection_in_an_impossible_namespace_is_its_owners_problem_alone(namespace, reason):
     def select(shelf):
         return Selection(Selector(), namespace=namespace if shelf.name == "odd" else None)
 
@@ -338,7 +347,7 @@ def test_a_selection_in_an_impossible_namespace_is_its_owners_problem_alone(name
     world = world_with_shelves(controller, [NAMESPACE])
     world.add_shelf("odd")
     world.run()
-    assert (world.reason(), world.reason("odd")) == ("Published", "BadNamespace")
+    assert (world.reason(), world.reason("odd")) == ("Published", reason)
     assert world.leader.manager.unready() == []
 
 

@@ -154,7 +154,8 @@ class History:
             self._collect_garbage()
         self.wait(6)
         # A failing source and a wait both keep items on purpose.
-        may_keep = self.world.metric("removals_waiting") or scenario.max_drop
+        owners = (each for e in self.world.leader.manager.engines for each in e.owners.values())
+        may_keep = any(each.waits() for each in owners) or scenario.max_drop
         may_keep = may_keep or any(map(self._is_source_failing, TROUBLED))
         if self._is_quiet() and not may_keep:
             self._check_memory()
@@ -177,6 +178,12 @@ class History:
         self._annotate(_owner(number), "slicekit.dev/paused", None if is_paused else "true")
 
     def recreate_owner(self, number):
+        # The old owner's children are garbage, and one source does not wait for another's answer.
+        if self.scenario.has_second:
+            self.checker.allow_any_loss()
+        self._replace_owner(number)
+
+    def _replace_owner(self, number):
         self.checker.end_waits(_owner(number))
         self._delete_owner(_owner(number), is_collected=number // 2 % 2)
         self.scenario.set_owner(_owner(number))
@@ -202,7 +209,7 @@ class History:
         for plural, child in self._children(_owner(number)):
             metadata = child["metadata"] | {"ownerReferences": []}
             self.world.store.put(plural, {**child, "metadata": metadata})
-        self.recreate_owner(number % 2)
+        self._replace_owner(number % 2)
 
     # Steps: faults.
 
