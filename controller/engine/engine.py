@@ -7,6 +7,7 @@ asks its reconcilers for requests.
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from slicekit.controller.api.controller import Controller
@@ -55,7 +56,7 @@ class Engine:
         self.is_leading = False
         self._may_lead = False
         self._on_work = on_work
-        self._peers = peers
+        self._peers = partial(_reporters_of, peers)
         self._queue: OrderedDict[str, None] = OrderedDict()
         self._timers: Timers[str] = Timers()
         self._has_lag_changed = False
@@ -202,7 +203,7 @@ class Engine:
     def _reconciler_of(self, key: str) -> Reconciler:
         if key not in self.owners:
             self.owners[key] = Reconciler(self.context, key)
-            self.reporters[key] = Reporter(self.context, self.owners[key], self._peers_of)
+            self.reporters[key] = Reporter(self.context, self.owners[key], self._peers)
             self._enqueue(key)
         return self.owners[key]
 
@@ -231,9 +232,6 @@ class Engine:
         is_writing = self.is_leading and not self.context.settings.is_planning
         return self.context.caches.owners.get(key) if is_writing else None
 
-    def _peers_of(self, key: str) -> list[Reporter | None]:
-        return [engine.reporters.get(key) if engine else None for engine in self._peers()]
-
     def _all_keys(self) -> set[str]:
         return {*self.owners, *self.context.caches.owners.keys("")}
 
@@ -250,3 +248,7 @@ class Engine:
         elif self.context.caches.owners.get(key):
             self._reconciler_of(key)
             yield "the owner had no reconciler"
+
+
+def _reporters_of(peers: Callable[[], Sequence[Engine | None]], key: str) -> list[Reporter | None]:
+    return [engine.reporters.get(key) if engine else None for engine in peers()]

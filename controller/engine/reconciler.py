@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import orjson
@@ -287,8 +286,7 @@ class Reconciler:
                     view = caches.membership(part.source, selection.cluster).view
                     self.api.keep_watched(view, selection.namespace or "", self._call)
         elif intent.owner or any(cache.has_children(self.key) for cache in caches.children):
-            path = caches.owner_kind.path(*split_key(self.key))
-            retries = Retries(path, self._is_current)
+            retries = Retries(caches.owner_kind, self.key, self._is_current)
             self.children = Children(
                 context.writing,
                 context.encoder,
@@ -312,13 +310,16 @@ class Reconciler:
         context, intent = self._context, self.intent
         if not intent.owner:
             return None
-        wake, may_wait = partial(context.enqueue, self.key), context.settings.removal_waits
+        may_wait = context.settings.removal_waits
         lent = FeedContext(
-            children, children.retained, context.runner, context.failures, wake, may_wait
+            children, children.retained, context.runner, context.failures, self._wake, may_wait
         )
         if intent.is_several:
             return SeveralFeeds(lent, children, self._source_feed, intent.owner, intent.parts)
         return self._source_feed(lent, intent.owner, intent.parts[0])
+
+    def _wake(self) -> None:
+        self._context.enqueue(self.key)
 
     def _source_feed(self, lent: FeedContext, owner: Owner[Any], part: Part) -> SourceFeed:
         source, selection = part.source, part.selection

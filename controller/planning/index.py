@@ -46,7 +46,7 @@ class SliceIndex:
         """The open slices that are assigned nothing."""
         self.jobs = Jobs()
         self.unstored = Unstored(clock)
-        """Slices, and as `(state, key)` the items that are unassigned or withheld."""
+        """Slices, and the items that are unassigned or withheld."""
         # The keys that no slice may give up, with the groups in which they have no slice yet.
         # At a cold start that is every key, so a single group gets no tuple.
         self._unplaced: dict[str, GroupState | tuple[GroupState, ...]] = {}
@@ -87,7 +87,7 @@ class SliceIndex:
         """For a group, the time of the item that is next in line."""
         if isinstance(job, Slice):
             return self.unstored.since(job)
-        return self.unstored.since((job, next(iter(job.unassigned.entries), None)))
+        return self.unstored.since(job, next(iter(job.unassigned.entries), None))
 
     def kept_keys(self, slice_: Slice) -> list[str]:
         """The keys that it is not assigned, but must keep until they are stored elsewhere."""
@@ -127,7 +127,7 @@ class SliceIndex:
             return False
         state.count -= 1
         state.size -= weight(self._detach(state, key))
-        self.unstored.pop((state, key))
+        self.unstored.pop(state, key)
         if holder := state.holders.get(key):
             self.jobs.mark(holder, is_changed=True)
         self._drop_if_unused(state)
@@ -147,7 +147,7 @@ class SliceIndex:
         """Notes that a withheld item is known to be refused, so that nothing waits for it."""
         state = self.groups.get(group)
         if state and key in state.withheld:
-            self.unstored.record_refused((state, key))
+            self.unstored.record_refused(state, key)
 
     def release(self, group: Group, key: str) -> None:
         state = self.groups.get(group)
@@ -191,7 +191,7 @@ class SliceIndex:
         since = self.unstored.pop(slice_)
         is_right = slice_.assigned == slice_.stored
         if not is_right or slice_.is_outdated:
-            self.unstored.extend(slice_, sent_at)
+            self.unstored.extend(slice_, since=sent_at)
         self.jobs.mark(slice_, is_changed=not is_right and not self.kept_keys(slice_))
         return since
 
@@ -287,13 +287,13 @@ class SliceIndex:
         _unshare_assigned(slice_)[key] = data
         slice_.size += weight(data)
         state.holders[key] = slice_
-        self.unstored.extend(slice_, self.unstored.pop((state, key)))
+        self.unstored.extend(slice_, since=self.unstored.pop(state, key))
         self._touch(state, slice_)
 
     def _leave_unassigned(self, state: GroupState, key: str, data: bytes, cohort: str) -> None:
         state.unassigned.add(key, data, cohort)
         self._mark_unplaced(state, key)
-        self.unstored.add((state, key))
+        self.unstored.add(state, key)
         self.groups_with_unassigned[state] = None
         self.jobs.add(state)
 
@@ -314,7 +314,7 @@ class SliceIndex:
                 state.occupied -= 1
                 self.vacant[slice_] = None
             self._touch(state, slice_)
-            self.unstored.extend((state, key), self.unstored.since(slice_))
+            self.unstored.extend(state, key, since=self.unstored.since(slice_))
             return data
         self._unmark_unplaced(state, key)
         return data

@@ -161,6 +161,8 @@ class Part:
 class Feed:
     """What runs an owner's sources."""
 
+    __slots__ = ()
+
     @property
     def hold(self) -> Hold | None:
         """Why the desired items must not be acted on yet."""
@@ -245,13 +247,15 @@ class Feed:
 class SourceFeed(Feed):
     """Runs one part."""
 
+    __slots__ = ("_context", "records")
+
     def __init__(self, context: FeedContext, source: Source[Any]) -> None:
         self.records = Records(context.desired, source, context.retained, may_wait=context.may_wait)
         self._context = context
 
     @property
     def is_in_doubt(self) -> bool:
-        return self.records.removals.is_in_doubt
+        return self.records.is_in_doubt
 
     def problems(self) -> Iterable[Problem]:
         return chain(self.own_problems(), map(conflict, self.records.conflicts))
@@ -261,8 +265,8 @@ class SourceFeed(Feed):
         raise NotImplementedError
 
     def waits(self) -> Iterable[Wait]:
-        removals = self.records.removals
-        return () if removals.is_idle else removals.waits(is_answering=bool(self.overdue_problem))
+        removals = self.records.undecided()
+        return removals.waits(is_answering=bool(self.overdue_problem)) if removals else ()
 
     def end_waits(self) -> bool:
         if self.is_pending or self.overdue_problem or not any(self.waits()):
@@ -282,8 +286,8 @@ class SourceFeed(Feed):
         `as_of` is when the source has last confirmed its answer, or None if it fails. The
         other arguments are those of `Removals.judge` and `Removals.expire`.
         """
-        removals = self.records.removals
-        if removals.is_idle:
+        removals = self.records.undecided()
+        if not removals:
             return math.inf
         removals.judge(now, is_complete=is_complete)
         ends_at = math.inf if as_of is None else removals.expire(as_of, failing)

@@ -137,6 +137,21 @@ _STALE = (_State.STALE, _State.STALE_AND_FAILED)
 class MemberFeed(SourceFeed):
     """Decides which of one owner's members to map, and when."""
 
+    __slots__ = (
+        "_arrivals",
+        "_changed",
+        "_failing_since",
+        "_items",
+        "_membership",
+        "_owner",
+        "_repeat_at",
+        "_reread_owner",
+        "_selection",
+        "_state",
+        "_trigger",
+        "_wake",
+    )
+
     def __init__(
         self,
         context: FeedContext,
@@ -164,7 +179,7 @@ class MemberFeed(SourceFeed):
 
     @property
     def hold(self) -> Hold | None:
-        if self.records.removals.is_busy:
+        if self.records.is_removing:
             return APPLYING
         if self._state in _STALE:
             return None if self._items.is_rewritten else _NOT_REWRITTEN
@@ -227,7 +242,7 @@ class MemberFeed(SourceFeed):
 
     def member_changed(self, key: str, before: Object | None = None) -> None:
         if self._selection.cluster and before is None and self._is_relisted(key):
-            self._items.relisted.add(key)
+            self._items.relisted[key] = None
         if self._state is _State.FOLLOWING:
             if self._changed.get(key) is None:
                 self._changed[key] = before
@@ -379,6 +394,23 @@ class MemberItems:
     If a function fails, what its member gave last time stays, unless it withdraws that.
     """
 
+    __slots__ = (
+        "_calls",
+        "_context",
+        "_encoded",
+        "_owner",
+        "_parts",
+        "_records",
+        "_selection",
+        "_source",
+        "_subscriber",
+        "_warned",
+        "is_rewritten",
+        "relisted",
+        "trigger_time",
+        "waiting",
+    )
+
     def __init__(
         self,
         context: FeedContext,
@@ -391,7 +423,7 @@ class MemberItems:
         """`subscriber` hears when something that a member's call has read changes."""
         self.is_rewritten = False
         """Whether `when_stale` or `when_unreadable` has succeeded since a member was mapped."""
-        self.relisted: set[str] = set()
+        self.relisted: dict[str, None] = {}
         """The changed members whose loss of items only a new list of a remote shows."""
         self.waiting: dict[str, Problem] = {}
         """The members whose calls wait for a lookup, and why."""

@@ -65,7 +65,7 @@ class PollFeed(SourceFeed):
 
     @property
     def hold(self) -> Hold | None:
-        if self._is_applying or self.records.removals.is_busy:
+        if self._is_applying or self.records.is_removing:
             return APPLYING
         return None if self.records.is_known and self._hold_until == 0 else _NO_ANSWER
 
@@ -112,7 +112,7 @@ class PollFeed(SourceFeed):
         if not self._is_applying:
             # Only a poll that starts after a wait has ended can show that nothing has come back.
             judge_at = self._judge(now, self._as_of, self._answer.is_whole)
-            if self.records.removals.is_busy or judge_at == self._as_of:
+            if self.records.is_removing or judge_at == self._as_of:
                 return now
             if not self._cancel:
                 self._poll_at = min(self._poll_at, judge_at)

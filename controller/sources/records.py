@@ -7,7 +7,7 @@ from slicekit.controller.api.sources import Source
 from slicekit.controller.planning.items import Slot, item_id
 from slicekit.controller.sources.desired import Desired, Encoded, Flaws, Retained, check_count
 from slicekit.controller.sources.merge import Merge
-from slicekit.controller.sources.removals import WHOLE_ANSWER, Removals
+from slicekit.controller.sources.removals import WHOLE_ANSWER, Given, Removals
 
 
 class Records:
@@ -16,6 +16,20 @@ class Records:
     An answer is *inferred* if it says what there is, as a poll does, and not what has gone.
     """
 
+    __slots__ = (
+        "_desired",
+        "_given",
+        "_may_wait",
+        "_merge",
+        "_removals",
+        "_retained",
+        "_slots",
+        "_source",
+        "conflicts",
+        "has_inherited",
+        "is_known",
+    )
+
     def __init__(
         self, desired: Desired, source: Source, retained: Retained, *, may_wait: bool
     ) -> None:
@@ -23,15 +37,45 @@ class Records:
         """Whether the source has given one whole answer."""
         self.has_inherited = False
         """Whether the stored items are accounted for, so that the desired ones may be written."""
-        self.removals = Removals(desired, source, retained, may_wait=may_wait)
         self._desired = desired
+        self._source, self._retained, self._may_wait = source, retained, may_wait
+        self._given = Given()
+        # It takes 2 kB, and most owners keep nothing most of the time.
+        self._removals: Removals | None = None
         self._merge: Merge[Hashable] = Merge(desired)
         self.conflicts = self._merge.conflicts
         # Most records give one item, and a list for each would take 10 MB in a large cluster.
         self._slots: dict[Hashable, Slot | list[Slot]] = {}
 
+    @property
+    def removals(self) -> Removals:
+        if self._removals is None:
+            self._removals = Removals(
+                self._desired, self._given, self._source, self._retained, may_wait=self._may_wait
+            )
+        return self._removals
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self._removals is not None and self._removals.is_in_doubt
+
+    @property
+    def is_removing(self) -> bool:
+        """Whether there are items to remove at once."""
+        return self._removals is not None and self._removals.is_busy
+
+    def is_kept(self, slot: Slot) -> bool:
+        return self._removals is not None and slot in self._removals
+
+    def undecided(self) -> Removals | None:
+        """`removals`, if it has something to decide."""
+        if self._removals and self._removals.is_empty:
+            self._removals = None
+        return None if not self._removals or self._removals.is_idle else self._removals
+
     def keys(self) -> set[Hashable]:
-        removals = self.removals
+        if not (removals := self._removals):
+            return set(self._slots)
         return {*self._slots, *removals.flaws, *removals.unknown, *removals.unreadable}
 
     def slots_of(self, key: Hashable) -> Slot | list[Slot] | None:
@@ -42,7 +86,7 @@ class Records:
 
     def slots(self) -> Iterator[Slot]:
         """Those that are given or kept."""
-        return chain(self._merge, self.removals)
+        return chain(self._merge, self._removals or ())
 
     def give(
         self, key: Hashable, items: Encoded, flaws: Flaws = (), *, is_inferred: bool = False
@@ -58,21 +102,26 @@ class Records:
             check_count(len(self._merge) - len(before) + len(slots))
             for slot in before:
                 if slot not in items and self._merge.take(key, slot):
+                    self._given.remove(slot)
                     self.removals.record_lost(slot, left_out_by)
                     lost.append(slot)
             for slot in slots:
                 if slot not in self._merge:
-                    self.removals.record_given(slot)
+                    self._given.add(slot)
+                    if self._removals:
+                        self._removals.record_given(slot)
             if slots:
                 self._slots[key] = slots if len(slots) > 1 else slots[0]
             else:
                 del self._slots[key]
         for slot, (data, cohort) in items.items():
             self._merge.add(key, slot, data, cohort)
-        if flaws or key in self.removals.flaws:
-            self.removals.record_flaws(key, flaws, lost, left_out_by)
-        self.removals.unknown.discard(key)
-        self.removals.unreadable.discard(key)
+        if flaws or self._removals:
+            removals = self.removals
+            if flaws or key in removals.flaws:
+                removals.record_flaws(key, flaws, lost, left_out_by)
+            removals.unknown.discard(key)
+            removals.unreadable.discard(key)
         return lost
 
     def record_unreadable(self, key: Hashable) -> None:

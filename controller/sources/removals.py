@@ -49,11 +49,33 @@ def _name_of(slot: Slot) -> _Name:
     return item_id(slot)[:-1]
 
 
+class Given:
+    """How many items a source gives, in all and under each published name."""
+
+    __slots__ = ("by_name", "total")
+
+    def __init__(self) -> None:
+        self.total = 0
+        self.by_name: dict[_Name, int] = {}
+
+    def add(self, slot: Slot) -> None:
+        name = _name_of(slot)
+        self.total += 1
+        self.by_name[name] = self.by_name.get(name, 0) + 1
+
+    def remove(self, slot: Slot) -> None:
+        name = _name_of(slot)
+        self.total -= 1
+        self.by_name[name] -= 1
+        if not self.by_name[name]:
+            del self.by_name[name]
+
+
 class Removals:
     """The kept items of one source. It is told of each item that comes or loses its last record."""
 
     def __init__(
-        self, desired: Desired, source: Source, retained: Retained, *, may_wait: bool
+        self, desired: Desired, given: Given, source: Source, retained: Retained, *, may_wait: bool
     ) -> None:
         self.unknown: set[Hashable] = set()
         """The records that have never been readable. Any stored item may be theirs."""
@@ -66,8 +88,7 @@ class Removals:
         self._empty_wait = source.empty_wait if may_wait else 0
         self._unexplained_wait = source.unexplained_wait if may_wait else 0
         self._guard = DropGuard(source.max_drop) if source.max_drop else None
-        self._given = 0
-        self._given_by_name: dict[_Name, int] = {}
+        self._given = given
         self._malformed: Counter[ItemId | None] = Counter()
         self._kept: dict[ItemId, dict[Slot, _State]] = {}
         self._inherited: _State = {}
@@ -95,14 +116,17 @@ class Removals:
         """Whether what is desired depends on what was stored, and not on the source alone."""
         return bool(self._kept or self.unknown or self.flaws)
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether a new one would do as well."""
+        return not (self.is_in_doubt or self.unreadable or self._guard)
+
     # News from the records.
 
     def record_given(self, slot: Slot) -> None:
         """Notes that an item has got its first record."""
         identity = item_id(slot)
         name = identity[:-1]
-        self._given += 1
-        self._given_by_name[name] = self._given_by_name.get(name, 0) + 1
         if not self._kept:
             return
         if slot in self._kept.get(identity, ()):
@@ -117,11 +141,6 @@ class Removals:
 
     def record_lost(self, slot: Slot, left_out_by: Hashable) -> None:
         """Notes that an item has lost its last record. `left_out_by` is as in `_State`."""
-        name = _name_of(slot)
-        self._given -= 1
-        self._given_by_name[name] -= 1
-        if not self._given_by_name[name]:
-            del self._given_by_name[name]
         self._keep(slot, self._gone if left_out_by is None else self._absent, left_out_by)
 
     def record_flaws(
@@ -215,7 +234,7 @@ class Removals:
             lost = self._apply_limit(self._guard, lost, now, is_complete)
         for slot, left_out_by in lost.items():
             state, name = self._going, _name_of(slot)
-            is_emptied = left_out_by is not None and name not in self._given_by_name
+            is_emptied = left_out_by is not None and name not in self._given.by_name
             if is_emptied and self._empty_wait and self._may_guess(slot):
                 state = self._emptied.setdefault(name, (now, {}))[1]
             self._keep(slot, state, left_out_by)
@@ -284,13 +303,15 @@ class Removals:
     @property
     def _is_mostly_unreadable(self) -> bool:
         """If so the source has failed as a whole, and no time makes that evidence."""
-        return len(self.unknown) + self._malformed[None] > self._given
+        return len(self.unknown) + self._malformed[None] > self._given.total
 
     @property
     def _may_be_back(self) -> bool:
         """Whether what cannot be read is enough to be most of the emptied items."""
         junk = len(self.unreadable) + self._malformed[None]
-        return junk > self._given and 2 * junk > sum(len(s) for _, s in self._emptied.values())
+        return junk > self._given.total and 2 * junk > sum(
+            len(s) for _, s in self._emptied.values()
+        )
 
     def _may_guess(self, slot: Slot) -> bool:
         """False for an item that may grant something."""
@@ -308,7 +329,7 @@ class Removals:
     def _apply_limit(self, guard: DropGuard, lost: _State, now: float, is_complete: bool) -> _State:
         """Returns the items that the limit lets go."""
         unjudged = self._inherited, self._last_good, self._unexplained, *self._garbled.values()
-        count = self._given + sum(map(len, unjudged))
+        count = self._given.total + sum(map(len, unjudged))
         if not is_complete:  # A list brings its new members before it takes the old ones away.
             count = min(count + len(self._absent) + len(self._refilled), guard.count)
         if not guard.is_exceeded(count, now, is_tripped=bool(self._dropped)):

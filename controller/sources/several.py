@@ -68,7 +68,7 @@ class _Share:
         return self._shares.desired.revision
 
     def is_kept(self, slot: Slot) -> bool:
-        return slot in self.feed.records.removals
+        return self.feed.records.is_kept(slot)
 
     def get(self, slot: Slot) -> bytes | None:
         values = self.values.get(slot[0])
@@ -217,7 +217,7 @@ class _UnknownFeed(SourceFeed):
 
     @property
     def hold(self) -> Hold | None:
-        if self.records.removals.is_busy:
+        if self.records.is_removing:
             return APPLYING
         return None if self._part.is_withdrawn else _NO_ANSWER
 
@@ -353,7 +353,7 @@ class SeveralFeeds(Feed):
             self._inheriting = None
         wake_at = min([feed.advance(now) for feed in self._feeds], default=math.inf)
         # One feed's claim to an item gives the others something to remove.
-        return now if any(feed.records.removals.is_busy for feed in self._feeds) else wake_at
+        return now if any(feed.records.is_removing for feed in self._feeds) else wake_at
 
     def record_published(self) -> None:
         for feed in self._feeds:

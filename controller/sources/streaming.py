@@ -64,7 +64,7 @@ class StreamFeed(SourceFeed):
 
     @property
     def hold(self) -> Hold | None:
-        if self._is_applying or self.records.removals.is_busy:
+        if self._is_applying or self.records.is_removing:
             return APPLYING
         return None if self.records.has_inherited else _NO_SNAPSHOT
 

@@ -13,10 +13,11 @@ goes, without having been terminating. docs/performance.md has the waits.
 import math
 from collections.abc import Callable
 
-from slicekit.controller.planning.codec import Codec
 from slicekit.controller.planning.planner import Planner
 from slicekit.controller.planning.slices import Job
 from slicekit.controller.planning.writes import Write
+from slicekit.controller.writing.activity import Activity
+from slicekit.controller.writing.child_cache import ChildCache
 
 QUIET_WAIT = 1.8
 """The longest wait of a change that is not urgent. With its write, that stays under 2 s."""
@@ -32,38 +33,15 @@ _ROUTINE_WRITES = 3  # For those changes, so many writes make a slice busy.
 _QUIET_TURN = 5  # One write in so many goes to an overdue quiet change, even if others are urgent.
 
 
-class Activity:
-    """Tells whether something has happened `count` times within the last `seconds`."""
-
-    __slots__ = ("_count", "_seconds", "_times")
-
-    def __init__(self, count: int, seconds: float) -> None:
-        self._count = count
-        self._seconds = seconds
-        self._times: tuple[float, ...] = ()
-
-    @property
-    def last(self) -> float:
-        return self._times[-1] if self._times else -math.inf
-
-    def record(self, now: float) -> None:
-        self._times = (*self._times, now)[-self._count :]
-
-    def is_busy(self, now: float, count: int | None = None) -> bool:
-        """`count` may set a lower threshold."""
-        count = count or self._count
-        return len(self._times) >= count and now - self._times[-count] < self._seconds
-
-
 class Batching:
     """The times of one set's recent writes, and of those that are postponed."""
 
     __slots__ = ("_codec", "_due_at", "_planner", "_slices", "_writes")
 
-    def __init__(self, planner: Planner, codec: Codec) -> None:
-        self._codec = codec
+    def __init__(self, planner: Planner, cache: ChildCache) -> None:
+        self._codec = cache.marks.codec
         self._planner = planner
-        self._slices: dict[str, Activity] = {}  # The most recently written last.
+        self._slices = cache.recent_writes
         self._due_at: dict[Job, tuple[float, bool]] = {}  # And whether the write is urgent.
         self._writes = 0
 
@@ -77,7 +55,6 @@ class Batching:
         return min(self._due_at[job][0] for job in postponed) if postponed else math.inf
 
     def forget_writes(self) -> None:
-        self._slices.clear()
         self._writes = 0
 
     def forget_slice(self, name: str) -> None:

@@ -5,6 +5,7 @@ for it is in flight, and those no newer than the reply are then dropped. That al
 of our own write. No request starts while the children are being listed.
 """
 
+from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 from typing import Protocol
@@ -14,6 +15,7 @@ import attrs
 from slicekit.controller.kinds import Object, split_key
 from slicekit.controller.kube.fields import Encoded, decoder
 from slicekit.controller.planning.writes import Write
+from slicekit.controller.writing.activity import Activity
 from slicekit.controller.writing.child import Child, observed_child, written_child, written_object
 from slicekit.controller.writing.marks import Marks, Stamp
 from slicekit.controller.writing.requests import Request
@@ -49,6 +51,8 @@ class ChildCache:
         self.kind = marks.codec.shape.kind.only(*(("metadata", name) for name in _KEPT_METADATA))
         self.has_status_subresource = True
         """Until a write of a whole object's status has shown otherwise."""
+        self.recent_writes: OrderedDict[str, Activity] = OrderedDict()
+        """By child, the latest last. All sets share it, so that one at rest keeps none."""
         self._decode_head = decoder(self.kind)
         self._on_change = on_change
         self._on_listing = on_listing

@@ -516,6 +516,8 @@ class Children:
 
     def finish(self, request: Request, outcome: Outcome, now: float) -> None:
         started = self.in_flight.pop(request)
+        if not self.in_flight:
+            self.in_flight.clear()  # This frees the table, which every owner at rest would keep.
         if started is None:
             self._retries.finish_check(outcome, now)
             return
@@ -585,6 +587,9 @@ class Children:
             del self._lines[urgency][children]
             if not self._lines[urgency]:
                 del self._lines[urgency]
+            if not self._queued:  # As with `in_flight`.
+                self._queued.clear()
+                self._lines.clear()
 
     def _put_to_sleep(self, children: ChildSet) -> None:
         self._unqueue(children)

@@ -6,7 +6,7 @@ A set makes one request at a time, except for writes that cannot depend on each 
 import enum
 import logging
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 import attrs
@@ -53,6 +53,7 @@ from slicekit.controller.writing.retries import Obstacles, is_refusal
 log = logging.getLogger("slicekit")
 
 _NO_KEYS: frozenset[str] = frozenset()
+_NO_TARGETS: frozenset[Target] = frozenset()
 _SIBLING_WAIT = 0.1
 _MOST_AT_ONCE = 4
 _PLACEHOLDERS = "placeholders"
@@ -154,7 +155,7 @@ class ChildSet:
         self.wake_at = math.inf
         """When `next_step` may have a step although nothing has changed."""
         self._context = context
-        self._batching = Batching(self.planner, cache.marks.codec)
+        self._batching = Batching(self.planner, cache)
         self._is_first_sync = True  # Until the children have been right once under our lead.
         self._awaits_sibling = False
         self._compared = ""  # A child that a dry run has just shown to need its write.
@@ -241,6 +242,8 @@ class ChildSet:
 
     def close(self) -> None:
         self.is_closed = True
+        for key in self.index.slices:
+            self._batching.forget_slice(key)
         self._end_searches()
 
     # What is desired, and what is stored.
@@ -396,7 +399,7 @@ class ChildSet:
 
     def update_policy(
         self,
-        blocked: frozenset[Target] = frozenset(),
+        blocked: Sequence[Target] = (),
         *,
         may_publish: bool = True,
         may_repair: bool = True,
@@ -416,7 +419,7 @@ class ChildSet:
             blueprint.keeps_last,
             anchor,
             may_publish and blueprint.may_create and stamp is not None,
-            blocked,
+            frozenset(blocked) if blocked else _NO_TARGETS,
             self.cache.marks.codec.is_harmless_when_empty,
             may_repair,
             may_publish,
@@ -460,7 +463,7 @@ class ChildSet:
         while True:
             blocked = [*self._obstacles.blocked(now)] if self._obstacles else []
             blocked += self._refusals.blocked if self._refusals else ()
-            self.update_policy(frozenset(blocked), may_publish=may_publish, may_repair=may_repair)
+            self.update_policy(blocked, may_publish=may_publish, may_repair=may_repair)
             due = self._batching.due_write(now, self._is_urgent, may_wait=may_wait)
             if due is None:
                 if pool and pool.review(None):
@@ -697,6 +700,8 @@ class ChildSet:
                 self._record_refusal(step, step.write, request, outcome, now)
         finally:
             self.cache.end_request(step.key)
+            if step.key not in self.index.slices:
+                self._batching.forget_slice(step.key)
             # Last, since a set with no request in flight may be dropped as soon as it is empty.
             self.in_flight = tuple(each for each in self.in_flight if each is not step)
 

@@ -16,6 +16,7 @@ import os
 import re
 import socket
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import attrs
@@ -113,6 +114,10 @@ class Marks:
     def manager_label(self) -> str:
         return manager_label(self.codec.shape.label_domain)
 
+    @cached_property  # So that all stamps share the strings.
+    def _own_labels(self) -> dict[str, str]:
+        return self.identity.labels(self.codec.shape.label_domain, key_prefix=self.key_prefix)
+
     @property
     def is_for_nodes(self) -> bool:
         return self.owner_kind.resource == NODE.resource
@@ -186,7 +191,7 @@ class Marks:
                 k: v for k, v in template.labels.items() if not is_owner_key(k) and k != SHAPE_LABEL
             },
             self.codec.name_label: shorten(name),
-            **self.identity.labels(shape.label_domain, key_prefix=self.key_prefix),
+            **self._own_labels,
             **({SHAPE_LABEL: shape.name} if shape.name else {}),
         }
         if self.codec.has_node_label and self.is_for_nodes:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 
 import attrs
 
+from slicekit.controller.kinds import Kind, split_key
 from slicekit.controller.kube.backoff import Backoff
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.writes import Target
@@ -53,20 +54,23 @@ class Retries:
     __slots__ = (
         "_check_backoff",
         "_is_current",
-        "_owner_path",
+        "_owner_key",
+        "_owner_kind",
         "_paid_until",
         "hold",
         "is_in_doubt",
     )
 
-    def __init__(self, owner_path: str, is_current: Callable[[bytes], bool]) -> None:
+    def __init__(
+        self, owner_kind: Kind, owner_key: str, is_current: Callable[[bytes], bool]
+    ) -> None:
         """`is_current` says whether an encoded owner is the one in the cache."""
         self.is_in_doubt = False
         self.hold: Hold | None = None
         """Why the last check of the owner has not ended the doubt."""
-        self._owner_path = owner_path
+        self._owner_kind, self._owner_key = owner_kind, owner_key
         self._is_current = is_current
-        self._check_backoff = Backoff(longest=5)
+        self._check_backoff: Backoff | None = None
         self._paid_until = -math.inf
 
     @property
@@ -83,13 +87,13 @@ class Retries:
     def start_check(self) -> Request:
         # A doubt that comes during the read may be about something later, and needs another.
         self.is_in_doubt = False
-        return Request("GET", self._owner_path)
+        return Request("GET", self._owner_kind.path(*split_key(self._owner_key)))
 
     def finish_check(self, outcome: Outcome, now: float) -> None:
         if not isinstance(outcome, ApiError) and self._is_current(outcome):
-            self.hold = None
-            self._check_backoff.reset()
+            self.hold = self._check_backoff = None
             return
+        self._check_backoff = self._check_backoff or Backoff(longest=5)
         self.is_in_doubt = True
         if isinstance(outcome, ApiError) and outcome.status != 404:
             until = now + self._check_backoff.next(outcome.retry_after)

@@ -16,7 +16,8 @@ import time
 from slicekit.controller.fairqueue import FairQueue
 from slicekit.controller.kube.client import TIMEOUT, Client
 from slicekit.controller.kube.errors import ApiError
-from slicekit.controller.writing.batching import BUSY_PROCESS, Activity
+from slicekit.controller.writing.activity import Activity
+from slicekit.controller.writing.batching import BUSY_PROCESS
 from slicekit.controller.writing.marks import FIELD_MANAGER
 from slicekit.controller.writing.ratelimit import RateLimit
 from slicekit.controller.writing.requests import Outcome, Request, Requester, Urgency
