@@ -33,7 +33,7 @@ test: check
 	$(BIN)/pytest $(IN_PARALLEL)
 
 test-pure: $(INSTALLED)
-	$(BIN)/pytest --quiet -m 'not long' tests/pure
+	$(BIN)/pytest --quiet --numprocesses auto --dist worksteal -m 'not long' tests/pure
 
 test-oldest: $(INSTALLED)
 	SLICEKIT_KUBERNETES_VERSION=1.29 $(BIN)/pytest $(IN_PARALLEL) $(CORE_TESTS)

@@ -2,7 +2,7 @@ import gc
 
 import pytest
 
-QUICK_SEEDS = 5
+QUICK_SEEDS = 2
 
 # At the default of 700, collections go through pytest's own objects again and again.
 gc.set_threshold(20_000)

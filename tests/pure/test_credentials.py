@@ -118,6 +118,7 @@ async def test_a_plugin_runs_again_before_its_token_ends_or_once_it_is_refused(h
     assert token_in(await holder.after(1)) == "three"
 
 
+@pytest.mark.long
 async def test_a_plugins_prompt_is_shown_and_it_is_ended_with_its_children(
     holder, tmp_path, caplog, monkeypatch
 ):

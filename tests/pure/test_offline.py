@@ -80,6 +80,7 @@ def test_it_waits_for_a_feed():
             controllers.wait_for_writes(0.05)
 
 
+@pytest.mark.long
 def test_time_moves_through_every_poll_and_timeout_and_only_for_the_controllers():
     times, real = [], time.monotonic
 

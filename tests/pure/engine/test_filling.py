@@ -120,6 +120,7 @@ def drain(size, failing, seconds, latency, is_removed, **settings):
         pytest.param((4000, 1333, 0, 0.01, False), id="a zone, beyond the burst"),
     ],
 )
+@pytest.mark.long
 def test_a_failure_drains_no_slower_than_from_full_slices(failure):
     halves, full = drain(*failure), drain(*failure, **FULL)
     assert halves[0] <= full[0]

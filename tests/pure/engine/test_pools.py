@@ -92,6 +92,7 @@ def test_a_pool_that_looks_complete_has_each_lasting_device_once(seed):
 
 
 @pytest.mark.parametrize("refused", ["a device", "creates"])
+@pytest.mark.long
 def test_a_refusal_leaves_the_pool_complete_and_at_rest(refused):
     rack = Rack(8)
     world, names = rack.world, set(rack.world.children("resourceslices"))

@@ -29,7 +29,11 @@ from slicekit.controller import (
 )
 
 SERVICES = Objects(SERVICE)
-WHOLE_ANSWERS = ["polled", "streamed", "remote"]
+WHOLE_ANSWERS = [
+    "streamed",
+    pytest.param("polled", marks=pytest.mark.long),
+    pytest.param("remote", marks=pytest.mark.long),
+]
 
 
 class Inventory:

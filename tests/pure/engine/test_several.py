@@ -79,6 +79,7 @@ def test_an_unknown_source_keeps_its_items_and_holds_back_no_other_across_a_rest
 
 
 @pytest.mark.parametrize("shape", [ConfigMaps(), Objects(Kind("v1", "ConfigMap"))])
+@pytest.mark.long
 def test_a_restart_knows_that_a_second_source_has_come_to_give_an_item(shape):
     def item(name):
         return shape.item(name, {"data": {}}) if isinstance(shape, Objects) else Item("", key=name)

@@ -196,6 +196,7 @@ async def test_an_endless_answer_is_refused_at_the_item_limit(polls, fetch):
     assert (error.reason, "1,000,000" in error.message) == ("TooManyItems", True)
 
 
+@pytest.mark.long
 async def test_a_generator_that_never_awaits_shares_the_loop_and_times_out(polls):
     async def slow(_):
         for _ in range(1000):
@@ -210,6 +211,7 @@ async def test_a_generator_that_never_awaits_shares_the_loop_and_times_out(polls
     assert len(yielded) < 200
 
 
+@pytest.mark.long
 async def test_many_busy_polls_hold_up_neither_the_loop_nor_another_namespace(polls):
     steps = []
 
