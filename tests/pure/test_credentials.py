@@ -69,6 +69,7 @@ def holder(tmp_path):
     return Holder(tmp_path)
 
 
+@pytest.mark.long
 async def test_credentials_are_loaded_again_only_when_a_file_changes(holder, tmp_path):
     first = await holder.start({"token": "one"})
     assert await holder.after(3600) is first

@@ -335,6 +335,7 @@ def test_a_new_leader_waits_for_a_write_that_may_still_land(site):
 
 @pytest.mark.parametrize("does_restart", [False, True])
 @pytest.mark.parametrize("how", ["deleted", "serviceName", "controllerName", "revoked", "paused"])
+@pytest.mark.long
 def test_a_new_leader_waits_for_the_slices_of_a_backend_that_has_left(site, how, does_restart):
     patroni(site, A)
     grant(site)
@@ -609,6 +610,7 @@ def test_a_narrower_allowlist_outranks_a_pause(site):
 
 @pytest.mark.parametrize("denial", [NXDOMAIN, []])
 @pytest.mark.parametrize("does_restart", [False, True])
+@pytest.mark.long
 def test_a_denied_name_rides_out_a_blip_then_yields_and_at_last_goes(site, denial, does_restart):
     site.zone["db.test"] = [A]
     site = with_fallback(site, dnsNames=["db.test"])
@@ -693,6 +695,7 @@ def test_the_backend_of_an_external_name_is_checked_before_the_switch(new_site, 
 # Cost.
 
 
+@pytest.mark.long
 def test_the_work_of_a_restart_grows_no_faster_than_the_backends(new_site, monkeypatch):
     def counting(offers, **options):
         counts[-1] += len(offers)

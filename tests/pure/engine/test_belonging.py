@@ -53,6 +53,7 @@ def addresses(world):
 
 
 @pytest.mark.parametrize("copied", ["object", "object and reference", "slice"])
+@pytest.mark.long
 def test_a_copy_is_reported_and_left(copied):
     shape = Secrets() if copied == "slice" else Objects(SECRET)
     item = Item("1", key="a") if copied == "slice" else shape.item("login", {"data": {"a": "MQ=="}})

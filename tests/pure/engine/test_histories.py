@@ -53,6 +53,7 @@ def test_a_history_keeps_every_promise(seed):
     ],
     ids=["ready", "delay", "memory", "service", "malformed"],
 )
+@pytest.mark.long
 def test_the_checker_notices_a_broken_promise(promise, fault, steps, monkeypatch):
     assert broken_promise(CATALOG_OF_MEMBERS, steps) is None
     monkeypatch.setattr(*fault)

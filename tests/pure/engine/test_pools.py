@@ -139,6 +139,7 @@ def test_the_template_names_the_pool_and_may_say_where_it_is():
     assert shared["spec"] == {"driver": DRIVER, "allNodes": True, "pool": pool | {"name": "shared"}}
 
 
+@pytest.mark.long
 def test_processes_on_two_nodes_leave_each_other_alone():
     rack = Rack(1, nodes=("node-1", "node-2", "node-3"), node="node-1")
     world = rack.world

@@ -314,6 +314,7 @@ def test_an_empty_answer_is_not_confirmed_by_one_that_is_malformed(how, junk):
         dict.fromkeys(hosts(range(2, 21)), unreadable),
     ],
 )
+@pytest.mark.long
 def test_one_good_item_among_junk_does_not_end_the_wait_of_the_others(how, junk):
     inventory = endpoints(how)
     assert inventory.answer({}) + inventory.answer(hosts([1]) | junk, 700) == []

@@ -61,6 +61,7 @@ def test_an_item_that_several_give_is_published_once_and_lasts_while_any_does():
 
 
 @pytest.mark.parametrize("outage", [OSError("down"), None])
+@pytest.mark.long
 def test_an_unknown_source_keeps_its_items_and_holds_back_no_other_across_a_restart(outage):
     polled = Books(x="1", y="1")
     world = beside_a_poll(polled)
@@ -220,6 +221,7 @@ def test_a_selection_that_goes_takes_its_items_although_another_is_down(world):
 
 
 @pytest.mark.parametrize("restarts", [0, 1, 2])
+@pytest.mark.long
 def test_selections_get_their_own_items_back_when_select_works_again(world, restarts):
     def select(shelf):
         return None if shelf.spec.colour == "failing" else of_clusters(shelf)

@@ -221,6 +221,7 @@ def test_thirty_of_forty_cannot_go_one_by_one(guarded):
     assert (len(guarded.names), guarded.world.reason()) == (10, "Published")
 
 
+@pytest.mark.long
 def test_a_slow_loss_and_replacements_pass(guarded):
     for number in range(40):
         guarded.give(Remove(number), Put(100 + number, files(100 + number)), seconds=1)

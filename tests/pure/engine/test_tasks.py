@@ -141,6 +141,7 @@ async def test_one_owners_plain_fetch_moves_no_other_to_the_event_loop(polls, od
     assert thread is not threading.current_thread()
 
 
+@pytest.mark.long
 async def test_a_plain_fetch_that_hangs_holds_two_threads_at_most(polls, release):
     threads = []
 
@@ -160,6 +161,7 @@ async def test_a_plain_fetch_that_hangs_holds_two_threads_at_most(polls, release
     assert len(threads) == 2  # The polls that timed out while they waited are not made up for.
 
 
+@pytest.mark.long
 async def test_calls_that_hang_in_to_thread_take_only_their_owners_threads(polls, release):
     calls = []
 
@@ -190,6 +192,7 @@ ENDLESS = [endless, endless_and_plain, endless_in_its_result]
 
 
 @pytest.mark.parametrize("fetch", ENDLESS)
+@pytest.mark.long
 async def test_an_endless_answer_is_refused_at_the_item_limit(polls, fetch):
     error = await polls.start(Polled(fetch, timeout=60))
     assert isinstance(error, NotReady)
@@ -252,6 +255,7 @@ async def test_a_poll_that_swallows_its_timeout_is_given_up(polls, monkeypatch):
 
 
 @pytest.mark.parametrize(("namespaces", "most"), [(1, 200), (500, 300)])
+@pytest.mark.long
 async def test_the_polls_of_many_owners_are_bounded(polls, namespaces, most):
     running, counts = set(), []
 

@@ -164,6 +164,7 @@ def test_fix_leaves_what_could_change_meaning(text):
     assert Path("a.yaml").read_text() == text
 
 
+@pytest.mark.long
 def test_linting_files_imports_no_cluster_client_and_labels_import_no_linter():
     program = """
 import sys, slicekit.labels

@@ -232,6 +232,7 @@ def test_crd_groups(group, warnings):
     assert found(crd) == ["crd-group?"] * warnings
 
 
+@pytest.mark.long
 def test_no_field_of_the_wrong_type_raises():
     run = {"args": ["run", "--identity", "a.example.com"], "env": [{"name": "A", "value": "b"}]}
     objects = [

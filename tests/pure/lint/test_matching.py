@@ -373,6 +373,7 @@ def test_a_backend_against_its_service(spec, ports, expected):
     assert found(service_with(**spec), backend("ExternalBackend", ports=ports)) == expected
 
 
+@pytest.mark.long
 def test_no_field_of_the_wrong_type_raises():
     ports = [{"port": "http", "name": "http", "targetPort": "http"}]
     objects = [

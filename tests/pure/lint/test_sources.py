@@ -170,6 +170,7 @@ def test_a_build_with_remote_parts_is_never_complete():
     assert (found_by("."), len(linted(".")["notes"])) == ([], 1)
 
 
+@pytest.mark.long
 def test_no_field_of_a_kustomization_of_the_wrong_type_raises():
     save("app.yaml", workload())
     fields = {
