@@ -30,6 +30,8 @@ from tests.upgrade.scene import ELSEWHERE, MACHINES, SHOP, TUTORIAL
 RELEASED = Path(os.environ["RELEASED"])
 DOCS = RELEASED / "source/docs"
 THE_RELEASE, TODAY = {"PYTHONPATH": str(RELEASED / "site")}, {}
+SITES = Path(__file__).with_name("sites.py")
+APPLIED = "slicekit.dev/applied"
 CHILD_KINDS = "EndpointSlice", "ConfigMap", "PeerSlice"
 BACKEND_KINDS = "PodBackend", "ExternalBackend"
 OWNER_KINDS = *BACKEND_KINDS, "Fleet", "RuleSet", "Mesh"
@@ -235,6 +237,72 @@ def go_back(cluster, installations, replicas, stack):
         assert metric(replica, "slicekit_errors_total") == 0
     cluster.api.create(scene.web_pod(122))
     eventually(lambda: "10.244.0.122" in addresses_in(slices_of(cluster, SHOP, "web")))
+
+
+@pytest.mark.skipif(RELEASED.name.endswith("b0373d3"), reason="it had neither")
+def test_whole_objects_are_updated_once_in_place_and_named_shapes_stay(cluster):
+    api, whole_kinds = cluster.api, ("Service", "Secret")
+    sites = Installation(cluster, "sites", {}, SITES, f"--namespace={SHOP}")
+
+    def children():
+        found = stored(cluster, (*whole_kinds, "EndpointSlice", "ConfigMap"))
+        return {key: each for key, each in found.items() if key[1] == SHOP}
+
+    def writes_of(version):
+        earlier = len(cluster.audited_writes())
+        with sites.replica(version) as replica:
+            replica.wait_until_ready()
+            leader_of(replica)
+            eventually(lambda: sites.has_nothing_to_write(version))
+            for name in ("same", "changed"):
+                eventually(lambda name=name: is_ready(api.get("Site", name, SHOP)))
+            assert metric(replica, "slicekit_errors_total") == 0
+        return Counter(
+            (each["objectRef"]["resource"], each["objectRef"].get("name"))
+            for each in cluster.audited_writes()[earlier:]
+            if each["objectRef"]["resource"] not in ("leases", "events", "sites")
+            and each["objectRef"].get("namespace") == SHOP
+            and "dryRun" not in each["requestURI"]
+        )
+
+    sites.apply(THE_RELEASE)
+    api.create_all(scene.example("Site", name, users=["a", "b"]) for name in ("same", "changed"))
+    writes_of(THE_RELEASE)
+    for kind in whole_kinds:
+        api.patch(api.get(kind, "changed", SHOP), {"metadata": {"labels": {"team": "others"}}})
+    api.patch(scene.example("Site", "changed"), {"spec": {"users": ["a"]}})
+    before = children()
+    assert len(before) == 10
+
+    sites.apply(TODAY)
+    writes, after = writes_of(TODAY), children()
+    assert uids(after) == uids(before)
+    assert set(writes.values()) == {1} and len(writes) == 6  # And the changed Site's ConfigMaps.
+    for key, child in before.items():
+        if key[0] in whole_kinds:
+            child["metadata"]["annotations"][APPLIED] = after[key]["metadata"]["annotations"][
+                APPLIED
+            ]
+        if key[2].startswith("same") or key[0] == "EndpointSlice":
+            assert content(after[key]) == content(child)
+    secret, service = after["Secret", SHOP, "changed"], after["Service", SHOP, "changed"]
+    assert list(secret["data"]) == ["a"]
+    assert service["spec"] == before["Service", SHOP, "changed"]["spec"]
+    assert "example.com/b" not in service["metadata"]["labels"]
+    assert service["metadata"]["labels"]["team"] == secret["metadata"]["labels"]["team"] == "others"
+    assert not writes_of(TODAY)
+
+    sites.apply(THE_RELEASE, but="CustomResourceDefinition")
+    writes_of(THE_RELEASE)
+    for key, child in children().items():
+        assert child["metadata"]["uid"] == after[key]["metadata"]["uid"]
+        assert {**child, "metadata": None} == {**after[key], "metadata": None}
+
+
+def is_ready(owner):
+    status = owner.get("status", {})
+    is_current = status.get("observedGeneration") == owner["metadata"]["generation"]
+    return is_current and status["conditions"][0]["status"] == "True"
 
 
 def traffic(cluster):
