@@ -39,6 +39,7 @@ STORE_SECONDS = 5
 """How long they wait for its writes."""
 DOUBT_SECONDS = 60
 """How long addresses count as healthy when nothing confirms that."""
+_WRITE_SECONDS = 40  # The server allows a write 34 s, all admission webhooks included.
 _SECONDS_PER_ADDRESS = 50e-6
 _LONGEST_PAUSE = 2
 
@@ -227,7 +228,7 @@ class Member:
             stored=self._stored,
             given=self.given,
             # A paused backend sends no further write, and so none is ever confirmed.
-            unsettled=self.unsettled if now < self._paused_since + STORE_SECONDS else (),
+            unsettled=self.unsettled if now < self._paused_since + _WRITE_SECONDS else (),
             is_stuck=self.is_paused or now >= self._waiting_since + STORE_SECONDS,
             is_frozen=self.is_paused,
             is_starting=is_awaited and now < self._starting_since + START_SECONDS,
@@ -259,7 +260,7 @@ class Member:
         is_same = self._route and self._route.verdicts == route.verdicts and basis == self._basis
         if not is_same or has_new_warnings:
             self._record_change(now)
-            self._unsettled.update(dict.fromkeys(_differing(given, self.given), self._made))
+            self._expect_write(_differing(given, self.given))
             self.given, self.warnings = given, warnings
         self._route, self._basis, self._chosen = route, basis, route.chosen
         self.decided(offer, outlook, has_new_warnings=has_new_warnings)
@@ -274,7 +275,8 @@ class Member:
         deadlines = (
             *(since + STORE_SECONDS for since in (self._waiting_since, self._busy_since)),
             *(since + failback for since in self._healthy_since.values()),
-            *(since + STORE_SECONDS for since in (self._obstructed_since, self._paused_since)),
+            self._obstructed_since + STORE_SECONDS,
+            self._paused_since + _WRITE_SECONDS,
             self._starting_since + START_SECONDS,
             self.report.journal.flush(self.backend, now),
         )
@@ -339,6 +341,10 @@ class Member:
         self._busy_since = min(self._busy_since, now)
         self._has_news.set()
 
+    def _expect_write(self, keys: Collection[Key]) -> None:
+        if not self.is_paused:
+            self._unsettled.update(dict.fromkeys(keys, self._made))
+
     async def _confirm(self, backend: Owner[Any]) -> None:
         while True:
             await self._has_handed.wait()
@@ -360,7 +366,7 @@ class Member:
             edited = set() if stored == self.given else _differing(stored, self._stored)
             if edited := edited - self._unsettled.keys():
                 self._record_change(now)
-                self._unsettled.update(dict.fromkeys(edited, self._made))
+                self._expect_write(edited)
             self._stored = self.given if stored == self.given else stored
             del stored, edited
             if settled != self._confirmed:

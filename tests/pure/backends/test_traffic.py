@@ -363,6 +363,36 @@ def test_a_new_leader_waits_for_the_slices_of_a_backend_that_has_left(site, how,
     assert site.reason("b") == "Published"
 
 
+@pytest.mark.parametrize("does_land", [False, True])
+def test_a_new_leader_waits_for_the_last_write_of_a_paused_backend(site, does_land):
+    patroni(site, C)
+    site.set_backend("main", addresses=[A], probe=LEADER)
+    site.set_backend("b", addresses=[B], probe=LEADER)
+    site.settle()
+    site.intercept = lambda request: HANG if A in str(request.body) else None
+    patroni(site, A)
+    site.run(2)
+    site.set_backend("main", PAUSED)
+    patroni(site, B)
+    assert site.settle(30) == []
+    if does_land:
+        site.intercept = lambda request: None
+    assert site.settle(15) == [{A} if does_land else {B}]
+
+
+def test_a_new_leader_waits_for_no_write_of_a_backend_that_was_paused_at_rest(site):
+    patroni(site, A)
+    site.set_backend("main", addresses=[A], probe=LEADER)
+    site.set_backend("b", addresses=[B], probe=LEADER)
+    site.settle()
+    (old,) = (k for k, v in site.store.objects["endpointslices"].items() if A in str(v))
+    site.set_backend("main", PAUSED)
+    site.run(1)
+    site.store.delete("endpointslices", old)
+    patroni(site, B)
+    assert site.settle(2)[-1] == {B}
+
+
 def test_a_new_leader_waits_for_the_last_write_of_a_deleted_backend(site):
     patroni(site, C)
     site.set_backend("main", addresses=[A], probe=LEADER)
