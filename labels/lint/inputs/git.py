@@ -20,7 +20,7 @@ _IGNORED = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    """The YAML and JSON files, without the hidden ones and those that Git ignores.
+    """The YAML and JSON files, hidden or not, without those that Git ignores.
 
     An ignored folder is read if it is the one that is named.
     """
@@ -31,10 +31,10 @@ def files_under(folder: Path) -> Iterator[Path]:
             skipped.update(_ignored_in(Path(parent)))
         if "go.mod" in names:
             skipped.add(Path(parent, "vendor"))
-        visible = (e for e in sorted(folders) if e[0] != "." and e != "node_modules")
-        folders[:] = [each for each in visible if Path(parent, each) not in skipped]
+        own = sorted({*folders} - {".git", "node_modules"})
+        folders[:] = [each for each in own if Path(parent, each) not in skipped]
         for name in filter(_MANIFEST.fullmatch, sorted(names)):
-            if name[0] != "." and (path := Path(parent, name)) not in skipped and is_file(path):
+            if (path := Path(parent, name)) not in skipped and is_file(path):
                 yield path
     yield from (Path(error.filename) for error in refused)  # Reading them will say why.
 

@@ -195,3 +195,10 @@ def test_the_hook_repairs_only_changed_files():
         save(name, labelled("a: 1"))
     assert hook("--fix", "a.yaml") == []
     assert Path("b.yaml").read_text() == labelled("a: 1")
+
+
+def test_hidden_files_count_unless_git_ignores_them():
+    for name in (".deploy/a.yaml", ".b.yaml", ".cache/c.yaml", ".git/d.yaml"):
+        save(name, BAD)
+    save(".gitignore", ".cache")
+    assert {file for file, _ in found_by()} == {".deploy/a.yaml", ".b.yaml"}

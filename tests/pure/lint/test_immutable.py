@@ -119,3 +119,10 @@ def test_a_workload_has_gone_once_its_kustomization_does_not_list_it():
     commit()
     kustomize(".", service_with(selector=WEB))
     assert brief_of("--base=HEAD", "--related", "kustomization.yaml") == ["selects-nothing"]
+
+
+def test_a_hidden_folder_is_compared_with_its_base():
+    save(".k8s/web.yaml", workload())
+    commit()
+    save(".k8s/web.yaml", workload(labels={"app": "shop"}))
+    assert found_by("--base=HEAD") == [(".k8s/web.yaml", "immutable-change")]
