@@ -6,6 +6,7 @@ from os.path import commonprefix
 from slicekit.labels.lint.findings import quoted
 from slicekit.labels.lint.inputs.overlays import Build
 from slicekit.labels.lint.rules import Rule
+from slicekit.labels.lint.rules.catalog import CSV
 from slicekit.labels.lint.rules.clusters import Clusters
 from slicekit.labels.lint.rules.expressions import Condition
 from slicekit.labels.lint.rules.registry import NAME_KEYS
@@ -129,7 +130,7 @@ class Breadth:
     def _check_rivals(self, selection: Selection, own: Target, lasting: list[Target]) -> None:
         # One name twice is one workload, defined again or on its way to another kind.
         others = (e for e in lasting if e.origin.name != own.origin.name and e.kind != "Pod")
-        rival = next(others, None)
+        rival = next((e for e in others if CSV not in (e.kind, own.kind)), None)
         if rival and (pair := frozenset([own, rival])) not in self._reported:
             self._reported.add(pair)
             what = f"the Pods of {rival.describe()}, {selection.use.if_passing}"

@@ -24,6 +24,8 @@ class Fields(NamedTuple):
     """The spec of a Job."""
 
 
+CSV = "ClusterServiceVersion"
+"""In an OLM bundle, it holds a copy of the operator's Deployments."""
 _WORKLOAD = Fields(workload="spec")
 _COMMON_METADATA = Fields("spec.commonMetadata.labels")
 _ADMISSION = {
@@ -114,6 +116,7 @@ KINDS: dict[tuple[str, str], Fields] = {
     ("apps.kruise.io", "CloneSet"): _WORKLOAD,
     ("apps.kruise.io", "StatefulSet"): _WORKLOAD,
     ("apps.kruise.io", "DaemonSet"): _WORKLOAD,
+    ("operators.coreos.com", CSV): Fields(workload="spec.install.spec.deployments.*.spec"),
     ("kafka.strimzi.io", "Kafka"): Fields("spec.kafka.template.pod.metadata.labels"),
     ("kafka.strimzi.io", "KafkaConnect"): _STRIMZI,
     ("kafka.strimzi.io", "KafkaNodePool"): _STRIMZI,

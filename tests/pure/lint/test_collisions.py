@@ -148,3 +148,24 @@ def test_many_overlays_hide_no_mistake_in_the_last(monkeypatch):
     for name, app in zip("abcd", ["web", "web", "web", "wbe"], strict=True):
         kustomize(name, workload(labels={"app": app}), service_with(selector={"app": "web"}))
     assert found_by() == [("d/all.yaml", "selects-nothing")]
+
+
+def bundled(port, version="1"):
+    spec = workload(container={"ports": [{"name": port, "containerPort": 8443}]})["spec"]
+    install = {"spec": {"deployments": [{"name": "demo", "spec": spec}]}}
+    kind = "operators.coreos.com/v1alpha1", "ClusterServiceVersion"
+    return manifest(*kind, f"demo.v{version}", spec={"install": install})
+
+
+@pytest.mark.parametrize(("port", "expected"), [("https", []), ("metrics", ["target-port"])])
+def test_a_bundles_service_is_compared_with_the_pods_of_its_csv(port, expected):
+    ports = [{"port": 443, "targetPort": "https"}]
+    save("bundle/manifests/service.yaml", service_with(selector={"app": "web"}, ports=ports))
+    save("bundle/manifests/csv.yaml", bundled(port))
+    assert brief_of() == expected
+    save("deploy/operator.yaml", workload())
+    assert brief_of() == expected
+
+
+def test_a_csv_is_no_rival_of_its_other_versions_or_of_its_source():
+    assert found(bundled("https"), bundled("https", "2"), workload()) == []
