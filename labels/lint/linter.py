@@ -126,6 +126,7 @@ class Linter:
         self._keys: set[str] = set()
         self._patched: list[Origin] = []
         self._partial: set[str] = set()
+        self._fragments: list[str] = []
         self._flux_fills_in_variables = False
         self._fixed = 0
         self._fixable: set[Place] = set()
@@ -146,6 +147,7 @@ class Linter:
         """Checks a source as each overlay leaves it. Returns the values that need quotes."""
         self._order.setdefault(source.identity, len(self._order))
         self._partial.update(each.build.name for each in overlays if not each.build.is_whole)
+        self._fragments += [source.name] if overlays[0].is_patch and not overlays[0].files else []
         self._run.exemptions.add_comments(source)
         repairs = []
         for document in reading.documents(source):
@@ -241,6 +243,9 @@ class Linter:
         if self._partial and changed is None and not inputs.render:
             folders = some(sorted(self._partial), "Kustomize folder")
             yield f"Some objects of {folders} are not in files here. --render checks them."
+        if self._fragments and changed is None:
+            files = some(self._fragments, "file")
+            yield f"Took {files} for patches or assertions, which are compared with nothing."
         if templates:
             yield PASSED_OVER_TEMPLATES.format(some(templates, "template"))
         if self._run.excluded:

@@ -7,7 +7,7 @@ import attrs
 
 from slicekit.labels.lint.exemptions import Exemption, Exemptions
 from slicekit.labels.lint.findings import Finding, Fingerprint
-from slicekit.labels.lint.inputs.overlays import PLAIN, Build, Overlay, Unit
+from slicekit.labels.lint.inputs.overlays import ASSERTION, PLAIN, Build, Overlay, Unit
 from slicekit.labels.lint.policy import Policy
 from slicekit.labels.lint.reading.fields import field_at, follow
 from slicekit.labels.lint.reading.nodes import ABSENT, Node
@@ -20,6 +20,7 @@ Move = Callable[[Path], Path]
 _ABOUT_KEYS = ("duplicate-key", "deprecated-key", "reserved-prefix", "misspelt-prefix")
 _ABOUT_TEXT = (*_ABOUT_KEYS, "label-key", "label-value", "label-type", "wrong-kind")
 """The findings of these rules are the same in every Kustomize build."""
+_FOR_ASSERTIONS = (Rule.DUPLICATE_KEY, Rule.LABEL_KEY, Rule.LABEL_VALUE, Rule.LABEL_TYPE)
 
 
 @attrs.define
@@ -121,7 +122,7 @@ class Origin:
             run.excluded.add(source.name)
             return False
         severity = run.policy.level(rule, source.path) or ("warning" if mild else rule.severity)
-        if severity == "off":
+        if severity == "off" or (self.overlay is ASSERTION and rule not in _FOR_ASSERTIONS):
             return False
         # Text that aliases or builds repeat is reported once.
         other = about if isinstance(about, Origin) else self

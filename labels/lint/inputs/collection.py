@@ -14,7 +14,7 @@ from slicekit.labels.lint.findings import some
 from slicekit.labels.lint.inputs.charts import TemplateMap, chart_named, description
 from slicekit.labels.lint.inputs.git import files_under
 from slicekit.labels.lint.inputs.kustomize import Kustomization, Kustomizations
-from slicekit.labels.lint.inputs.overlays import PLAIN, Build, Overlay, Patch
+from slicekit.labels.lint.inputs.overlays import ASSERTION, PLAIN, Build, Overlay, Patch
 from slicekit.labels.lint.inputs.programs import helm_template, kustomize_build
 from slicekit.labels.lint.inputs.releases import MAY_DECLARE, Elsewhere, Release, declares, releases
 from slicekit.labels.lint.inputs.resources import ResourceMap
@@ -27,6 +27,7 @@ _TEMPLATE = re.compile(r"[-_.](?:template|tmpl|tpl|j2)\.\w+$")
 _PATCH = re.compile(r"(?<![A-Za-z])(?i:patch(es)?)(?![a-z])")
 _ASSERT = re.compile(r"(?<![a-z])assert(s|ions)?(?![a-z])")
 _AS_PATCH = attrs.evolve(PLAIN, is_patch=True)
+_TEST_FOLDER = re.compile(r"(?<![a-z])(tests?|testdata|e2e|fixtures)(?![a-z]).*/")
 _MAX_NESTING = 3
 """Of releases that declare releases, as a chart can declare itself."""
 
@@ -146,7 +147,7 @@ class Inputs:
             # The files of a build that fails are still checked, as without rendering.
             if path not in built or path in failed:
                 source = Source.read(spelling, path)
-                yield Input(source, overlays.get(path) or [self._unlisted(path)])
+                yield Input(source, overlays.get(path) or [self._unlisted(source, path)])
 
     def _take_charts(self) -> list[Path]:
         """Takes templates out of the files, and returns the charts that are not part of another."""
@@ -180,14 +181,15 @@ class Inputs:
                 overlays.setdefault(path, []).append(overlay)
         return overlays
 
-    def _unlisted(self, path: Path) -> Overlay:
+    def _unlisted(self, source: Source, path: Path) -> Overlay:
         """Scaffolds keep patches that are commented out, and tests assert on parts of objects."""
-        if _ASSERT.search(path.name) or (self._tests and path.parent in self._tests):
-            return _AS_PATCH
-        for folder in path.parents if _PATCH.search(str(path)) else ():
-            if self._kustomizations.at(folder):
-                return _AS_PATCH if _PATCH.search(str(path.relative_to(folder))) else PLAIN
-        return PLAIN
+        asserts, is_step = _ASSERT.search(path.name), self._tests and path.parent in self._tests
+        if asserts and (is_step or _TEST_FOLDER.search(shown(path))):
+            return ASSERTION
+        above = path.parents if _PATCH.search(str(path)) else ()
+        folder = next(filter(self._kustomizations.at, above), None)
+        is_hinted = asserts or is_step or (folder and _PATCH.search(str(path.relative_to(folder))))
+        return _AS_PATCH if is_hinted and not any(map(_is_whole, objects_in(source))) else PLAIN
 
     def _scanned(self, each: Input) -> Input:
         """Notes the releases that it declares, and that it may hold their values."""
@@ -252,6 +254,12 @@ class Inputs:
     def _causes(self, chart: Path, rendering: Rendering) -> frozenset[Path]:
         changed = (each for each in self._changed or () if each.is_relative_to(chart))
         return frozenset([*changed, *rendering.values])
+
+
+def _is_whole(manifest: Manifest) -> bool:
+    """Whether it is a Service or workload with more than a patch would repeat."""
+    spec = manifest.root["spec"]
+    return bool(spec["selector"]) and any(spec.select("ports template.spec.containers.*.image"))
 
 
 def _declares(chart: Path) -> bool:

@@ -129,6 +129,8 @@ class Overlay:
 
 PLAIN = Overlay(Build())
 """For a file that is deployed as it is written."""
+ASSERTION = Overlay(PLAIN.build, is_patch=True)
+"""For what a test expects some program to have made. No server is sent it."""
 
 
 def _text(text: str, at: int = 0) -> Scalar:

@@ -1,6 +1,6 @@
 """An object under check."""
 
-from slicekit.labels.lint.inputs.overlays import Overlay
+from slicekit.labels.lint.inputs.overlays import ASSERTION, Overlay
 from slicekit.labels.lint.reading.manifests import Manifest
 from slicekit.labels.lint.reading.nodes import Node, Scalar
 from slicekit.labels.lint.reading.sources import Source
@@ -26,7 +26,7 @@ class Subject:
         """The values that need quotes, once for each place."""
         self.keys: dict[str, list[Node]] = {}
         """Where each legal label key stands."""
-        self.is_guess = False
+        self.is_guess = overlay is ASSERTION
         """The place being checked only looks like one for labels. Its schema is not known."""
 
     def report(

@@ -266,3 +266,33 @@ def test_an_action_that_quotes_another_is_still_a_template():
     save("a.yaml", 'kind: Plugin\nspec:\n  a: {{ .A }}\n  {{ fetch "b/{{ .A }}" }}\n  c: d\n')
     report = linted()
     assert (report["findings"], report["unchecked"]) == ([], {"template": 1})
+
+
+@pytest.mark.parametrize("name", ["assert-api.yaml", "os-patch/all.yaml", "e2e/install.yaml"])
+def test_whole_objects_are_compared_though_their_file_is_named_like_a_patch(name):
+    kustomize(".", manifest("v1", "ConfigMap"))
+    save("e2e/chainsaw-test.yaml", {})
+    save(name, workload(), service_with(selector={"app": "webs"}))
+    assert brief_of() == ["selects-nothing"]
+
+
+def test_a_note_names_the_files_that_were_taken_for_patches(base):
+    overlay("prod", patches=[{"path": "listed_patch.yaml"}], **TEAM)
+    save("prod/listed_patch.yaml", manifest("apps/v1", "Deployment", spec={"replicas": 2}))
+    save("prod/webhook_patch.yaml", BARE)
+    (note,) = linted()["notes"]
+    assert "1 file ('prod/webhook_patch.yaml')" in note
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("app.kubernetes.io/invented: a", []),
+        ("version: ($version)", []),
+        ("a: b c", ["label-value?"]),
+        ("{a: b, a: c}", ["duplicate-key?"]),
+    ],
+)
+def test_an_assertion_answers_only_for_its_own_text(line, expected):
+    save("tests/smoke/01-assert.yaml", labelled(line))
+    assert brief_of() == expected
