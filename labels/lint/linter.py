@@ -204,7 +204,7 @@ class Linter:
             findings=tuple(each.finished(self._fixable) for each in records),
             objects=self._kinds.total(),
             unchecked=Counter(kind for kind, _ in inputs.unchecked)
-            + Counter(template=len(templates)),
+            + Counter(template=len(templates), fixture=len(inputs.fixtures)),
             kubernetes_version=str(run.version),
             notes=(*self.notes, *self._notes_on(changed, templates)),
         )

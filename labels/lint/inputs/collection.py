@@ -21,13 +21,22 @@ from slicekit.labels.lint.inputs.resources import ResourceMap
 from slicekit.labels.lint.policy import CHART_FILE, Policy, Rendering
 from slicekit.labels.lint.reading.manifests import KUSTOMIZATION_FILES, Manifest, objects_in
 from slicekit.labels.lint.reading.nodes import ABSENT, Node, Unreadable
-from slicekit.labels.lint.reading.sources import STDIN, Source, StrPath, is_file, real, shown
+from slicekit.labels.lint.reading.sources import (
+    STDIN,
+    Source,
+    StrPath,
+    is_file,
+    real,
+    repository_of,
+    shown,
+)
 
 _TEMPLATE = re.compile(r"[-_.](?:template|tmpl|tpl|j2)\.\w+$")
 _PATCH = re.compile(r"(?<![A-Za-z])(?i:patch(es)?)(?![a-z])")
 _ASSERT = re.compile(r"(?<![a-z])assert(s|ions)?(?![a-z])")
 _AS_PATCH = attrs.evolve(PLAIN, is_patch=True)
-_TEST_FOLDER = re.compile(r"(?<![a-z])(tests?|testdata|e2e|fixtures)(?![a-z]).*/")
+_TEST_FOLDER = re.compile(r"(?<![a-z])(tests?|testdata|e2e|fixtures)(?![a-z])")
+_BROKEN = re.compile(r"invalid(?!at)|malformed|broken|bad(?!g)")
 _MAX_NESTING = 3
 """Of releases that declare releases, as a chart can declare itself."""
 
@@ -60,6 +69,8 @@ class Inputs:
         """The kind and name of each chart or release that was not rendered."""
         self.twins: list[Callable[[], Input]] = []
         """Each renders a second release of a chart that was rendered."""
+        self.fixtures: list[str] = []
+        """The files that a test keeps broken on purpose, which were not read."""
         self._version = version
         self._changed = changed
         self._kustomizations = Kustomizations()
@@ -69,6 +80,7 @@ class Inputs:
         self._declarations: deque[tuple[Source, Overlay, Manifest]] = deque()
         named, real_folder = list(paths), cache(real)
         self._reads_stdin = STDIN in named
+        self._named = {*map(Path, named)}
         for path in (Path(each) for each in named if each != STDIN):
             is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir can raise)
             self.folders += [real(path)] * is_folder
@@ -86,6 +98,8 @@ class Inputs:
         for kind in sorted({kind for kind, _ in self.unchecked}) if self._changed is None else ():
             names = sorted(name for each, name in self.unchecked if each == kind)
             yield f"Did not render {some(names, kind)}, {why}."
+        if self.fixtures and self._changed is None:
+            yield f"Passed over {some(self.fixtures, 'invalid fixture')}. Name one to check it."
 
     @property
     def advice(self) -> str:
@@ -144,8 +158,11 @@ class Inputs:
                     files[path] = Path(shown(path))
         overlays = self._overlays(files)
         for path, spelling in files.items():
+            is_found = path not in overlays and spelling not in self._named
+            if is_found and _BROKEN.search(path.name) and _is_for_tests(path):
+                self.fixtures.append(str(spelling))
             # The files of a build that fails are still checked, as without rendering.
-            if path not in built or path in failed:
+            elif path not in built or path in failed:
                 source = Source.read(spelling, path)
                 yield Input(source, overlays.get(path) or [self._unlisted(source, path)])
 
@@ -184,7 +201,7 @@ class Inputs:
     def _unlisted(self, source: Source, path: Path) -> Overlay:
         """Scaffolds keep patches that are commented out, and tests assert on parts of objects."""
         asserts, is_step = _ASSERT.search(path.name), self._tests and path.parent in self._tests
-        if asserts and (is_step or _TEST_FOLDER.search(shown(path))):
+        if asserts and (is_step or _is_for_tests(path)):
             return ASSERTION
         above = path.parents if _PATCH.search(str(path)) else ()
         folder = next(filter(self._kustomizations.at, above), None)
@@ -254,6 +271,11 @@ class Inputs:
     def _causes(self, chart: Path, rendering: Rendering) -> frozenset[Path]:
         changed = (each for each in self._changed or () if each.is_relative_to(chart))
         return frozenset([*changed, *rendering.values])
+
+
+def _is_for_tests(file: Path) -> bool:
+    """The folders above its repository say nothing about it."""
+    return bool(_TEST_FOLDER.search(os.path.relpath(file.parent, repository_of(file.parent))))
 
 
 def _is_whole(manifest: Manifest) -> bool:

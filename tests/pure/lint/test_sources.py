@@ -296,3 +296,14 @@ def test_a_note_names_the_files_that_were_taken_for_patches(base):
 def test_an_assertion_answers_only_for_its_own_text(line, expected):
     save("tests/smoke/01-assert.yaml", labelled(line))
     assert brief_of() == expected
+
+
+def test_a_fixture_that_is_broken_on_purpose_is_counted_as_unchecked():
+    save("web.yaml", workload())
+    for name in ("pkg/testdata/invalid.yaml", "pkg/testdata/good.yaml", "deploy/invalid.yaml"):
+        save(name, "a: [")
+    assert [file for file, _ in found_by()] == ["deploy/invalid.yaml", "pkg/testdata/good.yaml"]
+    assert linted()["unchecked"] == {"fixture": 1}
+    assert brief_of("pkg/testdata/invalid.yaml") == ["unreadable"]
+    save("kustomization.yaml", {"resources": ["pkg/testdata/invalid.yaml"]})
+    assert (len(found_by()), linted()["unchecked"]) == (3, {})
