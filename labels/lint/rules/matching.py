@@ -88,7 +88,7 @@ class Matching:
                 continue
             if not matches:
                 unmatched.append((selection, anywhere))
-            elif selection.ports and not all(_is_far(selection.origin, e.origin) for e in matches):
+            elif selection.ports and any(_offers_ports(selection, e.origin) for e in matches):
                 _check_ports(selection, matches)
             if matches and len(written) == len(selection.conditions):
                 matched.append((selection, matches))
@@ -125,6 +125,12 @@ class Matching:
         """
         use, origin, rule = selection.use, selection.origin, Rule.SELECTS_NOTHING
         problem = f"the selector matches no {selection.kind}, so {use.if_none}"
+        # A monitor that an overlay leaves out for now would move with what is written beside it.
+        if use is Use.MONITOR and origin.build.folder and not origin.overlay.namespace:
+            found = self._index(selection.kind).matching(origin.home, None, selection.conditions)
+            placed = (each.origin for each in found if each.origin.overlay.namespace)
+            if any(f" {origin.namespace}/" in each.object for each in placed):
+                return
         variants = {each.origin.object for each in elsewhere}
         moved = self._earlier.get(((), origin.object), [])
         earlier = self._earlier.get((origin.files(), origin.object), moved)
@@ -165,6 +171,13 @@ class Matching:
 def _is_far(one: Origin, other: Origin) -> bool:
     """Whether nothing says that two builds meet, so that one is no evidence against the other."""
     return one.build is not other.build and "" in (one.namespace, other.namespace)
+
+
+def _offers_ports(selection: Selection, other: Origin) -> bool:
+    """A monitor of a named namespace need not mean a target that is kept elsewhere, without one."""
+    is_aimed = selection.use is Use.MONITOR and selection.scope and all(selection.scope)
+    is_stray = is_aimed and not other.namespace and other.home != selection.origin.home
+    return not (is_stray or _is_far(selection.origin, other))
 
 
 def _is_legal(selection: Selection) -> bool:

@@ -6,6 +6,7 @@ import random
 import pytest
 from linting import (
     SERVICE_NAME,
+    brief_of,
     budget,
     containers_in,
     endpoint_slice,
@@ -15,6 +16,7 @@ from linting import (
     in_empty_repository,  # noqa: F401
     in_namespace,
     job_with,
+    kustomize,
     linted,
     manifest,
     network_policy,
@@ -427,3 +429,21 @@ def test_comparisons_grow_no_faster_than_the_input(monkeypatch, name):
         return len(calls)
 
     assert 0 < comparisons(200) <= 12 * comparisons(20)
+
+
+def test_a_monitor_of_one_namespace_is_not_held_to_the_ports_of_a_sample_without_one():
+    reach = {"matchNames": ["shop"]}
+    scraper = monitor("ServiceMonitor", CART, endpoints=[{"port": "a"}], namespaceSelector=reach)
+    save("monitoring/monitor.yaml", scraper)
+    save("samples/service.yaml", service_with(labels=CART))
+    assert brief_of() == []
+    save("samples/service.yaml", in_namespace("shop", service_with(labels=CART)))
+    assert brief_of() == ["target-port?"]
+
+
+def test_a_monitor_that_an_overlay_leaves_out_goes_with_the_service_of_its_written_namespace():
+    kustomize("default", in_namespace("shop", service_with(labels=CART)), namespace="prod")
+    kustomize("prometheus", in_namespace("shop", monitor("ServiceMonitor", CART)))
+    assert brief_of() == []
+    kustomize("prometheus", monitor("ServiceMonitor", CART), namespace="shop")
+    assert brief_of() == ["selects-nothing?"]
