@@ -31,7 +31,7 @@ from slicekit.labels.lint.rules.slices import Slices
 from slicekit.labels.lint.rules.subject import Subject
 from slicekit.labels.lint.rules.workloads import check_name
 from slicekit.labels.lint.run import Origin, Record, Run
-from slicekit.labels.lint.versions import NEWEST, Version
+from slicekit.labels.lint.versions import NEWEST, Version, superseded
 
 PASSED_OVER_TEMPLATES = "Passed over the placeholders in {}. Lint what they render."
 
@@ -134,6 +134,7 @@ class Linter:
     def add_inputs(self, inputs: Inputs, *, fix: Callable[[Path], bool] = lambda _: False) -> None:
         """`fix` says which files to repair first."""
         self._inputs = inputs
+        self._run.superseded = superseded(inputs.listed)
         for source, overlays in inputs:
             if source.path and fix(source.path):
                 source = self._repaired(source.path, source, overlays)
@@ -250,6 +251,9 @@ class Linter:
             yield PASSED_OVER_TEMPLATES.format(some(templates, "template"))
         if self._run.excluded:
             yield f"Left out findings in the excluded {listed(sorted(self._run.excluded), 3)}."
+        if self._run.spared and changed is None:
+            files = some(sorted(self._run.spared), "file")
+            yield f"Left out warnings and repeated errors in {files} of earlier releases."
         yield from notes_on_patterns(inputs)
         if self._fixed:
             yield f"Quoted {counted(self._fixed, 'value')}."

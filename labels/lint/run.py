@@ -62,6 +62,10 @@ class Run:
     records: dict[object, Record] = attrs.Factory(dict)
     excluded: set[str] = attrs.Factory(set)
     """The excluded files that rendered text with a finding was written in."""
+    superseded: dict[Path, str] = attrs.Factory(dict)
+    """The files of earlier releases, each with its series."""
+    spared: set[str] = attrs.Factory(set)
+    """Those of them that have warnings, or errors that another of the series has too."""
 
 
 @attrs.define(eq=False)
@@ -130,6 +134,11 @@ class Origin:
         key: object = (source.identity, written.at, rule, detail)
         if str(rule) in _ABOUT_KEYS and not written.is_exact:
             key = (place.source.name, message)  # A helper or transformer repeats it everywhere.
+        if series := next(filter(None, map(run.superseded.get, self.files())), None):
+            key = (series, rule, message)
+            if severity == "warning" or key in run.records:
+                run.spared.add(source.name)
+                return False
         record = run.records.get(key)
         if not record or (record.finding.severity, severity) == ("warning", "error"):
             is_in_text = str(rule) in _ABOUT_TEXT and written.is_exact

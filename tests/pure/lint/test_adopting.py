@@ -202,3 +202,26 @@ def test_hidden_files_count_unless_git_ignores_them():
         save(name, BAD)
     save(".gitignore", ".cache")
     assert {file for file, _ in found_by()} == {".deploy/a.yaml", ".b.yaml"}
+
+
+@pytest.mark.parametrize("name", ["releases/v{}/app.yaml", "app-{}.yaml"])
+def test_earlier_releases_give_each_error_once_and_no_warnings(name):
+    first, second, candidate, latest = map(name.format, ["1.2.0", "1.9.0", "1.10.0-rc1", "1.10.0"])
+    for each in (first, second, candidate, latest):
+        save(each, labelled("a: b c", "d:", "e: 1" * (each == second)))
+    assert sorted(found_by()) == [
+        (candidate, "label-value"),
+        (latest, "label-value"),
+        (latest, "null-value"),
+        (second, "label-type"),
+    ]
+    assert "3 files" in linted()["notes"][0]
+    assert found_by(first) == [(first, "label-value"), (first, "null-value")]
+
+
+def test_an_earlier_release_that_is_in_use_is_checked_in_full():
+    for release in ("1.0.0", "1.1.0"):
+        save(f"upstream/{release}/app.yaml", labelled("a:" if release == "1.0.0" else "a: b"))
+    assert found_by() == []
+    save("prod/kustomization.yaml", {"resources": ["../upstream/1.0.0/app.yaml"]})
+    assert found_by() == [("upstream/1.0.0/app.yaml", "null-value")]
