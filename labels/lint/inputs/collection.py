@@ -21,21 +21,13 @@ from slicekit.labels.lint.inputs.resources import ResourceMap
 from slicekit.labels.lint.policy import CHART_FILE, Policy, Rendering
 from slicekit.labels.lint.reading.manifests import KUSTOMIZATION_FILES, Manifest, objects_in
 from slicekit.labels.lint.reading.nodes import ABSENT, Node, Unreadable
-from slicekit.labels.lint.reading.sources import (
-    STDIN,
-    Source,
-    StrPath,
-    is_file,
-    real,
-    repository_of,
-    shown,
-)
+from slicekit.labels.lint.reading.sources import STDIN, Source, StrPath, is_file, real, shown
 
 _TEMPLATE = re.compile(r"[-_.](?:template|tmpl|tpl|j2)\.\w+$")
 _PATCH = re.compile(r"(?<![A-Za-z])(?i:patch(es)?)(?![a-z])")
 _ASSERT = re.compile(r"(?<![a-z])assert(s|ions)?(?![a-z])")
 _AS_PATCH = attrs.evolve(PLAIN, is_patch=True)
-_TEST_FOLDER = re.compile(r"(?<![a-z])(tests?|testdata|e2e|fixtures)(?![a-z])")
+_IN_TESTS = re.compile(r"(?<![a-z])(tests?|testdata|e2e|fixtures)(?![a-z]).*/")
 _BROKEN = re.compile(r"invalid(?!at)|malformed|broken|bad(?!g)")
 _MAX_NESTING = 3
 """Of releases that declare releases, as a chart can declare itself."""
@@ -159,7 +151,7 @@ class Inputs:
         overlays = self._overlays(files)
         for path, spelling in files.items():
             is_found = path not in overlays and spelling not in self._named
-            if is_found and _BROKEN.search(path.name) and _is_for_tests(path):
+            if is_found and _BROKEN.search(path.name) and _IN_TESTS.search(shown(path)):
                 self.fixtures.append(str(spelling))
             # The files of a build that fails are still checked, as without rendering.
             elif path not in built or path in failed:
@@ -201,7 +193,7 @@ class Inputs:
     def _unlisted(self, source: Source, path: Path) -> Overlay:
         """Scaffolds keep patches that are commented out, and tests assert on parts of objects."""
         asserts, is_step = _ASSERT.search(path.name), self._tests and path.parent in self._tests
-        if asserts and (is_step or _is_for_tests(path)):
+        if asserts and (is_step or _IN_TESTS.search(shown(path))):
             return ASSERTION
         above = path.parents if _PATCH.search(str(path)) else ()
         folder = next(filter(self._kustomizations.at, above), None)
@@ -271,11 +263,6 @@ class Inputs:
     def _causes(self, chart: Path, rendering: Rendering) -> frozenset[Path]:
         changed = (each for each in self._changed or () if each.is_relative_to(chart))
         return frozenset([*changed, *rendering.values])
-
-
-def _is_for_tests(file: Path) -> bool:
-    """The folders above its repository say nothing about it."""
-    return bool(_TEST_FOLDER.search(os.path.relpath(file.parent, repository_of(file.parent))))
 
 
 def _is_whole(manifest: Manifest) -> bool:

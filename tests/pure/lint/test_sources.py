@@ -1,5 +1,7 @@
 """Kustomize folders and charts without --render. With it, see tests/cluster/test_lint_render.py."""
 
+import shutil
+
 import pytest
 from linting import (
     brief_of,
@@ -299,6 +301,7 @@ def test_an_assertion_answers_only_for_its_own_text(line, expected):
 
 
 def test_a_fixture_that_is_broken_on_purpose_is_counted_as_unchecked():
+    shutil.rmtree(".git")
     save("web.yaml", workload())
     for name in ("pkg/testdata/invalid.yaml", "pkg/testdata/good.yaml", "deploy/invalid.yaml"):
         save(name, "a: [")
