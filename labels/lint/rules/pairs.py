@@ -78,7 +78,8 @@ def check_value(
 
 def is_map(subject: Subject, node: Node) -> bool:
     """Whether there is a mapping to look into. Reports anything else but null, and lost keys."""
-    for lost, winner in node.shadowed:
+    # A missing `---` repeats every field of an object, and is one mistake.
+    for lost, winner in [e for e in node.shadowed if e[0].text == "kind"] or node.shadowed:
         _duplicate(subject, lost, winner)
     fix = "write `key: value` lines, with a space after ':'"
     return isinstance(node, Map) or _refuse(subject, node, "a mapping", fix)
@@ -159,5 +160,5 @@ def _duplicate(subject: Subject, lost: Scalar, winner: Scalar) -> None:
         subject.report(lost, Rule.DUPLICATE_KEY, problem, "move the << above the key")
     else:
         problem = f"{name} is given twice, and kubectl keeps only the last"
-        fix = "put --- between the objects" if lost.text in ("apiVersion", "kind") else "keep one"
+        fix = "put --- between the objects" if lost.text == "kind" else "keep one"
         subject.report(winner, Rule.DUPLICATE_KEY, problem, fix)

@@ -262,3 +262,8 @@ def test_no_damage_to_a_manifest_raises():
             text = text[:at] + draw.choice(scraps) + text[at + draw.choice([0, 1, 8]) :]
         rules.update(each.rule for each in lint_text(text).findings)
     assert len(rules) > 12
+
+
+def test_a_missing_separator_is_one_finding():
+    (finding,) = lint_text(labelled("a: b") * 2).findings
+    assert "put --- between" in finding.message
