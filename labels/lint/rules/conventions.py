@@ -95,23 +95,18 @@ def _invention(key: str) -> tuple[str, str] | None:
 def check_app_protocol(subject: Subject, node: Node) -> None:
     name, rule = node.text, Rule.APP_PROTOCOL
     own = "a name under a domain of yours, as in example.com/my-protocol"
-    if has_placeholder(name):
+    if has_placeholder(name) or name in registry.APP_PROTOCOLS:
         return
     if node.type_name != "a string":
         subject.report(node, rule, f"appProtocol is {node.type_name}", "write a name, in quotes")
     elif problem := key_problem(name):
         subject.report(node, rule, f"appProtocol {quoted(name)} {problem}", f"use http, or {own}")
-    elif since := registry.APP_PROTOCOLS.get(name):
-        if subject.version < since:
-            problem = f"{name} is defined only from {since} on"
-            subject.report(node, rule, problem, "check that your proxy knows it", mild=True)
     elif is_reserved(name.rpartition("/")[0]):
         fix = f"use one of {', '.join(registry.APP_PROTOCOLS)}, or {own}"
         subject.report(node, rule, f"Kubernetes defines no appProtocol {name}", fix, mild=True)
     elif (standard := f"kubernetes.io/{name.lower()}") in registry.APP_PROTOCOLS:
-        if subject.version >= registry.APP_PROTOCOLS[standard]:
-            problem = f"{quoted(name)} has a standard name"
-            subject.report(node, rule, problem, f"write {standard}", mild=True)
+        problem = f"{quoted(name)} has a standard name"
+        subject.report(node, rule, problem, f"write {standard}", mild=True)
     elif "/" not in name and not _SERVICE_NAME.fullmatch(name):
         problem = f"plain appProtocol names are IANA's, and {quoted(name)} cannot be one"
         subject.report(node, rule, problem, f"use {own}", mild=True)

@@ -80,12 +80,7 @@ DEPRECATED: dict[str, tuple[Version, str | None]] = {
 }
 """Since when, and the successor."""
 
-APP_PROTOCOLS = {
-    "kubernetes.io/h2c": Version(1, 27),
-    "kubernetes.io/ws": Version(1, 28),
-    "kubernetes.io/wss": Version(1, 28),
-}
-
+APP_PROTOCOLS = ("kubernetes.io/h2c", "kubernetes.io/ws", "kubernetes.io/wss")
 
 OTHER_PROJECTS = {
     "helm.sh/chart",

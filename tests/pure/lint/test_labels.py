@@ -203,7 +203,7 @@ def test_a_key_is_deprecated_from_its_release_on_unless_its_successor_is_beside_
     [
         ("HTTP2", "1.34", []),
         ("kubernetes.io/ws", "1.28", []),
-        ("kubernetes.io/ws", "1.27", ["app-protocol?"]),
+        ("kubernetes.io/ws", "1.27", []),
         ("kubernetes.io/grpc", "1.34", ["app-protocol?"]),
         ("h2c", "1.34", ["app-protocol?"]),
         ("my_protocol", "1.34", ["app-protocol?"]),
