@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 _VERSION = re.compile(r"v?1\.([0-9]{1,3})(?:\.(?:[0-9]+|x))?(?:[-+].*)?")
-_RELEASE = re.compile(
-    r"(?<![0-9.])(\d{1,3})[._](\d+)[._](\d+)(?!\.?\d)([-_.]?(?:alpha|beta|rc)\.?\d+)?"
-)
+_RELEASE = re.compile(r"(?<![\d.])(\d{1,3})[._](\d+)[._](\d+)(?!\.?\d)(-?(alpha|beta|_?rc)\.?\d+)?")
 
 
 class Version(NamedTuple):

@@ -72,7 +72,6 @@ class Inputs:
         self._declarations: deque[tuple[Source, Overlay, Manifest]] = deque()
         named, real_folder = list(paths), cache(real)
         self._reads_stdin = STDIN in named
-        self._named = {*map(Path, named)}
         for path in (Path(each) for each in named if each != STDIN):
             is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir can raise)
             self.folders += [real(path)] * is_folder
@@ -150,8 +149,8 @@ class Inputs:
                     files[path] = Path(shown(path))
         overlays = self._overlays(files)
         for path, spelling in files.items():
-            is_found = path not in overlays and spelling not in self._named
-            if is_found and _BROKEN.search(path.name) and _IN_TESTS.search(shown(path)):
+            is_fixture = _BROKEN.search(path.name) and _IN_TESTS.search(shown(path))
+            if is_fixture and path not in overlays and any(map(path.is_relative_to, self.folders)):
                 self.fixtures.append(str(spelling))
             # The files of a build that fails are still checked, as without rendering.
             elif path not in built or path in failed:

@@ -29,7 +29,6 @@ class Kustomization(NamedTuple):
     file: Path
     resources: list[Path]
     """Files and folders, components included."""
-    patch_files: list[Path]
     effect: Overlay
     is_component: bool
     is_whole: bool
@@ -70,7 +69,7 @@ class Kustomizations:
         outer.build.is_whole &= each.is_whole
         overlay = _within(outer, each.effect)
         yield real(each.file), overlay
-        for path in each.patch_files:
+        for path in sorted(each.effect.files - {real(each.file)}):
             yield path, attrs.evolve(overlay, is_patch=True)
         # A component acts on all that was listed before it.
         for path in reversed(each.resources):
@@ -139,10 +138,9 @@ def _read(folder: Path) -> Kustomization | None:
         maps = [*(each["pairs"] for each in chosen), root["commonLabels"]]
         return tuple((Borrowed(k, source), Borrowed(v, source)) for e in maps for k, v in e.pairs())
 
-    patch_files = list(filter(is_file, paths(bodies)))
     effect = Overlay(
         Build(),
-        files=frozenset([real(file), *patch_files]),
+        files=frozenset([real(file), *filter(is_file, paths(bodies))]),
         namespace=Borrowed(root["namespace"], source) if root["namespace"].string else None,
         labels=added(),
         template_labels=added("includeTemplates", "includeSelectors"),
@@ -157,7 +155,6 @@ def _read(folder: Path) -> Kustomization | None:
         folder,
         file,
         resources=paths(root.select("resources.* bases.* components.*")),
-        patch_files=patch_files,
         effect=effect,
         is_component=root["kind"].text == "Component",
         is_whole=not (root["helmCharts"] or root["generators"]),

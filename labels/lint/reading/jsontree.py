@@ -15,8 +15,7 @@ _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
 
 
 def looks_like_json(text: str) -> bool:
-    first = _VISIBLE.search(text)
-    return bool(first and first[0] in "{[")
+    return bool(re.match(r"\s*[{\[]", text))
 
 
 def documents(text: str) -> Iterator[Node]:

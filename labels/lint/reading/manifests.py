@@ -7,7 +7,7 @@ import msgspec
 
 from slicekit.labels.lint.reading import jsontree, templates
 from slicekit.labels.lint.reading.nodes import List, Map, Node, PastLimit, Unreadable
-from slicekit.labels.lint.reading.sources import Source, out_of_memory
+from slicekit.labels.lint.reading.sources import Source
 from slicekit.labels.lint.reading.yamltree import YamlReader, sections
 
 KUSTOMIZATION_FILES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
@@ -58,7 +58,7 @@ def documents(source: Source) -> Iterator[Node | Unreadable]:
         pass  # The handler holds on to the half-built tree, so nothing can be made in it.
     else:
         return
-    yield out_of_memory()
+    yield Unreadable("there is not enough memory to read this", "exclude it, or split it")
 
 
 def readable_documents(source: Source) -> Iterator[Node]:

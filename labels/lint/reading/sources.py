@@ -48,8 +48,6 @@ class Source:
             failure = Unreadable(f"cannot be read: {error.strerror}", "check the path and its mode")
         except UnicodeError as error:
             failure = Unreadable(f"is not text: {error}", "save it as UTF-8")
-        except MemoryError:
-            failure = out_of_memory()
         except Unreadable as error:
             failure = error
         return cls(name, has_lines=False, failure=failure)
@@ -104,10 +102,6 @@ def place_of(node: Node, whole: Place) -> Place:
     """`whole` is the place of the object, which stands in for a node that nobody wrote."""
     source = node.source if isinstance(node, Borrowed) else whole.source
     return Place(source, node.at, not isinstance(node, Scalar)) if node.at else whole
-
-
-def out_of_memory() -> Unreadable:
-    return Unreadable("there is not enough memory to read this", "exclude it, or split it")
 
 
 def decode(data: bytes) -> str:

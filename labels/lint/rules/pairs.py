@@ -4,19 +4,16 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-from slicekit.labels import syntax
 from slicekit.labels.lint.findings import quoted
 from slicekit.labels.lint.reading import templates
 from slicekit.labels.lint.reading.nodes import ABSENT, List, Map, Node, Scalar
 from slicekit.labels.lint.reading.scalars import resolve
 from slicekit.labels.lint.rules import Rule
 from slicekit.labels.lint.rules.subject import Subject
+from slicekit.labels.syntax import MAX_NAME, key_problem, value_problem
 
 FLUX_VARIABLE = "variable"
 """What a finding is about if Flux can fill the placeholder in."""
-# Manifests repeat the same few labels over and over.
-_key_problem = lru_cache(4096)(syntax.key_problem)
-_value_problem = lru_cache(4096)(syntax.value_problem)
 # Cilium, Kyverno, Argo and others extend labels with sources, wildcards and variables.
 _DIALECT = re.compile(r"[:*?$({<]")
 
@@ -35,8 +32,10 @@ def check_labels(subject: Subject, labels: Node) -> None:
         if not key:
             subject.report(key, Rule.LABEL_TYPE, "a label key is null", "quote it or name it")
             continue
-        if not isinstance(key.value, str):
-            _rewritten(subject, key, name)
+        if name != key.text:
+            text = key.text[:80]
+            problem = f"the key {text} is read as {key.type_name} and stored as {quoted(name)}"
+            subject.report(key, Rule.REWRITTEN_KEY, problem, f'quote it: "{text}"')
         if name in written:
             _duplicate(subject, written[name], key)
         written[name] = key
@@ -49,7 +48,7 @@ def check_labels(subject: Subject, labels: Node) -> None:
 def _is_plainly_legal(key: str, value: str) -> bool:
     """Whether both are legal strings even without quotes, as nearly all labels are."""
     are_strings = isinstance(resolve(key), str) and isinstance(resolve(value), str)
-    return are_strings and not _key_problem(key) and not _value_problem(value)
+    return are_strings and not key_problem(key) and not value_problem(value)
 
 
 def check_key(subject: Subject, key: Node, *, tolerated: str = "") -> None:
@@ -69,7 +68,7 @@ def check_value(
             subject.report(where, Rule.NULL_VALUE, problem, 'give it a value, or write ""')
         return
     is_string = _is_string(subject, value, where, f"the value of {quoted(key)}")
-    problem_with_text = _value_problem(value.text)
+    problem_with_text = value_problem(value.text)
     if problem_with_text and not _is_no_literal(subject, value):
         problem = f"the value {quoted(value.text)} {problem_with_text}{tolerated}"
         mild = bool(tolerated) and is_string
@@ -112,7 +111,7 @@ def _is_string(subject: Subject, node: Node, where: Node, what: str) -> bool:
 
 
 def _check_key_text(subject: Subject, node: Node, key: str, tolerated: str = "") -> None:
-    problem = _key_problem(key)
+    problem = key_problem(key)
     if not problem:
         subject.keys.setdefault(key, []).append(node)
     elif not _is_no_literal(subject, node):
@@ -141,16 +140,10 @@ def _is_no_literal(subject: Subject, node: Node) -> bool:
 
 
 def _repair(value: str) -> str:
-    if len(value) > syntax.MAX_NAME:
+    if len(value) > MAX_NAME:
         return "shorten it, or move it to an annotation"
     legal = re.sub(r"[^-A-Za-z0-9_.]+", "_", value).strip("-_.")
     return f"write {quoted(legal)}, or move it to an annotation" if legal else "use an annotation"
-
-
-def _rewritten(subject: Subject, key: Scalar, name: str) -> None:
-    if name != key.text:
-        problem = f"the key {key.text[:80]} is read as {key.type_name} and stored as {quoted(name)}"
-        subject.report(key, Rule.REWRITTEN_KEY, problem, f'quote it: "{key.text[:80]}"')
 
 
 def _duplicate(subject: Subject, lost: Scalar, winner: Scalar) -> None:
