@@ -50,15 +50,8 @@ def documents(source: Source) -> Iterator[Node | Unreadable]:
     """Each document, or why it cannot be read. One that is broken hides no other."""
     if source.failure:
         yield source.failure
-        return
-    try:
-        if len(source.text) < _LARGE or _may_hold_objects(source.text):
-            yield from _documents(source)
-    except MemoryError:
-        pass  # The handler holds on to the half-built tree, so nothing can be made in it.
-    else:
-        return
-    yield Unreadable("there is not enough memory to read this", "exclude it, or split it")
+    elif len(source.text) < _LARGE or _may_hold_objects(source.text):
+        yield from _documents(source)
 
 
 def readable_documents(source: Source) -> Iterator[Node]:
