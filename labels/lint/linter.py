@@ -17,7 +17,7 @@ from slicekit.labels.lint.output import fixes
 from slicekit.labels.lint.policy import Policy
 from slicekit.labels.lint.reading import manifests as reading
 from slicekit.labels.lint.reading.nodes import ABSENT, Node, Scalar, Unreadable
-from slicekit.labels.lint.reading.sources import Place, Source, StrPath, shown
+from slicekit.labels.lint.reading.sources import Place, Source, StrPath, shown, superseded
 from slicekit.labels.lint.rules import Rule, conventions, immutable, ownership, places, team
 from slicekit.labels.lint.rules.backends import Backends
 from slicekit.labels.lint.rules.clusters import Clusters
@@ -31,7 +31,7 @@ from slicekit.labels.lint.rules.slices import Slices
 from slicekit.labels.lint.rules.subject import Subject
 from slicekit.labels.lint.rules.workloads import check_name
 from slicekit.labels.lint.run import Origin, Record, Run
-from slicekit.labels.lint.versions import NEWEST, Version, superseded
+from slicekit.labels.lint.versions import NEWEST, Version
 
 PASSED_OVER_TEMPLATES = "Passed over the placeholders in {}. Lint what they render."
 
@@ -251,9 +251,8 @@ class Linter:
             yield PASSED_OVER_TEMPLATES.format(some(templates, "template"))
         if self._run.excluded:
             yield f"Left out findings in the excluded {listed(sorted(self._run.excluded), 3)}."
-        if self._run.spared and changed is None:
-            files = some(sorted(self._run.spared), "file")
-            yield f"Left out warnings and repeated errors in {files} of earlier releases."
+        if changed is None and (old := [*map(shown, self._run.superseded)]):
+            yield f"Left out any warnings and repeated errors in {some(old, 'superseded file')}."
         yield from notes_on_patterns(inputs)
         if self._fixed:
             yield f"Quoted {counted(self._fixed, 'value')}."

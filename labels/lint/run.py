@@ -64,8 +64,6 @@ class Run:
     """The excluded files that rendered text with a finding was written in."""
     superseded: dict[Path, str] = attrs.Factory(dict)
     """The files of earlier releases, each with its series."""
-    spared: set[str] = attrs.Factory(set)
-    """Those of them that have warnings, or errors that another of the series has too."""
 
 
 @attrs.define(eq=False)
@@ -136,8 +134,7 @@ class Origin:
             key = (place.source.name, message)  # A helper or transformer repeats it everywhere.
         if series := next(filter(None, map(run.superseded.get, self.files())), None):
             key = (series, rule, message)
-            if severity == "warning" or key in run.records:
-                run.spared.add(source.name)
+            if severity == "warning":
                 return False
         record = run.records.get(key)
         if not record or (record.finding.severity, severity) == ("warning", "error"):

@@ -1,12 +1,9 @@
-"""The releases of Kubernetes, and those that a repository keeps of its own manifests."""
+"""Kubernetes releases."""
 
 import re
-from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple, Self
 
 _VERSION = re.compile(r"v?1\.([0-9]{1,3})(?:\.(?:[0-9]+|x))?(?:[-+].*)?")
-_RELEASE = re.compile(r"(?<![\d.])(\d{1,3})[._](\d+)[._](\d+)(?!\.?\d)(-?(alpha|beta|_?rc)\.?\d+)?")
 
 
 class Version(NamedTuple):
@@ -28,17 +25,6 @@ class Version(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.major}.{self.minor}"
-
-
-def superseded(files: Iterable[Path]) -> dict[Path, str]:
-    """The files of each release like `v1.2.3` beside which a later one stands, with its series."""
-    found = []
-    for file in files:
-        for each in _RELEASE.finditer(str(file)):
-            series = f"{each.string[: each.start()]}*{each.string[each.end() :].partition('/')[0]}"
-            found.append(((*map(int, each.group(1, 2, 3)), each[4] or "~"), series, file))
-    latest = {series: release for release, series, _ in sorted(found)}
-    return {file: series for release, series, file in found if release < latest[series]}
 
 
 NEWEST = Version(1, 34)

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -21,6 +21,7 @@ StrPath = str | os.PathLike[str]
 
 LINE_BREAK = re.compile(r"\r\n?|\n")
 _EXCERPT_REACH = 120
+_RELEASE = re.compile(r"(?<![\d.])(\d{1,3})[._](\d+)[._](\d+)(?!\.?\d)(-?(alpha|beta|_?rc)\.?\d+)?")
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -131,6 +132,17 @@ def in_repository(file: str) -> Path:
         return Path(file)
     path, top = Path(os.path.abspath(file)), repository_of(Path.cwd())  # noqa: PTH100
     return path.relative_to(top) if path.is_relative_to(top) else path
+
+
+def superseded(files: Iterable[Path]) -> dict[Path, str]:
+    """The files of each release like `v1.2.3` beside which a later one stands, with its series."""
+    found = []
+    for file in files:
+        for each in _RELEASE.finditer(str(file)):
+            series = f"{each.string[: each.start()]}*{each.string[each.end() :].partition('/')[0]}"
+            found.append(((*map(int, each.group(1, 2, 3)), each[4] or "~"), series, file))
+    latest = {series: release for release, series, _ in sorted(found)}
+    return {file: series for release, series, file in found if release < latest[series]}
 
 
 def is_file(path: Path) -> bool:

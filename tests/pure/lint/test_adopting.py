@@ -215,7 +215,7 @@ def test_earlier_releases_give_each_error_once_and_no_warnings(name):
         (latest, "null-value"),
         (second, "label-type"),
     ]
-    assert "3 files" in linted()["notes"][0]
+    assert "3 superseded files" in linted()["notes"][0]
     assert {rule for _, rule in found_by("--related", first)} == {"label-value"}
     assert found_by(first) == [(first, "label-value"), (first, "null-value")]
 
