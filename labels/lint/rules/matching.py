@@ -125,12 +125,6 @@ class Matching:
         """
         use, origin, rule = selection.use, selection.origin, Rule.SELECTS_NOTHING
         problem = f"the selector matches no {selection.kind}, so {use.if_none}"
-        # A monitor that an overlay leaves out for now would move with what is written beside it.
-        if use is Use.MONITOR and origin.build.folder and not origin.overlay.namespace:
-            found = self._index(selection.kind).matching(origin.home, None, selection.conditions)
-            placed = (each.origin for each in found if each.origin.overlay.namespace)
-            if any(f" {origin.namespace}/" in each.object for each in placed):
-                return
         variants = {each.origin.object for each in elsewhere}
         moved = self._earlier.get(((), origin.object), [])
         earlier = self._earlier.get((origin.files(), origin.object), moved)

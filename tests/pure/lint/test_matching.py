@@ -16,7 +16,6 @@ from linting import (
     in_empty_repository,  # noqa: F401
     in_namespace,
     job_with,
-    kustomize,
     linted,
     manifest,
     network_policy,
@@ -439,11 +438,3 @@ def test_a_monitor_of_one_namespace_is_not_held_to_the_ports_of_a_sample_without
     assert brief_of() == []
     save("samples/service.yaml", in_namespace("shop", service_with(labels=CART)))
     assert brief_of() == ["target-port?"]
-
-
-def test_a_monitor_that_an_overlay_leaves_out_goes_with_the_service_of_its_written_namespace():
-    kustomize("default", in_namespace("shop", service_with(labels=CART)), namespace="prod")
-    kustomize("prometheus", in_namespace("shop", monitor("ServiceMonitor", CART)))
-    assert brief_of() == []
-    kustomize("prometheus", monitor("ServiceMonitor", CART), namespace="shop")
-    assert brief_of() == ["selects-nothing?"]
