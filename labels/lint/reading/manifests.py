@@ -50,8 +50,19 @@ def documents(source: Source) -> Iterator[Node | Unreadable]:
     """Each document, or why it cannot be read. One that is broken hides no other."""
     if source.failure:
         yield source.failure
-    elif len(source.text) < _LARGE or _may_hold_objects(source.text):
-        yield from _documents(source)
+        return
+    if len(source.text) >= _LARGE and not _may_hold_objects(source.text):
+        return
+    # Many tools keep their settings in JSON with comments.
+    is_foreign = source.name.endswith(".json") and "apiVersion" not in source.text
+    # Nor is a template of something else any of the linter's business.
+    is_other_template = "apiVersion" not in source.text and "kind" not in source.text
+    read = _json_or_yaml if jsontree.looks_like_json(source.text) else _yaml
+    for document in read(source.text):
+        if is_other_template and isinstance(document, Unrendered):
+            continue
+        if not (is_foreign and type(document) is Unreadable and _COMMENT.search(source.text)):
+            yield document
 
 
 def readable_documents(source: Source) -> Iterator[Node]:
@@ -95,19 +106,6 @@ def _may_hold_objects(text: str) -> bool:
     except (ValueError, RecursionError):
         return True  # It is YAML, or the parser will say what is wrong with it.
     return any(each.api_version and each.kind for each in headers)
-
-
-def _documents(source: Source) -> Iterator[Node | Unreadable]:
-    # Many tools keep their settings in JSON with comments.
-    is_foreign = source.name.endswith(".json") and "apiVersion" not in source.text
-    # Nor is a template of something else any of the linter's business.
-    is_other_template = "apiVersion" not in source.text and "kind" not in source.text
-    read = _json_or_yaml if jsontree.looks_like_json(source.text) else _yaml
-    for document in read(source.text):
-        if is_other_template and isinstance(document, Unrendered):
-            continue
-        if not (is_foreign and type(document) is Unreadable and _COMMENT.search(source.text)):
-            yield document
 
 
 def manifests(document: Node) -> Iterator[Manifest]:

@@ -34,8 +34,6 @@ class Installs:
         if manifest.group != "apps" or manifest.kind not in _KINDS:
             return
         for node in spec["template"]["spec"]["containers"].items:
-            if not _may_be_slicekit(node):
-                continue
             container = _Container(node, manifest.namespace)
             where, identity = container.identity()
             if not identity or _UNKNOWN in identity or "{{" in identity:
@@ -67,14 +65,6 @@ class Installs:
                 origin.report(node, Rule.DUPLICATE_IDENTITY, problem, fix, about=rival)
             for name in (None, *namespaces):
                 earlier.setdefault((identity, name), []).append(origin)
-
-
-def _may_be_slicekit(container: Node) -> bool:
-    """A quick test, which nearly all containers fail."""
-    words = [container["image"], *container["command"].items, *container["args"].items]
-    words += (each["name"] for each in container["env"].items)
-    text = " ".join([each.text for each in words])
-    return "slicekit" in text or "SLICEKIT_" in text or "--identity" in text
 
 
 class _Container:
@@ -129,14 +119,12 @@ class _Container:
         return [(node, _REFERENCE.sub(self._expand, text)) for node, text in found]
 
     def _flag_values(self, flags: tuple[str, ...]) -> Iterator[_Setting]:
-        before = ""
-        for node, word in self._words:
+        for (_, before), (node, word) in pairwise([(self._node, ""), *self._words]):
             name, _, value = word.partition("=")
             if before in flags:
                 yield node, word
             elif name in flags and value:
                 yield node, value
-            before = word
 
     def _expand(self, reference: re.Match[str]) -> str:
         return self._variables.get(reference[1], (None, _UNKNOWN))[1][:300]
