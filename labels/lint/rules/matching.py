@@ -88,7 +88,7 @@ class Matching:
                 continue
             if not matches:
                 unmatched.append((selection, anywhere))
-            elif selection.ports and any(_offers_ports(selection, e.origin) for e in matches):
+            elif selection.ports and not all(_is_far(selection.origin, e.origin) for e in matches):
                 _check_ports(selection, matches)
             if matches and len(written) == len(selection.conditions):
                 matched.append((selection, matches))
@@ -167,13 +167,6 @@ def _is_far(one: Origin, other: Origin) -> bool:
     return one.build is not other.build and "" in (one.namespace, other.namespace)
 
 
-def _offers_ports(selection: Selection, other: Origin) -> bool:
-    """A monitor of a named namespace need not mean a target that is kept elsewhere, without one."""
-    is_aimed = selection.use is Use.MONITOR and selection.scope and all(selection.scope)
-    is_stray = is_aimed and not other.namespace and other.home != selection.origin.home
-    return not (is_stray or _is_far(selection.origin, other))
-
-
 def _is_legal(selection: Selection) -> bool:
     """Text that is illegal, or stands for other text, has a finding of its own."""
     return bool(selection.conditions) and not any(
@@ -185,6 +178,9 @@ def _is_legal(selection: Selection) -> bool:
 def _check_ports(selection: Selection, matches: list[Target]) -> None:
     if len(matches) >= MAX_MATCHES or any(each.origin.is_patched for each in matches):
         return
+    is_placed = any(e.origin.namespace or e.origin.home == selection.origin.home for e in matches)
+    if selection.use is Use.MONITOR and selection.scope and all(selection.scope) and not is_placed:
+        return  # It names a namespace, so it need not mean what is kept elsewhere without one.
     offered = frozenset().union(*(each.ports for each in matches))
     # A container need not declare a port to listen on it, so only names can be checked.
     missing = [
