@@ -20,20 +20,20 @@ Layout = (
     dict[str, "Layout"] | list["Layout"] | tuple["Layout", ...] | Callable[[Subject, Node], None]
 )
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 _LABELS: Layout = (check_labels, check_own_labels)
 _METADATA: Layout = {"labels": _LABELS}
 _NODE_SELECTOR: Layout = {"nodeSelectorTerms": [expressions.check_required_term]}
 _POD_AFFINITY: Layout = {
-    _REQUIRED: [workloads.check_pod_affinity_term],
-    _PREFERRED: [{"podAffinityTerm": workloads.check_pod_affinity_term}],
+    REQUIRED: [workloads.check_pod_affinity_term],
+    PREFERRED: [{"podAffinityTerm": workloads.check_pod_affinity_term}],
 }
 _AFFINITY: Layout = {
     "nodeAffinity": {
-        _REQUIRED: _NODE_SELECTOR,
-        _PREFERRED: [{"preference": expressions.check_preferred_term}],
+        REQUIRED: _NODE_SELECTOR,
+        PREFERRED: [{"preference": expressions.check_preferred_term}],
     },
     "podAffinity": _POD_AFFINITY,
     "podAntiAffinity": _POD_AFFINITY,

@@ -9,6 +9,7 @@ from slicekit.labels.lint.reading.nodes import Node
 from slicekit.labels.lint.reading.templates import has_placeholder
 from slicekit.labels.lint.rules.catalog import KINDS, PodTemplate, hook_of
 from slicekit.labels.lint.rules.expressions import Condition, conditions, equalities
+from slicekit.labels.lint.rules.places import PREFERRED, REQUIRED
 from slicekit.labels.lint.rules.registry import NAMESPACE_NAME
 from slicekit.labels.lint.rules.subject import Subject
 from slicekit.labels.lint.rules.targets import Port, Scope, Target, port_of
@@ -16,10 +17,7 @@ from slicekit.labels.lint.run import Origin
 from slicekit.labels.selectors import OPERATORS
 
 _FIELDS = ("matchLabels", "matchExpressions")
-_TERMS = (
-    "requiredDuringSchedulingIgnoredDuringExecution.* "
-    "preferredDuringSchedulingIgnoredDuringExecution.*.podAffinityTerm"
-)
+_TERMS = f"{REQUIRED}.* {PREFERRED}.*.podAffinityTerm"
 
 
 class Use(enum.Enum):
