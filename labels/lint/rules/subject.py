@@ -14,9 +14,10 @@ class Subject:
         self.manifest = overlay.apply(written)
         self.policy, self.version = run.policy, run.version
         namespace, is_patched = self.manifest.namespace, overlay.hides(written)
-        # A chart that is given no namespace is rendered for `default`. Scaffolds write `system`.
+        # A chart that is given no namespace is rendered for `default`. Scaffolds write `system`,
+        # and `placeholder` in an OLM bundle.
         stand_in = {"": "default", None: "system"}.get(overlay.build.namespace)
-        if has_placeholder(namespace) or namespace == stand_in:
+        if has_placeholder(namespace) or namespace in (stand_in, "placeholder"):
             namespace = ""
         names = (str(written), overlay.name_of(self.manifest), namespace)
         self.origin = Origin(run, source, written.root.at, overlay, *names, is_patched)

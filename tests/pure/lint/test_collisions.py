@@ -169,3 +169,8 @@ def test_a_bundles_service_is_compared_with_the_pods_of_its_csv(port, expected):
 
 def test_a_csv_is_no_rival_of_its_other_versions_or_of_its_source():
     assert found(bundled("https"), bundled("https", "2"), workload()) == []
+
+
+def test_the_namespace_of_a_csv_is_left_open():
+    service = in_namespace("operators", service_with(selector={"app": "web"}))
+    assert found(in_namespace("placeholder", bundled("https")), service) == []
