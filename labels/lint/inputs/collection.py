@@ -27,7 +27,7 @@ _TEMPLATE = re.compile(r"[-_.](?:template|tmpl|tpl|j2)\.\w+$")
 _PATCH = re.compile(r"(?<![A-Za-z])(?i:patch(es)?)(?![a-z])")
 _ASSERT = re.compile(r"(?<![a-z])assert(s|ions)?(?![a-z])")
 _AS_PATCH = attrs.evolve(PLAIN, is_patch=True)
-_IN_TESTS = re.compile(r"(?<![a-z])(tests?|testdata|e2e|fixtures)(?![a-z]).*/")
+_IN_TESTS = re.compile(r"^(?!/).*(?<![a-z])(tests?|testdata|e2e|fixtures)(?![a-z]).*/")
 _BROKEN = re.compile(r"invalid(?!at)|malformed|broken|bad(?!g)")
 _MAX_NESTING = 3
 """Of releases that declare releases, as a chart can declare itself."""

@@ -310,3 +310,10 @@ def test_a_fixture_that_is_broken_on_purpose_is_counted_as_unchecked():
     assert brief_of("pkg/testdata/invalid.yaml") == ["unreadable"]
     save("kustomization.yaml", {"resources": ["pkg/testdata/invalid.yaml"]})
     assert (len(found_by()), linted()["unchecked"]) == (3, {})
+
+
+def test_a_folder_above_the_input_makes_no_file_a_fixture(monkeypatch, tmp_path):
+    save("tests/shop/broken.yaml", "a: [")
+    save("elsewhere/.git/HEAD")
+    monkeypatch.chdir("elsewhere")
+    assert brief_of(str(tmp_path / "tests/shop")) == ["unreadable"]
