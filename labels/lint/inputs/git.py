@@ -14,7 +14,7 @@ from slicekit.labels.lint.inputs.programs import run
 from slicekit.labels.lint.reading.nodes import Unreadable
 from slicekit.labels.lint.reading.sources import is_file, real
 
-_MANIFEST = re.compile(r"(?is:.*\.(ya?ml|json))|Kustomization")
+_MANIFEST = re.compile(r"(?!\._)(?is:.*\.(ya?ml|json))|Kustomization")  # ._ is macOS metadata.
 _FILE_MODES = (b"100644", b"100755")
 _IGNORED = ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]
 

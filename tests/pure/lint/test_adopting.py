@@ -198,7 +198,7 @@ def test_the_hook_repairs_only_changed_files():
 
 
 def test_hidden_files_count_unless_git_ignores_them():
-    for name in (".deploy/a.yaml", ".b.yaml", ".cache/c.yaml", ".git/d.yaml"):
+    for name in (".deploy/a.yaml", ".b.yaml", ".cache/c.yaml", ".git/d.yaml", "._b.yaml"):
         save(name, BAD)
     save(".gitignore", ".cache")
     assert {file for file, _ in found_by()} == {".deploy/a.yaml", ".b.yaml"}
