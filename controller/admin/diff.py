@@ -1,12 +1,12 @@
 """A plan as text and as JSON."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import attrs
 import orjson
 
-from slicekit.controller.admin.preview import Change, Plan, PlannedWrite
+from slicekit.controller.admin.preview import Change, OwnerPlan, Plan, PlannedWrite
 from slicekit.controller.kinds import Object, split_key
 
 Line = tuple[str, str | None]
@@ -15,10 +15,11 @@ Line = tuple[str, str | None]
 _WIDEST_VALUE = 200
 
 
-def plan_json(plan: Plan) -> Object:
+def plan_json(plan: Plan, unready: Sequence[OwnerPlan] = ()) -> Object:
     return {
         "complete": plan.is_complete,
         "missing": plan.missing,
+        "unready": [reference(owner.kind, owner.key) for owner in unready],
         "owners": [
             {
                 "controller": owner.controller,
@@ -48,7 +49,7 @@ def reference(kind: str, key: str) -> Object:
     return {"kind": kind, "namespace": namespace, "name": name}
 
 
-def plan_lines(plan: Plan) -> Iterator[Line]:
+def plan_lines(plan: Plan, unready: Sequence[OwnerPlan] = ()) -> Iterator[Line]:
     for owner in plan.owners:
         yield f"{owner.kind} {owner.key} ({owner.controller})", "cyan"
         for problem in owner.problems:
@@ -65,6 +66,9 @@ def plan_lines(plan: Plan) -> Iterator[Line]:
     for reason in plan.missing:
         yield f"! {reason}", "magenta"
     yield _summary(plan), None
+    if unready:
+        names = ", ".join(f"{owner.kind} {owner.key}" for owner in unready)
+        yield f"With these files, not Ready: {names}.", "magenta"
 
 
 def _line(change: Change) -> Line:

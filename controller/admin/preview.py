@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 import attrs
@@ -15,7 +15,7 @@ from slicekit.controller.engine.intent import Phase
 from slicekit.controller.engine.reconciler import PAUSED, Reconciler
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.errors import SlicekitError, first_leaf
-from slicekit.controller.kinds import Kind, Object, split_key
+from slicekit.controller.kinds import Kind, Object, field_at, split_key
 from slicekit.controller.kube.client import Client
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.codec import Codec
@@ -27,6 +27,8 @@ from slicekit.controller.writing.rehearsal import Rehearsal, RehearsedWrite
 
 _MISTAKES = ("SourceFailed", "ItemSkipped", "BadTemplate", "ChildInOtherNamespace", "InvalidSpec")
 """The reasons for which items that were meant to be published are missing from a plan."""
+_STAGED = "ServiceIsExternalName"
+"""The reason of a backend that is prepared as it should be, before its Service is switched."""
 
 
 @attrs.frozen
@@ -57,6 +59,8 @@ class OwnerPlan:
     problems: list[Problem]
     is_known: bool
     """False if a source failed or an item is bad, so that there may be more to write."""
+    service: str
+    """The key of the Service that its spec names, if it names one."""
 
 
 @attrs.frozen
@@ -73,6 +77,18 @@ class Plan:
     @property
     def is_complete(self) -> bool:
         return not self.missing and all(owner.is_known for owner in self.owners)
+
+    def unready(self, drafts: Collection[tuple[str, str]]) -> list[OwnerPlan]:
+        """The owners with a problem that are among `drafts`, by kind and key, or whose Service is.
+
+        A problem elsewhere in the cluster says nothing about the drafts.
+        """
+        return [
+            owner
+            for owner in self.owners
+            if (owner.kind, owner.key) in drafts or ("Service", owner.service) in drafts
+            if any(problem.reason != _STAGED for problem in owner.problems)
+        ]
 
 
 async def preview(
@@ -144,8 +160,10 @@ def _draft(context: Context, reconciler: Reconciler) -> tuple[OwnerPlan, list[Ch
         sets = [each.copy() for each in children.sets()]
     has_answer &= not any(part.problem for part in reconciler.intent.parts)
     is_known = has_answer and not faults and all(p.reason not in _MISTAKES for p in problems)
-    kind = context.caches.owner_kind.name
-    return OwnerPlan(context.controller.name, kind, reconciler.key, [], problems, is_known), sets
+    kind, key = context.caches.owner_kind.name, reconciler.key
+    name = field_at(reconciler.owner or {}, "spec.serviceName")
+    service = f"{split_key(key)[0]}/{name}" if name else ""
+    return OwnerPlan(context.controller.name, kind, key, [], problems, is_known, service), sets
 
 
 async def _rehearse(rehearsal: Rehearsal, plan: OwnerPlan, sets: list[ChildSet]) -> OwnerPlan:

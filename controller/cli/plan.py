@@ -20,7 +20,7 @@ from slicekit.controller.cli.remotes import remote, remote_namespaces, users_of_
 from slicekit.controller.crd.resources import crd_of, kind_of
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.errors import SlicekitError
-from slicekit.controller.kinds import Kind, Object, field_at
+from slicekit.controller.kinds import Kind, Object, field_at, key_of
 from slicekit.controller.kube.client import Client, Target, connect
 from slicekit.controller.runtime.remotes import connect_remotes
 
@@ -41,7 +41,8 @@ from slicekit.controller.runtime.remotes import connect_remotes
     "paths",
     multiple=True,
     metavar="FILE",
-    help="Plan as if the objects in this file or folder had been applied. Repeatable.",
+    help="Plan as if the objects in this file or folder had been applied, and exit with 1 if "
+    "one of them would not be Ready. Repeatable.",
 )
 @click.option(
     "--installed", is_flag=True, help="Take the options not given from the identity's Deployment."
@@ -89,19 +90,23 @@ def command(
     )
     controllers = selection.Choice(**given).controllers()
 
+    drafts: list[tuple[Kind, Object]] = []
+
     async def look() -> Plan:
         async with connect(target) as client, connect_remotes(remotes) as others:
             if paths:
-                drafts = _drafts(client, paths, controllers, settings.namespaces)
-                client = DraftClient(client, [each async for each in drafts])
+                async for each in _drafts(client, paths, controllers, settings.namespaces):
+                    drafts.append(each)
+                client = DraftClient(client, drafts)
             return await preview(client, others, controllers, settings, timeout)
 
     plan = run_on_uvloop(look())
+    unready = plan.unready({(kind.name, key_of(draft)) for kind, draft in drafts})
     if form == "json":
-        output.print_json(plan_json(plan))
+        output.print_json(plan_json(plan, unready))
     else:
-        output.print_lines(plan_lines(plan))
-    if not plan.is_complete or (exit_code and plan.writes):
+        output.print_lines(plan_lines(plan, unready))
+    if not plan.is_complete or unready or (exit_code and plan.writes):
         sys.exit(1)
 
 

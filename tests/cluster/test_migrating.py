@@ -104,10 +104,36 @@ def test_plan_tries_a_draft_with_the_installed_settings(cluster, shell, namespac
 
     stored = backend(addresses=["192.0.2.9"])
     api.create(stored | {"metadata": {"name": "db", "namespace": namespace}})
-    (owner,) = json.loads(plan(backend(addresses=["192.0.2.1", "198.51.100.1"])).stdout)["owners"]
+    refused = plan(backend(addresses=["192.0.2.1", "198.51.100.1"]))
+    assert refused.returncode == 1
+    (owner,) = json.loads(refused.stdout)["owners"]
     assert [item["key"] for write in owner["writes"] for item in write["items"]] == ["192.0.2.1"]
     assert [each["reason"] for each in owner["problems"]] == ["AddressNotAllowed"]
     misspelt = plan(backend(adresses=[]))
     assert misspelt.returncode == 1
     assert "<stdin>:1: ExternalBackend db" in misspelt.stderr and "adresses" in misspelt.stderr
     assert api.get("ExternalBackend", "db", namespace)["spec"]["addresses"] == ["192.0.2.9"]
+
+
+def test_plan_fails_for_the_problems_that_concern_its_files(cluster, shell, namespace):
+    def backend(name, address):
+        header = {"apiVersion": "slicekit.dev/v1alpha1", "kind": "ExternalBackend"}
+        spec = {"serviceName": name, "addresses": [address]}
+        return {**header, "metadata": {"name": name, "namespace": namespace}, "spec": spec}
+
+    def plan(*drafts):
+        command = f"slicekit plan -n {namespace} --installed --enable external-backends -f -"
+        return shell.attempt(command, "\n---\n".join(map(json.dumps, drafts)))
+
+    alias = service("alias", namespace, type="ExternalName", externalName="db.example.com")
+    cluster.api.create_all([alias, service("live", namespace), service("other", namespace)])
+    cluster.api.create_all([backend("live", "192.0.2.1"), backend("other", "198.51.100.1")])
+
+    staged = plan(backend("alias", "192.0.2.2"))
+    assert "! ServiceIsExternalName" in staged.stdout and "! AddressNotAllowed" in staged.stdout
+    assert staged.returncode == 0
+    selecting = service("live", namespace, selector={"app": "web"})
+    harmful = plan(backend("alias", "198.51.100.2"), selecting)
+    assert harmful.returncode == 1
+    names = f"ExternalBackend {namespace}/alias, ExternalBackend {namespace}/live"
+    assert harmful.stdout.endswith(f"not Ready: {names}.\n")
