@@ -8,7 +8,7 @@ from slicekit.controller.errors import SlicekitError
 from slicekit.controller.kinds import Object
 
 # Deleting a CRD deletes its objects, and the garbage collector then deletes their children.
-_NEVER_PRUNED = {
+NEVER_PRUNED = {
     "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
     "kustomize.toolkit.fluxcd.io/prune": "disabled",
 }
@@ -19,7 +19,7 @@ def crds(controllers: Iterable[Controller]) -> list[Object]:
     found: dict[str, Object] = {}
     for owner in (each.owner for each in controllers if isinstance(each.owner, type)):
         name, crd = kind_of(owner).resource, crd_of(owner)
-        crd["metadata"]["annotations"] = dict(_NEVER_PRUNED)
+        crd["metadata"]["annotations"] = dict(NEVER_PRUNED)
         if found.setdefault(name, crd) != crd:
             raise SlicekitError(f"two classes define {name} differently; let controllers share one")
     return list(found.values())

@@ -8,7 +8,7 @@ import orjson
 from slicekit.controller.builtin.backends.external_spec import ExternalBackend
 from slicekit.controller.builtin.backends.pod_backends import PodBackend
 from slicekit.controller.crd.resources import kind_of
-from slicekit.controller.install.crds import crds
+from slicekit.controller.install.crds import NEVER_PRUNED, crds
 from slicekit.controller.install.installation import Installation, labels_for
 from slicekit.controller.kinds import CRD, Kind, Object
 from slicekit.controller.planning.objects import APPLIED_ANNOTATION, Objects
@@ -18,6 +18,7 @@ from slicekit.labels.identity import digest, manager_label
 BACKENDS = (PodBackend, ExternalBackend)
 
 _API_VERSION = "admissionregistration.k8s.io/v1"
+_KEEP_CRDS_FINALIZER = "slicekit.dev/keep-crds"
 
 _SAME_CONTENT = """\
 oldObject != null &&
@@ -184,19 +185,27 @@ def addresses_policy(identity: str, ranges: Sequence[str]) -> Iterator[Object]:
 
 
 def keep_crds_policy(install: Installation) -> Iterator[Object]:
-    """`kubectl delete` obeys no annotation. It comes to the CRDs while this policy still stands."""
+    """`kubectl delete` obeys no annotation, so a policy refuses it the CRDs.
+
+    The same command deletes the policy, and no admission can refuse that. A finalizer keeps it in
+    force for the next attempt. kubectl does not wait for it, since the CRDs have made it fail.
+    """
     names = [each["metadata"]["name"] for each in crds(install.controllers)]
     if not names:
         return
     rule = {**_writes_to(CRD), "operations": ["DELETE"], "resourceNames": names}
+    binding = f"validatingadmissionpolicybinding keep-crds.{install.identity}"
     refusal = {
         "expression": "false",
         "reason": "Forbidden",
         "message": "this CRD is kept, since all its objects and what they publish would go with "
-        "it; it can be deleted once this policy is gone, so do not repeat the command by mistake",
+        f"it; if you mean that, first remove the finalizer of {binding}, and delete that",
     }
     spec = {"matchConstraints": {"resourceRules": [rule]}, "validations": [refusal]}
-    yield from _bound(install.identity, "keep-crds", spec)
+    for each in _bound(install.identity, "keep-crds", spec):
+        # Like the CRDs, it is left by pruning and by an uninstall that goes by the identity's label.
+        metadata = {"name": each["metadata"]["name"], "annotations": dict(NEVER_PRUNED)}
+        yield each | {"metadata": metadata | {"finalizers": [_KEEP_CRDS_FINALIZER]}}
 
 
 def crds_policy(identity: str) -> Iterator[Object]:

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import time
 from collections import Counter
 
 import pytest
@@ -265,12 +266,19 @@ def test_an_overlay_goes_back_and_is_deleted_and_the_backends_stay(cluster, shel
     assert "customresourcedefinition" not in shell.run("kubectl apply -k my-slicekit")
 
     file.write_text(overlay)
-    careless = shell.attempt("kubectl delete -k manifests/kustomize/base --wait=false")
-    assert careless.stderr.count("this CRD is kept") == 2
+    shell.run(manual_blocks("installing.md", "Uninstalling"))
     assert not cluster.api.find("Deployment", "default-slicekit-dev", "slicekit")
-    shell.run(manual_blocks("installing.md", "Uninstalling").strip() + " --ignore-not-found")
-    assert not cluster.api.list("ValidatingAdmissionPolicy")
+    (left,) = cluster.api.list("ValidatingAdmissionPolicy")
+    assert "deletionTimestamp" not in left["metadata"]
+    for _ in range(2):
+        careless = shell.attempt("kubectl delete -k my-slicekit --ignore-not-found")
+        assert careless.stderr.count("this CRD is kept") == 2
+        time.sleep(1.2)  # The server reads its policies again once a second.
     assert shell.run("kubectl get slicekit -o name") == "externalbackend.slicekit.dev/smoke\n"
+
+    shell.run(manual_blocks("installing.md", "Deleting the CRDs"))
+    assert not cluster.api.list("ValidatingAdmissionPolicy")
+    assert not cluster.api.list("CustomResourceDefinition")
 
 
 def spec_fields(crd):
@@ -392,7 +400,7 @@ def test_several_shapes_are_served_guarded_shown_and_handed_over(cluster, shell)
     assert not refusals(cluster, deployment)
 
     before = children(old)
-    shell.run("kubectl delete validatingadmissionpolicybindings --all")
+    shell.run("kubectl delete validatingadmissionpolicybindings --selector slicekit.dev/identity")
     command = f"slicekit handover image/app/catalog.py --from {old} --to {new}"
     moved = eventually(lambda: (it := shell.attempt(command)).returncode == 0 and it.stdout)
     assert moved.rindex("moved Service") < moved.index("moved EndpointSlice")

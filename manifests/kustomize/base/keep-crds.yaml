@@ -3,9 +3,11 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: keep-crds.default.slicekit.dev
-  labels:
-    app.kubernetes.io/name: slicekit
-    slicekit.dev/identity: default.slicekit.dev
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  finalizers:
+  - slicekit.dev/keep-crds
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -24,16 +26,19 @@ spec:
   validations:
   - expression: 'false'
     reason: Forbidden
-    message: this CRD is kept, since all its objects and what they publish would go with it; it can be
-      deleted once this policy is gone, so do not repeat the command by mistake
+    message: this CRD is kept, since all its objects and what they publish would go with it; if you mean
+      that, first remove the finalizer of validatingadmissionpolicybinding keep-crds.default.slicekit.dev,
+      and delete that
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: keep-crds.default.slicekit.dev
-  labels:
-    app.kubernetes.io/name: slicekit
-    slicekit.dev/identity: default.slicekit.dev
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  finalizers:
+  - slicekit.dev/keep-crds
 spec:
   policyName: keep-crds.default.slicekit.dev
   validationActions:
