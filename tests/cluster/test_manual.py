@@ -49,7 +49,8 @@ def test_the_tutorial_in_its_playground(tmp_path):
             assert "orphans: 0, conflicts: 0" in output
             slices = "endpointslices -l kubernetes.io/service-name=intranet"
             published = shell.run(f"kubectl get {slices} -o jsonpath={{..addresses[0]}}").split()
-            assert sorted(published) == ["192.0.2.10", "192.0.2.11", "192.0.2.20"]
+            assert sorted(published) == ["192.0.2.10", "192.0.2.11"]
+            assert "1 passed" in shell.run("pytest -k its_role")  # The edit has left it true.
             shell.run("kubectl get deployment fleet-example-com --namespace slicekit")
         finally:
             demo.terminate()
