@@ -203,7 +203,7 @@ def keep_crds_policy(install: Installation) -> Iterator[Object]:
     }
     spec = {"matchConstraints": {"resourceRules": [rule]}, "validations": [refusal]}
     for each in _bound(install.identity, "keep-crds", spec):
-        # Like the CRDs, it is left by pruning and by an uninstall that goes by the identity's label.
+        # Like the CRDs, it outlasts pruning, and an uninstall by the identity's label.
         metadata = {"name": each["metadata"]["name"], "annotations": dict(NEVER_PRUNED)}
         yield each | {"metadata": metadata | {"finalizers": [_KEEP_CRDS_FINALIZER]}}
 
