@@ -103,7 +103,7 @@ def _heading(manager: Manager) -> Iterator[Line]:
     if manager.is_slicekit and manager.leases is None:
         yield "  Its Lease may not be read; try --lease-namespace", "magenta"
     elif manager.is_slicekit and not manager.leases:
-        yield "  No Lease: it has been removed, or runs with --no-leader-elect", "yellow"
+        yield "  No Lease: it has been removed, or runs with --no-leader-elect or --node", "yellow"
 
 
 def _row(holding: Holding, readiness: Readiness | None) -> tuple[str, ...]:

@@ -23,6 +23,7 @@ _MANAGED_BY = manager_label(ENDPOINTSLICE_PREFIX)
 _MOST_NEAR_MISSES = 5
 _UNTRUSTED = "NoLeader", "NoController", "Outdated", "Waiting"
 """With these, a backend's status is not about the present."""
+_SAYS_NO = "ProbeFailed", "Follower"
 
 
 @attrs.frozen(kw_only=True)
@@ -94,7 +95,24 @@ class _Explainer:
         serving = defaultdict[str, list[Entry]](list)
         for each in entries:
             serving[each.key] += [each] if each.is_served else []
-        return [_with_rival(each, serving[each.key]) for each in entries]
+        return [_with_rival(each, serving[each.key]) for each in self._by_role(entries)]
+
+    def _by_role(self, entries: list[Entry]) -> Iterator[Entry]:
+        """Without the listings that only say that an address has another backend's role.
+
+        A replica says no to the primary's probe, and the primary to the replicas'. Neither is
+        broken, and the backend whose probe it passes says whether it gets traffic.
+        """
+        passing = {
+            (each.key, each.ports)
+            for each in entries
+            if field_at(self._scene.backends.get(each.owner or ""), "spec.probe")
+            if (each.cause.reason == "Standby" if each.cause else each.is_served)
+        }
+        for each in entries:
+            says_no = not each.child and each.cause and each.cause.reason in _SAYS_NO
+            if not (says_no and (each.key, each.ports) in passing):
+                yield each
 
     def problems(self, entries: Iterable[Entry]) -> Iterator[tuple[str, Cause]]:
         scene, subject = self._scene, f"Service/{self._scene.name}"

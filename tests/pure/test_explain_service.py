@@ -12,14 +12,14 @@ def slice_(name="one", ports=(PORT,), owners=(), **endpoint):
     return {"metadata": metadata, "addressType": "IPv4", "ports": ports, "endpoints": endpoints}
 
 
-def entries(*slices, troubles=None, pods=(), wanted=None):
+def entries(*slices, troubles=None, pods=(), wanted=None, backends=None):
     spec = {"type": "ClusterIP", "ipFamilies": ["IPv4"], "ports": [PORT | {"targetPort": "web"}]}
     scene = Scene(
         namespace="shop",
         name="db",
         service={"spec": spec},
         slices=list(slices),
-        backends={},
+        backends=backends or {},
         troubles=troubles or {},
         pods=list(pods),
         events=[],
@@ -53,6 +53,30 @@ def test_a_pod_that_has_the_named_port_is_not_blamed():
 def test_listings_that_disagree_promise_no_traffic_from_every_node():
     _, unready = entries(slice_(), slice_("two", conditions={"ready": False}))
     assert "each kube-proxy follows either listing" in unready.cause.message
+
+
+def test_a_machine_is_not_blamed_for_having_another_backend_s_role():
+    def backend(*reasons):
+        rows = [
+            {"address": f"192.0.2.{number}", "port": 80, "reason": reason, "since": "now"}
+            for number, reason in enumerate(reasons, 1)
+            if reason
+        ]
+        spec = {"controllerName": "a.example.com", "probe": {"port": 8008}}
+        return {"spec": spec, "status": {"addressStates": rows}}
+
+    backends = {
+        "ExternalBackend/replicas": backend(None, "ProbeFailed", "ProbeFailed"),
+        "ExternalBackend/primary": backend("Follower", "Standby", "Follower"),
+    }
+    owner = {"kind": "ExternalBackend", "name": "replicas", "controller": True}
+    found = entries(slice_(owners=[owner]), backends=backends)
+    assert [(e.key, e.owner, e.cause and e.cause.reason) for e in found] == [
+        ("192.0.2.1", "ExternalBackend/replicas", None),
+        ("192.0.2.2", "ExternalBackend/primary", "Standby"),
+        ("192.0.2.3", "ExternalBackend/primary", "Follower"),
+        ("192.0.2.3", "ExternalBackend/replicas", "ProbeFailed"),
+    ]
 
 
 def test_an_address_may_be_asked_about_with_its_port():
