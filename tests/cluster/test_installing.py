@@ -420,7 +420,9 @@ def test_a_remote_is_read_with_the_printed_rights_alone(cluster, shell, tmp_path
         shell.run(manual_blocks("installing.md", "Helm"))
         shell.run("kubectl create namespace shop")
         shutil.copy(east.kubeconfig, tmp_path / "east-admin.yaml")
-        shell.run(manual_blocks("other-clusters.md", "Giving access"))
+        for _ in range(2):  # The second time renews the token.
+            shell.run(manual_blocks("other-clusters.md", "Giving access"))
+        assert (tmp_path / "east.yaml").stat().st_mode & 0o077 == 0
         deployment = admitted_deployment(cluster.api, "default-slicekit-dev")
         cluster.api.create(service("web", "shop"))
         cluster.api.create(backend("PodBackend", "web", selector={}, cluster="east"))
