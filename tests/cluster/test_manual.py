@@ -50,7 +50,7 @@ def test_the_tutorial_in_its_playground(tmp_path):
             slices = "endpointslices -l kubernetes.io/service-name=intranet"
             published = shell.run(f"kubectl get {slices} -o jsonpath={{..addresses[0]}}").split()
             assert sorted(published) == ["192.0.2.10", "192.0.2.11"]
-            assert "1 passed" in shell.run("pytest -k its_role")  # The edit has left it true.
+            assert "1 passed" in shell.attempt("pytest -k its_role").stdout  # Also after the edit.
             shell.run("kubectl get deployment fleet-example-com --namespace slicekit")
         finally:
             demo.terminate()
