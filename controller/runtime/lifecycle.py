@@ -207,5 +207,7 @@ def _oldest_change(engine: Engine) -> float:
 
 
 def _staleness(engine: Engine) -> float:
-    times = (lag.failing_since for _, lag in engine.context.caches.lags(with_optional=True))
+    """Without `by_name()`: any tenant can name an object that may not be read."""
+    lags = engine.context.caches.lags(with_optional=True)
+    times = (lag.failing_since for kind, lag in lags if kind.names != ())
     return max(time.monotonic() - min(filter(None, times), default=math.inf), 0)

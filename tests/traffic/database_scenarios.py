@@ -16,7 +16,7 @@ import yaml
 from backends import ready_after_each
 from installing import objects_in
 from manual import manual_blocks
-from operating import grant
+from operating import grant, metric
 from slices import SERVICE_NAME, recording, slices_of
 from waiting import eventually, eventually_equal
 
@@ -204,6 +204,7 @@ def test_only_the_redis_master_is_ready_and_its_password_needs_a_grant(here, con
 
     with recording(here.cluster, here.name) as writes, here.installed("external-backends") as it:
         eventually(lambda: "403 Forbidden" in reason()["message"])
+        assert metric(it, "slicekit_cache_stale_seconds") == 0  # A tenant's slip pages nobody.
         rule = {"apiGroups": [""], "resources": ["secrets"], "verbs": ["list", "watch"]}
         grant(here.cluster, here.name, [rule | {"resourceNames": ["redis"]}], here.name)
         eventually(lambda: reason()["reason"] == "SecretNotUsable")
