@@ -25,7 +25,14 @@ from slicekit.controller.runtime.manager import Manager
 from slicekit.controller.writing.childset import ChildSet
 from slicekit.controller.writing.rehearsal import Rehearsal, RehearsedWrite
 
-_MISTAKES = ("SourceFailed", "ItemSkipped", "BadTemplate", "ChildInOtherNamespace", "InvalidSpec")
+_MISTAKES = (
+    "SourceFailed",
+    "ItemSkipped",
+    "BadTemplate",
+    "ChildInOtherNamespace",
+    "InvalidSpec",
+    "ClusterNotAvailable",
+)
 """The reasons for which items that were meant to be published are missing from a plan."""
 _STAGED = "ServiceIsExternalName"
 """The reason of a backend that is prepared as it should be, before its Service is switched."""

@@ -74,6 +74,9 @@ def test_pods_are_imported_only_as_far_as_both_clusters_allow(backends, east):
         backends.expect(B)
         backends.change(namespace=None)
         backends.expect(A)
+    options = f"--identity={backends.identity}", f"--namespace={backends.namespace}"
+    without_remote = slicekit(backends.cluster, "plan", "--enable=pod-backends", *options)
+    assert "ClusterNotAvailable" in without_remote.stdout and without_remote.returncode == 1
     with controller(backends, east, allowed="other"):
         backends.expect_reason("ClusterNotAvailable")
         backends.expect()
