@@ -11,8 +11,8 @@ shortening with its next renewal.
 
 The holder renews every second, and a standby reads a little less often, which makes under 2
 requests a second. The notice is in the annotation `slicekit.dev/notice`: three times what recent
-renewals took, and at least 2 s. The holder pauses its writes two thirds of the way through it,
-while its sources run on, and becomes a standby after 10 s without a renewal.
+renewals took, and at least 2 s. Two thirds of the way through it, the holder pauses its writes and
+starts no new poll, feed or clean-up. It becomes a standby after 10 s without a renewal.
 
 A Lease has the label `slicekit.dev/identity`. Its annotations `slicekit.dev/namespaces` and
 `slicekit.dev/owners` record the holder's scope. A process of the same identity whose scope does not

@@ -107,13 +107,15 @@ class Manager:
         await self._watches.check_fields()
 
     def lead(self, until: float = math.inf) -> None:
-        """Allows writes up to a time on the monotonic clock."""
+        """Allows writes, and new calls of the sources, up to a time on the monotonic clock."""
         self.writer.allow(until)
+        self._runner.allow(until)
         self._set_leading(True)
 
     async def follow(self) -> None:
         """Forbids writes, and returns once those in flight have ended."""
         self.writer.allow(0)
+        self._runner.allow(0)
         self._set_leading(False)
         await self.writer.drain()
 

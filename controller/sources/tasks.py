@@ -7,6 +7,7 @@ polls have limits of their own: 60, 2 and 100.
 import asyncio
 import contextvars
 import inspect
+import math
 import time
 from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, aclosing
@@ -126,6 +127,16 @@ class TaskRunner:
         self._tasks: set[asyncio.Task[None]] = set()
         # The tasks whose jobs are over, each with its owner.
         self._stopping: dict[asyncio.Task[None], object] = {}
+        self._allowed_until = math.inf
+        self._is_extended = asyncio.Event()
+
+    def allow(self, until: float) -> None:
+        """After that time on the monotonic clock, no function is started until the next `allow`.
+
+        Another process may lead by then, and have cleaned up what the function would make again.
+        """
+        self._allowed_until = until
+        self._is_extended.set()
 
     def poll(
         self,
@@ -183,6 +194,9 @@ class TaskRunner:
         current_call.set(job.call)
         current_owner.set(job.owner_id)
         try:
+            while time.monotonic() >= self._allowed_until:
+                self._is_extended.clear()
+                await self._is_extended.wait()
             if job.work:
                 await job.work(job)
         except asyncio.CancelledError as error:

@@ -245,6 +245,28 @@ def test_a_new_leader_does_not_clean_up_for_an_owner_that_has_a_successor(outsid
     assert outside.calls == 1
 
 
+def test_a_leader_that_is_cut_off_makes_nothing_after_its_successor_has_cleaned_up(outside):
+    world = published(outside.controller())
+    old, new = world.leader, world.start()
+    old.lead(1)
+    old.link(SHELF).silence()
+    world.run()
+    new.take_over()
+    delete(world)
+    world.run()
+    assert (shelf(world), outside.records) == (None, set())
+
+
+def test_a_source_goes_on_once_the_lease_is_confirmed_again(outside):
+    world = published(outside.controller())
+    world.leader.lead(0)
+    world.run()
+    outside.records.clear()
+    world.leader.lead()
+    world.run(0.1)
+    assert outside.records
+
+
 def test_under_plan_nothing_is_set_or_cleaned_up(outside):
     world = World(outside.controller(), is_planning=True)
     world.add_shelf("new")
