@@ -198,6 +198,18 @@ class MemberFeed(SourceFeed):
         return hold is not None and not hold.is_fault and self._state not in _STALE
 
     @property
+    def is_in_doubt(self) -> bool:
+        """Another leader may have seen members that this process has missed.
+
+        A local list soon settles that. A remote's may not come, or be empty by accident.
+        """
+        if super().is_in_doubt:
+            return True
+        if not (self._selection.cluster or self._selection.when_stale):
+            return False
+        return {slot for slot, _ in self._context.desired.published()} != set(self.records.slots())
+
+    @property
     def lag(self) -> Lag | None:
         return self._membership.lag(self._selection)
 

@@ -3,7 +3,16 @@
 import math
 
 import pytest
-from simulation.library import BOOK, Books, catalog, only_red, published, put_book, remove_book
+from simulation.library import (
+    BOOK,
+    Books,
+    as_file,
+    catalog,
+    only_red,
+    published,
+    put_book,
+    remove_book,
+)
 from simulation.loop import until_resumed
 from simulation.world import IDENTITY, NAMESPACE, Shelf, World
 
@@ -151,6 +160,42 @@ def test_neither_a_restart_nor_a_failure_ends_the_wait(how):
     assert "20 items are kept" in world.ready()["message"]
     inventory.fail(False)
     assert world.run(70) == ["delete"]
+
+
+@pytest.mark.parametrize("is_cut_off", [True, False])
+def test_a_standby_that_has_missed_a_remote_s_members_keeps_their_items(is_cut_off):
+    def select(_):
+        return Selection(Selector(), cluster="east", stale_after=30, when_stale=lambda item: item)
+
+    source = Members(BOOK, select=select, items=as_file)
+    controller = Controller(IDENTITY, owner=Shelf, children=ConfigMaps(), source=source)
+    world = published(controller, remotes={"east": frozenset()})
+    east, link = world.remotes["east"], world.start().link(BOOK, "east")
+    world.run()
+    link.fail() if is_cut_off else link.silence()
+    east.put("books", {"metadata": {"name": "a", "namespace": NAMESPACE}, "spec": {"text": "1"}})
+    assert world.run() == ["create"]
+    if not is_cut_off:  # The remote loses its data, and the leader begins to wait.
+        east.delete("books", f"{NAMESPACE}/a")
+        world.leader.link(BOOK, "east").expire()
+        link.expire()
+        link.restore()
+        assert (world.run(20), world.reason()) == ([], "WaitingToRemove")
+    world.change_leader()
+    assert (world.run(100), world.files()) == ([], {"a": "1"})
+
+
+def test_a_standby_that_has_missed_nothing_still_knows_a_failing_member_s_items():
+    inventory = endpoints("remote", [1, 2, 3])
+    world = inventory.world
+    world.start()
+    world.run()
+    inventory.records["host-1"] = unreadable
+    book = {"metadata": {"name": "host-1", "namespace": NAMESPACE}, "spec": {}}
+    world.remotes["east"].put("books", book)
+    world.run()
+    world.change_leader()
+    assert (world.run(400), world.reason()) == ([], "SourceFailed")
 
 
 def test_a_poll_without_an_interval_is_repeated_before_anything_goes():
