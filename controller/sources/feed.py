@@ -9,7 +9,7 @@ import math
 from collections.abc import (
     AsyncIterable,
     Callable,
-    Container,
+    Collection,
     Hashable,
     Iterable,
     Iterator,
@@ -265,8 +265,9 @@ class SourceFeed(Feed):
         raise NotImplementedError
 
     def waits(self) -> Iterable[Wait]:
-        removals = self.records.undecided()
-        return removals.waits(is_answering=bool(self.overdue_problem)) if removals else ()
+        if removals := self.records.undecided():
+            return removals.waits(self._failing, is_answering=bool(self.overdue_problem))
+        return ()
 
     def end_waits(self) -> bool:
         if self.is_pending or self.overdue_problem or not any(self.waits()):
@@ -278,17 +279,20 @@ class SourceFeed(Feed):
         """Closes it, since the owner no longer has this part."""
         self.close()
 
-    def _judge(
-        self, now: float, as_of: float | None, is_complete: bool, failing: Container[Hashable] = ()
-    ) -> float:
+    @property
+    def _failing(self) -> Collection[Hashable]:
+        """The records that owe an answer, and so confirm no removal."""
+        return ()
+
+    def _judge(self, now: float, as_of: float | None, is_complete: bool) -> float:
         """Decides on the kept items, and returns when to do so again.
 
-        `as_of` is when the source has last confirmed its answer, or None if it fails. The
-        other arguments are those of `Removals.judge` and `Removals.expire`.
+        `as_of` is when the source has last confirmed its answer, or None if it fails.
+        `is_complete` is as for `Removals.judge`.
         """
         removals = self.records.undecided()
         if not removals:
             return math.inf
         removals.judge(now, is_complete=is_complete)
-        ends_at = math.inf if as_of is None else removals.expire(as_of, failing)
+        ends_at = math.inf if as_of is None else removals.expire(as_of, self._failing)
         return now if removals.is_busy else ends_at

@@ -9,7 +9,7 @@ A member's change goes through this file from top to bottom:
 
 import enum
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, Protocol
 
@@ -308,7 +308,7 @@ class MemberFeed(SourceFeed):
         self._repeat_at = min(self._repeat_at, now + REPEAT_SECONDS) if is_stuck else math.inf
         trigger_at = self._trigger.advance(self._owner, now) if self._trigger else math.inf
         # A new list may yet take away more members, or bring others in their place.
-        judge_at = self._judge(now, None if lag else now, not lag, self._items.waiting)
+        judge_at = self._judge(now, None if lag else now, not lag)
         return min(stale_at, self._repeat_at, trigger_at, judge_at)
 
     def record_published(self) -> None:
@@ -345,6 +345,10 @@ class MemberFeed(SourceFeed):
         for key in self._items.members() if self._membership.source.removed else ():
             self._items.map(key, None)
         self.close()
+
+    @property
+    def _failing(self) -> Collection[Hashable]:
+        return self._items.waiting
 
     def _all_keys(self) -> set[str]:
         return self._items.members().union(self._membership.candidates(self._selection))

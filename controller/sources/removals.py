@@ -17,8 +17,8 @@ Such an item is *kept*, and stays desired, in one of these states:
 An item that is given again stops being kept.
 
 `unexplained_wait` does not end while the unreadable records outnumber the good items, or while one
-waits for a lookup. `empty_wait` does not end while unreadable records and malformed keys outnumber
-both the good items and half of those that are kept.
+waits for a lookup or is a watch without an answer. `empty_wait` does not end while unreadable
+records and malformed keys outnumber both the good items and half of those that are kept.
 
 A malformed key does not say which item it replaces. So items that vanish in the very change that
 brings such keys are garbled if they are no more than those, and otherwise unexplained. Shapes that
@@ -27,7 +27,7 @@ do not wait keep nothing on such a guess.
 
 import math
 from collections import Counter
-from collections.abc import Container, Hashable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence, Sized
 from itertools import chain, islice
 
 from slicekit.controller.api.sources import Source
@@ -241,7 +241,7 @@ class Removals:
         for slot in list(islice(reversed(self._going), BATCH)):
             self._remove(slot)
 
-    def expire(self, as_of: float, failing: Container[Hashable] = ()) -> float:
+    def expire(self, as_of: float, failing: Collection[Hashable]) -> float:
         """Ends the waits that had lasted by `as_of`, when the source last confirmed its answer.
 
         The records in `failing` confirm nothing. Returns when the next wait ends.
@@ -251,7 +251,7 @@ class Removals:
             if as_of < since + self._empty_wait:
                 ends_at = since + self._empty_wait
                 break
-            if not any(key in failing for key in state.values()):
+            if _is_confirmed(state, failing):
                 ended.append(name)
         for name in ended:
             since, state = self._emptied.pop(name)
@@ -278,8 +278,8 @@ class Removals:
         if self._guard:
             self._guard.reset()
 
-    def waits(self, *, is_answering: bool) -> Iterator[Wait]:
-        """While some record `is_answering`, nothing counts as unexplained yet."""
+    def waits(self, failing: Collection[Hashable], *, is_answering: bool) -> Iterator[Wait]:
+        """`failing` is as for `expire`. While a record `is_answering`, nothing is unexplained."""
         if self._guard and self._dropped:
             limit, peak = self._guard.limit, self._guard.peak
             yield _wait(
@@ -292,11 +292,13 @@ class Removals:
             names = sorted({destination.name or "" for destination, _ in emptied})
             which = " for " + (names[0] or "the template's name") if names != [""] else ""
             which += f" and {len(names) - 1} more names" if names[1:] else ""
-            seconds = math.inf if self._may_be_back else self._empty_wait
+            is_confirmed = all(_is_confirmed(s, failing) for _, s in self._emptied.values())
+            seconds = self._empty_wait if is_confirmed and not self._may_be_back else math.inf
             words = f"the source gives nothing{which}, so {_kept(emptied, seconds)}"
             yield _wait("WaitingToRemove", emptied, words)
         if self._unexplained and not is_answering:
-            seconds = math.inf if self._is_mostly_unreadable else self._unexplained_wait
+            is_held = self._is_mostly_unreadable or any(key in failing for key in self.unknown)
+            seconds = math.inf if is_held else self._unexplained_wait
             words = f"{_kept(self._unexplained, seconds)}, as what is unreadable may own some"
             yield _wait("WaitingToRemove", self._unexplained, words)
 
@@ -376,6 +378,11 @@ class Removals:
         self._release(slot)
         self._newcomers.pop(slot, None)
         self._desired.remove(slot)
+
+
+def _is_confirmed(state: _State, failing: Collection[Hashable]) -> bool:
+    """Whether the records that left these items out still answer. After a restart, any may have."""
+    return not (failing and any(key in failing or key == WHOLE_ANSWER for key in state.values()))
 
 
 def _kept(items: Sized, seconds: float) -> str:

@@ -5,7 +5,7 @@ and a source that outruns the writes takes only the memory of its latest state.
 """
 
 import math
-from collections.abc import AsyncIterable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterable, Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from slicekit.controller.api.functions import is_collection, wrong_result
@@ -122,8 +122,8 @@ class StreamFeed(SourceFeed):
             wake_at = min(wake_at, self._watches.advance(self._owner, now))
         if not self._is_applying:
             is_current = self._has_caught_up and not self._has_ended
-            as_of, failing = now if is_current else None, self._watches.unanswered
-            wake_at = min(wake_at, self._judge(now, as_of, self._has_snapshot, failing))
+            as_of = now if is_current else None
+            wake_at = min(wake_at, self._judge(now, as_of, self._has_snapshot))
         return min(wake_at, self._restart_at)
 
     def resync(self) -> Iterator[str | None]:
@@ -136,6 +136,10 @@ class StreamFeed(SourceFeed):
         self._supervisor.stop()
         self._watches.clear()
         del self._supervisor, self._watches  # They refer back to this object.
+
+    @property
+    def _failing(self) -> Collection[Hashable]:
+        return self._watches.unanswered
 
     @property
     def _has_caught_up(self) -> bool:

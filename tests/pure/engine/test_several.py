@@ -386,6 +386,17 @@ def test_after_a_restart_nothing_goes_until_every_watch_has_answered():
     assert registry.set(db="x") == ("bcx", "Published")
 
 
+def test_no_time_is_promised_while_a_watch_that_may_own_an_item_fails():
+    registry = Registry(web="ab", db="x")
+    registry.world.restart()
+    assert registry.set(400, web="b", db=OSError("down")) == ("abx", "SourceFailed")
+    assert "2 items are kept, as" in registry.world.ready()["message"]
+    assert registry.set(70, db="") == ("bx", "WaitingToRemove")
+    assert "1 item is kept for 300 s" in registry.world.ready()["message"]
+    assert registry.set(400, db=OSError("down")) == ("bx", "SourceFailed")
+    assert "1 item is kept;" in registry.world.ready()["message"]
+
+
 def test_a_silent_watch_is_started_again_and_a_closed_feed_stops_all():
     running = []
 
