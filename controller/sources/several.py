@@ -1,7 +1,8 @@
 """Several sources or selections for one owner. Each has a feed of its own, as if it were alone.
 
 A feed sees only its `_Share` of the desired items, and the shares are merged. Each child notes
-which share its items come from, so that after a restart each feed starts from its own.
+which share its items come from, so that after a restart each feed starts from its own. For an
+item whose value depends on several shares it notes each one's value too, unless that is a secret.
 
 An item whose share is not known is *unclaimed*. Every feed that may own it keeps it, until one of
 them gives it, or each has found that it does not. It returns to its last share if that comes back,
@@ -11,6 +12,7 @@ as selections do once `select` works again.
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any, Protocol
 
@@ -18,7 +20,7 @@ import attrs
 
 from slicekit.controller.api.owner import Owner
 from slicekit.controller.cache.views import Lag
-from slicekit.controller.planning.items import Destination, Entries, ItemId, Slot, item_id
+from slicekit.controller.planning.items import BadItem, Destination, Entries, ItemId, Slot, item_id
 from slicekit.controller.problems import Hold, Problem, Wait
 from slicekit.controller.sources.desired import Desired
 from slicekit.controller.sources.feed import (
@@ -31,7 +33,7 @@ from slicekit.controller.sources.feed import (
     SourceFeed,
 )
 from slicekit.controller.sources.merge import Merge, conflict
-from slicekit.controller.sources.origins import read_note, write_note
+from slicekit.controller.sources.origins import Values, read_note, read_values, write_note
 
 _NO_ANSWER = Hold("SourceFailed", "no source has answered")
 
@@ -59,6 +61,7 @@ class _Share:
         self.has_offer = False
         """Whether it has been offered unclaimed items."""
         self.values: dict[Destination, Entries] = {}
+        self._noted: dict[Slot, bytes] = {}
         self.codec, self.encode = shares.desired.codec, shares.desired.encode
         self.record_undesired_since = shares.desired.record_undesired_since
         self._shares = shares
@@ -68,7 +71,20 @@ class _Share:
         return self._shares.desired.revision
 
     def is_kept(self, slot: Slot) -> bool:
-        return self.feed.records.is_kept(slot)
+        """Until the feed answers, a noted value counts as given, like that of a failing poll."""
+        records = self.feed.records
+        is_noted = slot in self._noted and self._noted[slot] == self.get(slot)
+        return records.is_kept(slot) and (records.is_known or not is_noted)
+
+    def inherit(self, stored: dict[Slot, bytes], noted: dict[str, Any]) -> None:
+        """Keeps stored items of one child, each with this share's own value if that is noted."""
+        for slot in [each for each in stored if each[1] in noted]:
+            item = self.codec(slot).item_at(slot, stored[slot])
+            with suppress(BadItem):
+                (_, key), data = self.encode(attrs.evolve(item, value=noted[slot[1]]))
+                if key == slot[1]:
+                    stored[slot] = self._noted[slot] = data
+        self.feed.records.adopt(stored)
 
     def get(self, slot: Slot) -> bytes | None:
         values = self.values.get(slot[0])
@@ -82,6 +98,7 @@ class _Share:
     def remove(self, slot: Slot) -> None:
         values = self.values.get(slot[0], {})
         if values.pop(slot[1], None):
+            self._noted.pop(slot, None)
             if not values:
                 del self.values[slot[0]]
             self._shares.remove(self, slot)
@@ -110,7 +127,7 @@ class _Shares:
         self.merge.add(share, slot, data, cohort or share.part.name)
         if self._unclaimed and item_id(slot) in self._unclaimed and not share.is_kept(slot):
             self._claim(share, item_id(slot))
-        if is_new:
+        if is_new or self.merge.is_shared(slot):
             self.desired.record_origin_change(slot)
 
     def remove(self, share: _Share, slot: Slot) -> None:
@@ -130,17 +147,18 @@ class _Shares:
     def inherit(self) -> Batches:
         """Gives each stored item to the shares in its note, or else to any that may own it."""
         stored = [
-            (d, entries, read_note(entries, note)) for d, entries, note in self.desired.stored()
+            (destination, entries, read_note(entries, note), read_values(note))
+            for destination, entries, note in self.desired.stored()
         ]
-        named = {name for _, _, origins in stored for name in origins}
+        named = {name for _, _, origins, _ in stored for name in origins}
         # A share that no child names may be an earlier one under a new name.
         new = [share for name, share in self.by_name.items() if name not in named]
         everyone = list(self.by_name.values())
-        for destination, entries, origins in stored:
+        for destination, entries, origins, values in stored:
             rest = dict(entries)
             for name in origins.keys() & self.by_name.keys():
                 items = {(destination, key): entries[key] for key in origins[name]}
-                self.by_name[name].feed.records.adopt(items)
+                self.by_name[name].inherit(items, values.get(name, {}))
                 for key in origins[name]:
                     rest.pop(key, None)
             for name in origins.keys() - self.by_name.keys():
@@ -198,14 +216,36 @@ class _Shares:
 
     def _describe(self, destination: Destination, entries: Entries) -> str | None:
         shares = [(name, each.values.get(destination)) for name, each in self.by_name.items()]
+        values = self._own_values(destination, entries)
         if not self._unclaimed:
-            return write_note(entries.keys(), ((name, own.keys()) for name, own in shares if own))
+            keys = ((name, own.keys()) for name, own in shares if own)
+            return write_note(entries.keys(), keys, values)
         claimed = {key for key in entries if item_id((destination, key)) not in self._unclaimed}
         origins = {name: own.keys() & claimed for name, own in shares if own}
         for key in entries.keys() - claimed:
             for name in self._last_shares.get((destination, key), ()):
                 origins.setdefault(name, set()).add(key)
-        return write_note(entries.keys(), origins.items())
+        return write_note(entries.keys(), origins.items(), values)
+
+    def _own_values(self, destination: Destination, entries: Entries) -> Values:
+        """What each share has for those items whose stored value will not tell."""
+        shares = [each for each in self.by_name.values() if destination in each.values]
+        codec = self.desired.codec((destination, ""))
+        values: Values = {}
+        for key in entries if len(shares) > 1 and not codec.is_secret else ():
+            slot = destination, key
+            if not self.merge.is_shared(slot) or item_id(slot) in self._unclaimed:
+                continue
+            own = {
+                share.part.name: data
+                for share in shares
+                if (data := share.get(slot)) and (codec.shape.merge or not share.is_kept(slot))
+            }
+            # A whole object is stored with our marks, so even equal values are not what it holds.
+            if codec.shape.merge or len(set(own.values())) > 1:
+                for name, data in own.items():
+                    values.setdefault(name, {})[key] = codec.value(data)
+        return values
 
 
 class _UnknownFeed(SourceFeed):

@@ -2,10 +2,11 @@
 
 import asyncio
 import random
+import re
 from functools import partial
 
 import pytest
-from simulation.library import BOOK, Books, as_file, published, put_book, remove_book
+from simulation.library import BOOK, Books, as_file, edit, published, put_book, remove_book
 from simulation.loop import forever, until_resumed
 from simulation.world import IDENTITY, NAMESPACE, Shelf, World
 
@@ -21,8 +22,10 @@ from slicekit.controller import (
     Polled,
     Put,
     Remove,
+    Secrets,
     Selection,
     Selector,
+    Shape,
     Snapshot,
     Streamed,
 )
@@ -309,6 +312,94 @@ def test_a_shape_may_merge_the_values_of_an_item():
     remove_book(world, "b")
     world.run()
     assert (sorted(world.files()), world.reason()) == (["a", "c"], "Published")
+
+
+class Merged:
+    """The books of both remotes give one item, whose letters are joined. Each has one now."""
+
+    def __init__(self, shape):
+        def items(shelf, book):
+            if isinstance(shape, Objects):
+                return [shape.item("all", {"data": book["spec"]})]
+            return [Item(book["spec"]["text"], key="text")]
+
+        def select(_):
+            return [Selection(Selector(), cluster=each) for each in REMOTES]
+
+        source = Members(BOOK, select=select, items=items)
+        self.world = published(controller(source, shape), remotes=REMOTES)
+        self.put(west="a")
+        self.put(east="x")
+
+    def put(self, **texts):
+        for cluster, text in texts.items():
+            book = {"metadata": {"name": "a", "namespace": NAMESPACE}, "spec": {"text": text}}
+            store = self.world.remotes[cluster]
+            store.put("books", book) if text else store.delete("books", "shop/a")
+        return self.world.run()
+
+    def restart_without(self, cluster):
+        self.world.restart().link(BOOK, cluster).fail()
+        return self.world.run()
+
+    @property
+    def text(self):
+        return self.world.files()["text"]
+
+
+def join_manifests(manifests):
+    return {"data": {"text": "".join(each["data"]["text"] for each in manifests)}}
+
+
+JOINED = [
+    Objects(Kind("v1", "ConfigMap"), merge=join_manifests),
+    Shape(Kind("v1", "ConfigMap"), "data", layout="map", merge="".join),
+]
+
+
+@pytest.mark.parametrize("shape", JOINED)
+def test_a_source_that_is_down_after_a_restart_keeps_only_its_part_of_a_merged_value(shape):
+    merged = Merged(shape)
+    assert (merged.restart_without("west"), merged.text) == ([], "ax")
+    assert (merged.put(east="y"), merged.text) == (["update"], "ay")
+    assert (merged.put(east="a"), merged.text) == (["update"], "a")
+    assert (merged.restart_without("west"), merged.text) == ([], "a")
+    merged.put(east="z")
+    assert (merged.restart_without("east"), merged.text) == ([], "az")
+    assert (merged.put(west=None), merged.text) == (["update"], "z")
+
+
+@pytest.mark.parametrize("cluster", REMOTES)
+def test_the_value_that_wins_does_not_depend_on_which_source_answers_first(cluster):
+    merged = Merged(ConfigMaps())
+    assert (merged.restart_without(cluster), merged.text) == ([], "a")
+    merged.world.leader.link(BOOK, cluster).restore()
+    assert (merged.world.run(30), merged.world.reason()) == ([], "ItemConflict")
+    merged.put(east="y")
+    merged.restart_without("east")
+    assert (merged.put(west=None), merged.text) == (["update"], "y")
+
+
+def test_a_secret_s_values_are_not_noted():
+    merged = Merged(Secrets())
+    (secret,) = merged.world.children("secrets").values()
+    assert re.fullmatch("[0-9a-z,]+", secret["metadata"]["annotations"]["slicekit.dev/sources"])
+
+
+@pytest.mark.parametrize("values", ["{", "[1]", '{"NAME":1}', '{"NAME":{"all":1,"other":{}}}'])
+def test_noted_values_that_are_damaged_are_passed_over(values):
+    merged = Merged(JOINED[0])
+    merged.world.leader.kill()
+    (child,) = merged.world.children().values()
+    annotations = child["metadata"]["annotations"]
+    names = annotations["slicekit.dev/sources"].partition(";")[0]
+    note = f"{names};{values.replace('NAME', names.partition(',')[0])}"
+    edit(
+        merged.world, "configmaps", child, annotations=annotations | {"slicekit.dev/sources": note}
+    )
+    merged.world.restart()
+    merged.world.run()
+    assert (merged.text, merged.world.reason()) == ("ax", "Published")
 
 
 @pytest.mark.parametrize("seed", range(10))
