@@ -82,6 +82,9 @@ async def _work(manager: Manager, election: Election | None) -> None:
         except TimeoutError:
             log.warning("a write is still in flight, so the Lease is left to expire")
         else:
+            if any(each.finalize for each in manager.controllers):
+                # A source that is winding down could make what the next leader has cleaned up.
+                await _cancel([managing])
             if election:
                 await election.release()
         await _cancel([managing])

@@ -49,6 +49,26 @@ controller = sk.Controller(
     finalize=delete_account,
 )
 """
+SLOW_TO_STOP = """
+import asyncio, logging
+import slicekit.controller as sk
+
+async def fetch(service):
+    logging.warning("the source has begun")
+    try:
+        await asyncio.Event().wait()
+    finally:
+        await asyncio.sleep(0.5)
+        logging.warning("the source has ended")
+
+controller = sk.Controller(
+    "slow.example.com",
+    owner=sk.SERVICE,
+    children=sk.ConfigMaps(),
+    source=sk.Polled(fetch),
+    finalize=lambda service: None,
+)
+"""
 
 
 def test_an_owner_s_life_with_a_finalizer(cluster, namespace, tmp_path):
@@ -112,6 +132,17 @@ def test_an_owner_s_life_with_a_finalizer(cluster, namespace, tmp_path):
     with new:
         eventually(lambda: not api.find("CustomResourceDefinition", crd["metadata"]["name"]))
     assert accounts() == {"tenant-a"}
+
+
+def test_a_leader_that_is_stopped_holds_the_lease_until_its_source_has_ended(
+    cluster, namespace, tmp_path
+):
+    (file := tmp_path / "slow.py").write_text(SLOW_TO_STOP)
+    cluster.api.create(service("web", namespace))
+    where = f"--namespace={namespace}", f"--lease-namespace={namespace}"
+    with running(cluster, file, *where) as leader:
+        eventually(lambda: "has begun" in leader.log)
+    assert leader.log.index("has ended") < leader.log.index("released the Lease")
 
 
 def test_the_client_follows_the_credentials_and_writes_only_with_the_lead(
