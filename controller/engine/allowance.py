@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from slicekit.controller.kinds import Object
-from slicekit.controller.problems import ALLOW_DROP_ANNOTATION, Condition
+from slicekit.controller.problems import ALLOW_DROP_ADVICE, ALLOW_DROP_ANNOTATION, Condition
 
 USED_ANNOTATION = "slicekit.dev/drop-allowed"
 """On the children that are written from then on: the value that has been used.
@@ -15,12 +15,14 @@ USED_CONDITION = "DropAllowed"
 
 
 class Allowance:
-    __slots__ = ("_is_read", "_may_be_used", "is_open", "value")
+    __slots__ = ("_is_read", "_may_be_used", "is_for_earlier_wait", "is_open", "value")
 
     def __init__(self) -> None:
         self.value: str | None = None
         self.is_open = False
         """Whether it lets the next loss through."""
+        self.is_for_earlier_wait = False
+        """Whether another leader left it beside a wait, and may have used it with no record."""
         self._is_read = self._may_be_used = False
 
     @property
@@ -48,9 +50,13 @@ class Allowance:
         if value != self.value:
             self.value, self.is_open = value, value is not None
             self._may_be_used = self.is_open and not self._is_read
+            self.is_for_earlier_wait = False
         self._is_read = True
-        if self._may_be_used and any(c.get("message") == self._used_message for c in conditions):
-            self.is_open = self._may_be_used = False
+        if self._may_be_used:
+            messages = [each.get("message") or "" for each in conditions]
+            self.is_for_earlier_wait = any(ALLOW_DROP_ADVICE in each for each in messages)
+            if self._used_message in messages:
+                self.is_open = self._may_be_used = False
 
     def check_unused(self, children: Iterable[Object]) -> bool:
         """Closes it if the metadata of some child shows that an earlier process has used it."""

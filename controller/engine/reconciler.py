@@ -188,7 +188,8 @@ class Reconciler:
                 self._stalled_since = math.inf
             if not self.hold or self.hold is _NOT_LEADING:
                 urgency, due_at = children.prepare(now, is_leading=not self.hold)
-                if self.allowance.is_open and self._end_waits(children, now):
+                # A standby may start afresh when it leads, and its waits would then be back.
+                if is_leading and self.allowance.is_open and self._end_waits(children, now):
                     urgency, due_at = None, now
                 wake_at = min(wake_at, due_at)
                 self._note_progress(children, now)
@@ -397,6 +398,8 @@ class Reconciler:
             return False
         has_ended = feed is not None and feed.end_waits()
         if not has_ended and not any(wait.is_endable for wait in children.waits()):
+            # That wait is over, so this is not kept for the next.
+            self.allowance.is_open = not (self.allowance.is_for_earlier_wait and self.has_converged)
             return False
         children.end_waits(now)
         self.allowance.is_open = False

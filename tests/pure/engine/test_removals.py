@@ -36,6 +36,7 @@ from slicekit.controller import (
     Streamed,
     endpoint,
 )
+from slicekit.controller.testing.store import failure
 
 SERVICES = Objects(SERVICE)
 WHOLE_ANSWERS = [
@@ -473,6 +474,33 @@ def test_no_later_leader_uses_the_annotation_again_although_no_child_was_written
     inventory.allow_drop()
     world.restart()
     assert world.run() == ["delete", "delete"]
+
+
+def test_a_standby_does_not_use_the_annotation_up_before_it_leads():
+    inventory = endpoints("remote")
+    world = inventory.world
+    inventory.answer({})
+    world.start()
+    world.run()
+    world.leader.follow()
+    assert inventory.allow_drop() == []
+    world.change_leader()
+    assert (world.run(), world.reason()) == (["delete"], "Published")
+
+
+@pytest.mark.parametrize("succession", ["restart", "standby"])
+def test_a_leader_that_ends_before_it_records_the_use_lets_no_second_loss_through(succession):
+    large = hosts(range(1, 21), service="large")
+    inventory = Inventory("polled", [EndpointSlices(), SERVICES], large | hosts([41], service="b"))
+    world = inventory.world
+    world.start()
+    inventory.answer(large)
+    world.intercept = lambda request: failure(500) if request.is_status else None
+    assert inventory.allow_drop() == ["delete", "delete"]
+    world.restart() if succession == "restart" else world.change_leader()
+    world.intercept = lambda _: None
+    world.run()
+    assert (inventory.answer({}), world.reason()) == ([], "WaitingToRemove")
 
 
 # Items that disagree.
