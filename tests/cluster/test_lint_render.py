@@ -93,10 +93,10 @@ def test_the_base_is_rendered_too(chart):
 def test_a_finding_in_a_kustomize_build_is_at_the_text_that_caused_it():
     save("base/app.yaml", workload(), service_with(selector=WEB, labels={"a": "in base"}))
     save("base/kustomization.yaml", {"resources": ["app.yaml"]})
-    save("shared/patch.yaml", manifest("v1", "Service", "web", spec={"selector": {"app": "webs"}}))
+    save("common/patch.yaml", manifest("v1", "Service", "web", spec={"selector": {"app": "webs"}}))
     overlay = {"resources": ["../base"], "namePrefix": "prod-", "namespace": "shop"}
     overlay |= {"labels": [{"pairs": {"b": "in overlay"}}]}
-    save("prod/kustomization.yaml", overlay | {"patches": [{"path": "../shared/patch.yaml"}]})
+    save("prod/kustomization.yaml", overlay | {"patches": [{"path": "../common/patch.yaml"}]})
     texts = {
         (file, Path(file).read_text().splitlines()[line - 1].strip())
         for file, line, *_ in places(".")
@@ -104,7 +104,7 @@ def test_a_finding_in_a_kustomize_build_is_at_the_text_that_caused_it():
     assert texts == {
         ("base/app.yaml", "a: in base"),
         ("prod/kustomization.yaml", "b: in overlay"),
-        ("shared/patch.yaml", "app: webs"),
+        ("common/patch.yaml", "app: webs"),
     }
     save(".slicekit-lint.yaml", {"exclude": ["base"]})
     assert "base/app.yaml" not in dict(found_by("--render", "."))

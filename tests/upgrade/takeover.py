@@ -71,9 +71,13 @@ class Installation:
         return True
 
 
+@pytest.fixture(scope="module", autouse=True)
+def network():
+    claim_networks("192.0.2.0/24")
+
+
 @pytest.fixture
 def cluster():
-    claim_networks("192.0.2.0/24")
     with ControlPlane(audit=True) as plane:
         for name in (SHOP, TUTORIAL, ELSEWHERE):
             plane.api.create(scene.manifest("v1", "Namespace", name, None))

@@ -185,9 +185,9 @@ def test_the_hook_sees_what_a_changed_file_relates_to_and_reports_nothing_else()
 
 
 def test_the_hook_sees_the_kustomization_that_uses_a_changed_patch():
-    save("shared/scale.yaml", workload() | {"spec": {"replicas": 2}})
-    save("prod/kustomization.yaml", {"patches": [{"path": "../shared/scale.yaml"}]})
-    assert hook("shared/scale.yaml") == []
+    save("common/scale.yaml", workload() | {"spec": {"replicas": 2}})
+    save("prod/kustomization.yaml", {"patches": [{"path": "../common/scale.yaml"}]})
+    assert hook("common/scale.yaml") == []
 
 
 def test_the_hook_repairs_only_changed_files():

@@ -77,10 +77,10 @@ def test_a_mistake_in_an_added_label_is_reported_once_where_it_is_written():
 
 
 def test_a_patch_skips_checks_only_if_it_touches_labels_and_then_says_so(base):
-    overlay("prod", patches=[{"path": "../shared/change.yaml"}])
-    save("shared/change.yaml", manifest("apps/v1", "Deployment", spec={"replicas": 5}))
+    overlay("prod", patches=[{"path": "../common/change.yaml"}])
+    save("common/change.yaml", manifest("apps/v1", "Deployment", spec={"replicas": 5}))
     assert found_by(".") == [("base/app.yaml", "required-label")]
-    save("shared/change.yaml", manifest("apps/v1", "Deployment", labels={"team": "shop"}))
+    save("common/change.yaml", manifest("apps/v1", "Deployment", labels={"team": "shop"}))
     report = linted(".")
     assert report["findings"] == []
     assert ["Deployment demo" in each and "--render" in each for each in report["notes"]] == [True]
