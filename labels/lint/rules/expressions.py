@@ -165,15 +165,19 @@ def _check_satisfiable(subject: Subject, selector: Node) -> None:
 
 def _is_satisfiable(group: list[Condition]) -> bool:
     """Whether some value of one label, or its absence, meets every condition."""
-    named = {value for each in group for value in each.values}
-    beside = (str(int(e) + step) for e in named if _INTEGER.fullmatch(e) for step in (-1, 1))
-    tried = [{}, *({group[0].key: value} for value in ("\0", *named, *beside))]
-    return any(all(e.holds(labels) and _compares(e, labels) for e in group) for labels in tried)
 
+    def values_of(operator: str) -> list[frozenset[str]]:
+        return [each.values for each in group if each.operator == operator]
 
-def _compares(condition: Condition, labels: dict[str, str]) -> bool:
-    """`Gt` and `Lt`, which only a node selector has."""
-    sign, value = {"Gt": 1, "Lt": -1}.get(condition.operator), labels.get(condition.key, "")
-    bounds = map(int, filter(_INTEGER.fullmatch, condition.values))
-    is_number = _INTEGER.fullmatch(value)
-    return not sign or all(is_number and sign * (int(value) - each) > 0 for each in bounds)
+    def integers(operator: str) -> list[int]:
+        return [int(v) for values in values_of(operator) for v in values if _INTEGER.fullmatch(v)]
+
+    if values_of("DoesNotExist"):
+        return not any(each.operator in ("In", "Exists", "Gt", "Lt") for each in group)
+    above, below = max(integers("Gt"), default=-(10**20)), min(integers("Lt"), default=10**20)
+    if not values_of("In"):
+        return below - above > 1
+    allowed = frozenset.intersection(*values_of("In")) - frozenset().union(*values_of("NotIn"))
+    if integers("Gt") or integers("Lt"):
+        return any(_INTEGER.fullmatch(value) and above < int(value) < below for value in allowed)
+    return bool(allowed)

@@ -1,5 +1,7 @@
 """Kinds that are misspelt, in another group, or in an API version that is gone."""
 
+import unicodedata
+
 from slicekit.labels.lint.findings import quoted
 from slicekit.labels.lint.rules import Rule
 from slicekit.labels.lint.rules.places import BUILT_IN_KINDS
@@ -26,7 +28,7 @@ def check_kind(subject: Subject) -> None:
 def _check_spelling(subject: Subject) -> None:
     """Otherwise a `deployment` would be taken for a custom kind, and pass unchecked."""
     manifest = subject.manifest
-    spelling = manifest.kind.strip(" .\xa0").lower()
+    spelling = unicodedata.normalize("NFKC", manifest.kind).strip(" .").lower()
     group, kind = _BY_SPELLING.get(spelling, ("", ""))
     # Every custom group has a dot, and may define a Service of its own.
     if kind and (manifest.group == group or "." not in manifest.group):

@@ -103,6 +103,7 @@ def test_a_forgotten_separator_is_named():
     ("api_version", "kind", "expected"),
     [
         ("apps/v1", "deployment", ["wrong-kind"]),
+        ("apps/v1", "\uff24eployment", ["wrong-kind"]),
         ("extensions/v1beta1", "Deployment", ["wrong-kind"]),
         ("v1", "list", ["wrong-kind"]),
         ("example.com/v1", "Deployment", []),
