@@ -15,7 +15,7 @@ from slicekit.controller.engine.intent import Phase
 from slicekit.controller.engine.reconciler import PAUSED, Reconciler
 from slicekit.controller.engine.settings import Settings
 from slicekit.controller.errors import SlicekitError, first_leaf
-from slicekit.controller.kinds import Kind, Object, field_at, split_key
+from slicekit.controller.kinds import Kind, Object, field_at, object_key, split_key
 from slicekit.controller.kube.client import Client
 from slicekit.controller.kube.errors import ApiError
 from slicekit.controller.planning.codec import Codec
@@ -169,7 +169,7 @@ def _draft(context: Context, reconciler: Reconciler) -> tuple[OwnerPlan, list[Ch
     is_known = has_answer and not faults and all(p.reason not in _MISTAKES for p in problems)
     kind, key = context.caches.owner_kind.name, reconciler.key
     name = field_at(reconciler.owner or {}, "spec.serviceName")
-    service = f"{split_key(key)[0]}/{name}" if name else ""
+    service = object_key(split_key(key)[0], name) if name else ""
     return OwnerPlan(context.controller.name, kind, key, [], problems, is_known, service), sets
 
 

@@ -398,8 +398,8 @@ class Reconciler:
             return False
         has_ended = feed is not None and feed.end_waits()
         if not has_ended and not any(wait.is_endable for wait in children.waits()):
-            # That wait is over, so this is not kept for the next.
-            self.allowance.is_open = not (self.allowance.is_for_earlier_wait and self.has_converged)
+            if self.allowance.is_for_earlier_wait and self.has_converged:
+                self.allowance.is_open = False  # The wait that it was set for has ended.
             return False
         children.end_waits(now)
         self.allowance.is_open = False

@@ -95,10 +95,10 @@ class _Explainer:
         serving = defaultdict[str, list[Entry]](list)
         for each in entries:
             serving[each.key] += [each] if each.is_served else []
-        return [_with_rival(each, serving[each.key]) for each in self._by_role(entries)]
+        return [_with_rival(each, serving[each.key]) for each in self._without_other_roles(entries)]
 
-    def _by_role(self, entries: list[Entry]) -> Iterator[Entry]:
-        """Without the listings that only say that an address has another backend's role.
+    def _without_other_roles(self, entries: list[Entry]) -> Iterator[Entry]:
+        """Drops an address's failed probe if it passes another backend's.
 
         A replica says no to the primary's probe, and the primary to the replicas'. Neither is
         broken, and the backend whose probe it passes says whether it gets traffic.

@@ -207,7 +207,7 @@ def _oldest_change(engine: Engine) -> float:
 
 
 def _staleness(engine: Engine) -> float:
-    """Without `by_name()`: any tenant can name an object that may not be read."""
+    """Leaves out kinds read `by_name()` with no fixed names, as a tenant can make those fail."""
     lags = engine.context.caches.lags(with_optional=True)
     times = (lag.failing_since for kind, lag in lags if kind.names != ())
     return max(time.monotonic() - min(filter(None, times), default=math.inf), 0)

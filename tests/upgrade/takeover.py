@@ -243,7 +243,7 @@ def go_back(cluster, installations, replicas, stack):
     eventually(lambda: "10.244.0.122" in addresses_in(slices_of(cluster, SHOP, "web")))
 
 
-@pytest.mark.skipif(RELEASED.name.endswith("b0373d3"), reason="it had neither")
+@pytest.mark.skipif(RELEASED.name.endswith("b0373d3"), reason="b0373d3 had only one shape")
 def test_whole_objects_are_updated_once_in_place_and_named_shapes_stay(cluster):
     api, whole_kinds = cluster.api, ("Service", "Secret")
     sites = Installation(cluster, "sites", {}, SITES, f"--namespace={SHOP}")
@@ -284,9 +284,8 @@ def test_whole_objects_are_updated_once_in_place_and_named_shapes_stay(cluster):
     assert set(writes.values()) == {1} and len(writes) == 6  # And the changed Site's ConfigMaps.
     for key, child in before.items():
         if key[0] in whole_kinds:
-            child["metadata"]["annotations"][APPLIED] = after[key]["metadata"]["annotations"][
-                APPLIED
-            ]
+            migrated = after[key]["metadata"]["annotations"][APPLIED]
+            child["metadata"]["annotations"][APPLIED] = migrated
         if key[2].startswith("same") or key[0] == "EndpointSlice":
             assert content(after[key]) == content(child)
     secret, service = after["Secret", SHOP, "changed"], after["Service", SHOP, "changed"]

@@ -342,6 +342,7 @@ class Member:
         self._has_news.set()
 
     def _expect_write(self, keys: Collection[Key]) -> None:
+        """Marks these as unsettled, unless the backend is paused and so writes nothing."""
         if not self.is_paused:
             self._unsettled.update(dict.fromkeys(keys, self._made))
 

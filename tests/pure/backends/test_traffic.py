@@ -320,12 +320,17 @@ def test_a_switchover_takes_a_period_and_never_shows_two_leaders(site, split):
     assert [note.split("traffic to ")[1][:8] for note in newest] == [A, B] * 3
 
 
-def test_a_new_leader_waits_for_a_write_that_may_still_land(site):
+def hang_writes_of_a(site):
+    """A and B have a backend each, and neither leads yet."""
     patroni(site, C)
     site.set_backend("main", addresses=[A], probe=LEADER)
     site.set_backend("b", addresses=[B], probe=LEADER)
     site.settle()
     site.intercept = lambda request: HANG if A in str(request.body) else None
+
+
+def test_a_new_leader_waits_for_a_write_that_may_still_land(site):
+    hang_writes_of_a(site)
     for primary in (A, B):
         patroni(site, primary)
         assert site.settle(20) == []
@@ -365,11 +370,7 @@ def test_a_new_leader_waits_for_the_slices_of_a_backend_that_has_left(site, how,
 
 @pytest.mark.parametrize("does_land", [False, True])
 def test_a_new_leader_waits_for_the_last_write_of_a_paused_backend(site, does_land):
-    patroni(site, C)
-    site.set_backend("main", addresses=[A], probe=LEADER)
-    site.set_backend("b", addresses=[B], probe=LEADER)
-    site.settle()
-    site.intercept = lambda request: HANG if A in str(request.body) else None
+    hang_writes_of_a(site)
     patroni(site, A)
     site.run(2)
     site.set_backend("main", PAUSED)
@@ -394,11 +395,7 @@ def test_a_new_leader_waits_for_no_write_of_a_backend_that_was_paused_at_rest(si
 
 
 def test_a_new_leader_waits_for_the_last_write_of_a_deleted_backend(site):
-    patroni(site, C)
-    site.set_backend("main", addresses=[A], probe=LEADER)
-    site.set_backend("b", addresses=[B], probe=LEADER)
-    site.settle()
-    site.intercept = lambda request: HANG if A in str(request.body) else None
+    hang_writes_of_a(site)
     patroni(site, A)
     site.run(2)
     site.store.delete("externalbackends", f"{NAMESPACE}/main")
